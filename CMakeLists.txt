@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.24)
+project(optstate VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Saves and restores PyTorch optimizer state by parameter name")
+
+option(OPTSTATE_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)
+set(OPTSTATE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/BuildSettings.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/OptstateAddSchema.cmake)
+
+add_subdirectory(runtime/expression)
+add_subdirectory(codegen)
+#add_subdirectory(runtime)
+#include(cmake/Install.cmake)
+
+if(OPTSTATE_DEVELOPER)
+  enable_testing()
+  #add_subdirectory(examples)
+  #add_subdirectory(tests)
+endif()

@@ -1,0 +1,162 @@
+#include "emit/header.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "emit/cpp_names.hpp"
+#include "emit/rules.hpp"
+
+namespace optstate::codegen {
+namespace {
+
+std::string comment(const Declaration& declaration, std::string_view indent) {
+  std::string text;
+  for (std::string line : declaration.doc) {
+    // A backslash at the end would continue the comment onto the next line.
+    line.erase(line.find_last_not_of("\\ \t\r") + 1);
+    text += fmt::format("{}///{}\n", indent, line);
+  }
+  return text;
+}
+
+std::string in_namespace(const TypeDeclaration& type, const std::string& body) {
+  if (type.scope.empty()) return body + "\n";
+  return fmt::format("namespace {0} {{\n\n{1}\n}}  // namespace {0}\n\n",
+                     namespace_name(type.scope), body);
+}
+
+// The guard depends on the text, so two different tables of one name clash instead of merging.
+std::string guarded(const TypeDeclaration& type, const std::string& text) {
+  std::uint64_t hash = 0xCBF29CE484222325U;  // FNV-1a
+  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001B3U;
+  return fmt::format("#ifndef {0}\n#define {0}\n\n{1}\n#endif\n\n",
+                     fmt::format("OPTSTATE_{}_{:016X}", type.name, hash), text);
+}
+
+std::string emit_enum(const Enum& declared) {
+  std::string enumerators;
+  std::string names;
+  for (const std::string& value : declared.values) {
+    enumerators += fmt::format("  {},\n", enumerator_name(value, declared));
+    names += fmt::format("      {},\n", string_literal(value));
+  }
+  return in_namespace(declared, fmt::format("{}enum class {} {{\n{}}};\n", comment(declared, ""),
+                                            type_name(declared), enumerators)) +
+         fmt::format(
+             "template <>\nstruct optstate::detail::EnumNames<{}> {{\n"
+             "  static constexpr std::array<std::string_view, {}> names{{\n{}  }};\n}};\n",
+             qualified_name(declared), declared.values.size(), names);
+}
+
+std::string emit_table(const Table& table) {
+  std::string members;
+  for (const Field& field : table.fields) {
+    members += fmt::format("{}  {} {}{};\n", comment(field, "  "), cpp_type(field),
+                           member_name(field, table.fields), initializer(field));
+  }
+  if (table.has("open")) {
+    members += "  /// Keys that the schema does not declare.\n  ::optstate::Map extra{};\n";
+  }
+  return in_namespace(table, fmt::format("{}struct {} {{\n{}}};\n", comment(table, ""),
+                                         type_name(table), members)) +
+         emit_table_traits(table);
+}
+
+std::string emit_optimizer(const Optimizer& optimizer) {
+  const auto scope = [](const Table* table) {
+    return table == nullptr ? "::optstate::NoFields" : qualified_name(*table);
+  };
+  std::string body = fmt::format(
+      "{}struct {} {{\n  using Group = {};\n  using State = {};\n  using Global = {};\n",
+      comment(optimizer, ""), type_name(optimizer), scope(optimizer.group), scope(optimizer.state),
+      scope(optimizer.global));
+  for (const Field& constant : optimizer.constants) {
+    const bool is_text = constant.type == FieldType::string && constant.choices == nullptr;
+    body += fmt::format("{}  static constexpr {} {}{};\n", comment(constant, "  "),
+                        is_text ? "::std::string_view" : cpp_type(constant),
+                        member_name(constant, optimizer.constants), initializer(constant));
+  }
+  body += "};\n";
+  if (optimizer.has("predicate")) {
+    body += fmt::format(
+        "\n/// Define this: it returns what is wrong with a parameter's state, if anything.\n"
+        "::std::optional<::std::string> {0}(\n"
+        "    const ::at::Tensor& param, const {1}::Group& group, const {1}::State& state);\n",
+        function_name(optimizer, "predicate"), type_name(optimizer));
+  }
+  if (optimizer.has("migrate")) {
+    body += fmt::format(
+        "\n/// Define this: it rewrites state of an older `state.version` for version {}.\n"
+        "void {}(::optstate::StateDict& state);\n",
+        optimizer.version, function_name(optimizer, "migrate"));
+  }
+  return in_namespace(optimizer, body) + emit_schema_traits(optimizer) + "\n";
+}
+
+// Any name that starts with a capital and has no lower-case letter might be somebody's macro.
+std::set<std::string> possible_macros(const Model& model) {
+  std::set<std::string> names;
+  const auto add = [&](const std::string& name) {
+    const auto is_lower = [](char c) { return c >= 'a' && c <= 'z'; };
+    if (std::ranges::none_of(name, is_lower)) names.insert(identifier(name));
+  };
+  const auto add_type = [&](const TypeDeclaration& type) {
+    add(type.name);
+    std::ranges::for_each(type.scope, add);
+  };
+  for (const Enum& declared : model.enums) {
+    add_type(declared);
+    std::ranges::for_each(declared.values, add);
+  }
+  for (const Table& table : model.tables) {
+    add_type(table);
+    for (const Field& field : table.fields) add(field.name);
+  }
+  for (const Optimizer& optimizer : model.optimizers) {
+    add_type(optimizer);
+    for (const Field& constant : optimizer.constants) add(constant.name);
+  }
+  return names;
+}
+
+// A mix-in's fields are copied into their users, so an included mix-in needs no struct.
+std::set<const Table*> needed_tables(const Model& model) {
+  std::set<const Table*> needed;
+  for (const Optimizer& optimizer : model.optimizers) {
+    needed.insert({optimizer.group, optimizer.state, optimizer.global});
+  }
+  for (auto table = model.tables.rbegin(); table != model.tables.rend(); ++table) {
+    if (table->at.source == &model.sources.front()) needed.insert(&*table);
+    if (!needed.contains(&*table)) continue;
+    for (const Field& field : table->fields) needed.insert(field.table);
+  }
+  return needed;
+}
+
+}  // namespace
+
+std::string emit_header(const Model& model) {
+  std::string text = fmt::format(
+      "// Generated by optstatec from {}. Do not edit.\n#pragma once\n\n"
+      "#include <optstate/detail/generated.hpp>\n\n",
+      std::filesystem::path(model.sources.front().path).filename().string());
+  const std::set<std::string> macros = possible_macros(model);
+  for (const std::string& name : macros) {
+    text += fmt::format("#pragma push_macro(\"{0}\")\n#undef {0}\n", name);
+  }
+  if (!macros.empty()) text += "\n";
+  for (const Enum& declared : model.enums) text += guarded(declared, emit_enum(declared));
+  const std::set<const Table*> needed = needed_tables(model);
+  for (const Table& table : model.tables) {
+    if (needed.contains(&table)) text += guarded(table, emit_table(table));
+  }
+  for (const Optimizer& optimizer : model.optimizers) text += emit_optimizer(optimizer);
+  for (const std::string& name : macros) text += fmt::format("#pragma pop_macro(\"{}\")\n", name);
+  while (text.ends_with("\n\n")) text.pop_back();
+  return text;
+}
+
+}  // namespace optstate::codegen

@@ -1,0 +1,272 @@
+#include "frontend/build_model.hpp"
+
+#include <flatbuffers/idl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "frontend/read_attributes.hpp"
+
+namespace optstate::codegen {
+namespace {
+
+namespace fb = flatbuffers;
+
+std::string qualified(const fb::Definition& definition) {
+  return definition.defined_namespace->GetFullyQualifiedName(definition.name);
+}
+
+std::string string_expression(std::string_view text) {
+  std::string quoted = "'";
+  for (const char c : text) {
+    if (c == '\'' || c == '\\') quoted += '\\';
+    quoted += c;
+  }
+  return quoted + "'";
+}
+
+std::string default_expression(const fb::FieldDef& definition, const Field& field) {
+  const std::string& constant = definition.value.constant;
+  if (definition.IsScalarOptional()) return "None";
+  if (field.container != Container::none) return "[]";
+  if (field.choices != nullptr) {
+    return string_expression(definition.value.type.enum_def->FindByValue(constant)->name);
+  }
+  if (field.type == FieldType::string) return string_expression(constant);
+  if (field.type == FieldType::boolean) return constant == "0" ? "False" : "True";
+  if (field.type == FieldType::integer) {
+    return constant == "-9223372036854775808" ? "-9223372036854775807 - 1" : constant;
+  }
+  const std::string number = fmt::format("{}", std::strtod(constant.c_str(), nullptr));
+  return number.find_first_of(".en") == std::string::npos ? number + ".0" : number;
+}
+
+class ModelBuilder {
+ public:
+  ModelBuilder(const fb::Parser& parser, const Outline& outline, Model& model,
+               Diagnostics& diagnostics)
+      : parser_(parser), outline_(outline), model_(model), diagnostics_(diagnostics) {}
+
+  void run() {
+    for (const fb::EnumDef* definition : parser_.enums_.vec) {
+      if (is_own(*definition) && !definition->is_union) enum_for(*definition);
+    }
+    for (const fb::StructDef* definition : parser_.structs_.vec) {
+      if (definition->predecl || !is_own(*definition) || builtin_type(*definition)) continue;
+      if (definition->attributes.Lookup("optimizer") != nullptr) {
+        add_optimizer(*definition);
+      } else if (!definition->fixed) {
+        table_for(*definition, {});
+      }
+    }
+  }
+
+ private:
+  bool is_own(const fb::Definition& definition) const {
+    const auto found = outline_.find(qualified(definition));
+    return found != outline_.end() && found->second.name.at.source == &model_.sources.front();
+  }
+
+  static std::optional<FieldType> builtin_type(const fb::StructDef& definition) {
+    const std::string name = qualified(definition);
+    if (name == "optstate.Tensor") return FieldType::tensor;
+    if (name == "optstate.Object") return FieldType::object;
+    if (name == "optstate.Any") return FieldType::any;
+    return std::nullopt;
+  }
+
+  void declare(const fb::Definition& definition, const OutlinedItem& item, Declaration& out) {
+    out.name = definition.name;
+    out.doc = definition.doc_comment;
+    out.at = item.name.at;
+    read_attributes(item, out, diagnostics_, [&](const std::string& name) {
+      return definition.attributes.Lookup(name)->constant;
+    });
+  }
+
+  void declare_type(const fb::Definition& definition, TypeDeclaration& out) {
+    declare(definition, outline_.at(qualified(definition)), out);
+    out.scope = definition.defined_namespace->components;
+  }
+
+  const Enum* enum_for(const fb::EnumDef& definition) {
+    const auto [slot, is_new] = enums_.try_emplace(&definition);
+    if (is_new) {
+      Enum& converted = model_.enums.emplace_back();
+      declare_type(definition, converted);
+      for (const fb::EnumVal* value : definition.Vals()) converted.values.push_back(value->name);
+      slot->second = &converted;
+    }
+    return slot->second;
+  }
+
+  void report_unknown_type(const SchemaToken& type) {
+    std::vector<std::string> known = {"double", "long", "bool", "string"};
+    for (const auto& [name, item] : outline_) {
+      if (!item.type.text.empty()) continue;  // A field.
+      known.push_back(name.starts_with("optstate.") ? name : std::string(item.name.text));
+    }
+    const std::string in_prelude = "optstate." + std::string(type.text);
+    std::string hint = did_you_mean(type.text, known);
+    if (outline_.contains(in_prelude)) hint = fmt::format("; did you mean '{}'?", in_prelude);
+    if (!outline_.contains("optstate.Tensor")) hint = "; add: include \"optstate.fbs\";";
+    diagnostics_.error(type.at, fmt::format("unknown type '{}'{}", type.text, hint));
+  }
+
+  // Returns false, with an error reported, for a type that the language does not have.
+  bool read_type(fb::Type type, const SchemaToken& spelling, Field& field) {
+    const auto refuse = [&](std::string_view why) {
+      diagnostics_.error(spelling.at, why);
+      return false;
+    };
+    if (fb::IsVector(type)) {
+      const std::string_view keys = field.text("keys");
+      field.container = keys == "int" ? Container::int_map : Container::string_map;
+      if (keys.empty()) field.container = Container::list;
+      type = type.VectorType();
+    }
+    if (type.base_type == fb::BASE_TYPE_UNION) {
+      return refuse("unions are not supported; give several fields the same 'wire' name");
+    }
+    if (type.base_type == fb::BASE_TYPE_ULONG) return refuse("integers are int64; write 'long'");
+    if (type.struct_def == nullptr) {
+      field.type = FieldType::string;
+      if (type.enum_def != nullptr) {
+        if (type.enum_def->attributes.Lookup("bit_flags") != nullptr) {
+          return refuse("bit flags are not supported; use one bool for each");
+        }
+        field.choices = enum_for(*type.enum_def);
+      } else if (fb::IsBool(type.base_type)) {
+        field.type = FieldType::boolean;
+      } else if (fb::IsScalar(type.base_type)) {
+        field.type = fb::IsFloat(type.base_type) ? FieldType::real : FieldType::integer;
+      }
+      return true;
+    }
+    if (type.struct_def->predecl) {
+      report_unknown_type(spelling);
+      return false;
+    }
+    if (type.struct_def->fixed) return refuse("structs are not supported; declare a table");
+    field.type = builtin_type(*type.struct_def).value_or(FieldType::table);
+    if (field.type == FieldType::table) field.table = table_for(*type.struct_def, spelling.at);
+    return field.type != FieldType::table || field.table != nullptr;
+  }
+
+  std::vector<Field> read_fields(const fb::StructDef& table) {
+    std::vector<Field> fields;
+    for (const fb::FieldDef* definition : table.fields.vec) {
+      const auto found = outline_.find(qualified(table) + "." + definition->name);
+      if (found == outline_.end()) continue;  // The hidden tag of a union.
+      const OutlinedItem& item = found->second;
+      Field& field = fields.emplace_back();
+      declare(*definition, item, field);
+      if (!read_type(definition->value.type, item.type, field)) {
+        // Kept as a bare value, so that its uses add no errors of their own.
+        field.type = FieldType::any;
+        field.attributes.clear();
+      } else if (item.has_default) {
+        field.fallback = default_expression(*definition, field);
+      }
+      field.nullable = field.has("nullable") || definition->IsScalarOptional();
+    }
+    return fields;
+  }
+
+  const Table* table_for(const fb::StructDef& definition, Location use) {
+    const auto [slot, is_new] = tables_.try_emplace(&definition);
+    if (!is_new) {
+      if (slot->second == nullptr) {
+        diagnostics_.error(use, fmt::format("table '{}' contains itself", definition.name));
+      }
+      return slot->second;
+    }
+    Table table;
+    declare_type(definition, table);
+    table.fields = splice_mixins(read_fields(definition));
+    for (Field& field : table.fields) {
+      field.has_alternatives = std::ranges::count(table.fields, field.wire(), &Field::wire) > 1;
+    }
+    return slot->second = &model_.tables.emplace_back(std::move(table));
+  }
+
+  // A table's own field overrides a mixed-in one of the same name, and takes its place.
+  std::vector<Field> splice_mixins(const std::vector<Field>& declared) {
+    const auto is_mixin = [](const Field& f) {
+      return f.has("mixin") && f.table != nullptr && f.container == Container::none;
+    };
+    std::vector<Field> fields;
+    std::set<std::string> placed;
+    for (const Field& field : declared) {
+      if (!is_mixin(field)) {
+        if (placed.insert(field.name).second) fields.push_back(field);
+        continue;
+      }
+      if (field.attributes.size() > 1) {
+        diagnostics_.error(field.at, "a mix-in takes no other attribute");
+      }
+      for (const Field& mixed : field.table->fields) {
+        const auto own = std::ranges::find_if(
+            declared, [&](const Field& f) { return f.name == mixed.name && !is_mixin(f); });
+        if (placed.insert(mixed.name).second) {
+          fields.push_back(own == declared.end() ? mixed : *own);
+        } else if (own == declared.end()) {
+          diagnostics_.error(field.at, fmt::format("two mix-ins declare '{}'", mixed.name));
+        }
+      }
+    }
+    return fields;
+  }
+
+  void add_optimizer(const fb::StructDef& definition) {
+    Optimizer optimizer;
+    declare_type(definition, optimizer);
+    if (optimizer.has("version")) optimizer.version = std::stoll(std::string(optimizer.text("version")), nullptr, 0);
+    const std::vector<std::string> scopes = {"group", "state", "global"};
+    for (Field& field : read_fields(definition)) {
+      const bool is_scope = std::ranges::find(scopes, field.name) != scopes.end();
+      if (is_scope && field.table != nullptr && field.container == Container::none) {
+        if (field.name == "group") optimizer.group = field.table;
+        if (field.name == "global") optimizer.global = field.table;
+        if (field.name == "state") {
+          optimizer.state = field.table;
+          optimizer.eager = field.attributes.erase("eager") > 0;
+          optimizer.first_param_only = field.attributes.erase("first_param_only") > 0;
+        }
+      } else if (!is_scope && field.is_scalar() && !field.fallback.empty() && !field.nullable) {
+        optimizer.constants.push_back(field);
+      } else {
+        diagnostics_.error(
+            field.at, "an optimizer holds the tables 'group', 'state' and 'global', and constants "
+                      "with values" + (is_scope ? "" : did_you_mean(field.name, scopes)));
+        continue;
+      }
+      for (const auto& [name, attribute] : field.attributes) {
+        diagnostics_.error(attribute.name_at,
+                           fmt::format("'{}' does not apply to '{}'", name, field.name));
+      }
+    }
+    if (definition.fields.Lookup("group") == nullptr) {
+      diagnostics_.error(optimizer.at, "an optimizer needs a 'group' table for its options");
+    }
+    model_.optimizers.push_back(std::move(optimizer));
+  }
+
+  const fb::Parser& parser_;
+  const Outline& outline_;
+  Model& model_;
+  Diagnostics& diagnostics_;
+  std::map<const fb::EnumDef*, const Enum*> enums_;
+  std::map<const fb::StructDef*, const Table*> tables_;  // Null while being converted.
+};
+
+}  // namespace
+
+void build_model(const fb::Parser& parser, const Outline& outline, Model& model,
+                 Diagnostics& diagnostics) {
+  ModelBuilder(parser, outline, model, diagnostics).run();
+}
+
+}  // namespace optstate::codegen

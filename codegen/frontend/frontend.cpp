@@ -1,0 +1,128 @@
+#include "frontend/frontend.hpp"
+
+#include <flatbuffers/idl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <iterator>
+#include <regex>
+
+#include "frontend/build_model.hpp"
+#include "frontend/check.hpp"
+#include "frontend/outline.hpp"
+
+namespace optstate::codegen {
+namespace {
+
+namespace fs = std::filesystem;
+
+const Source* find_source(const Model& model, const fs::path& file) {
+  std::error_code ignored;
+  for (const Source& source : model.sources) {
+    if (fs::equivalent(source.path, file, ignored)) return &source;
+  }
+  return nullptr;
+}
+
+// Reads the file and all that it includes, searching as FlatBuffers' parser does.
+void read_sources(const fs::path& file, const std::vector<fs::path>& directories, Model& model,
+                  Diagnostics& diagnostics) {
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream || fs::is_directory(file)) {
+    diagnostics.error(file.string(), fmt::format("cannot read the schema: {}",
+                                                 std::strerror(stream ? EISDIR : errno)));
+    return;
+  }
+  const Source& source = model.sources.emplace_back(
+      Source{file.lexically_normal().string(), {std::istreambuf_iterator<char>(stream), {}}});
+  if (source.text.find('\0') != std::string::npos) {
+    diagnostics.error(source.path, "this is UTF-16 or binary data; save the schema as UTF-8");
+    return;
+  }
+  const std::vector<SchemaToken> tokens = scan_tokens(source);
+  for (std::size_t i = 0; i + 1 < tokens.size(); ++i) {
+    const std::string_view quoted = tokens[i + 1].text;
+    if (tokens[i].text != "include" || quoted.size() < 2 || quoted[0] != '"') continue;
+    const fs::path name(quoted.substr(1, quoted.size() - 2));
+    fs::path found = file.parent_path() / name;
+    for (const fs::path& directory : directories) {
+      if (!fs::exists(found)) found = directory / name;
+    }
+    if (!fs::exists(found)) {
+      diagnostics.error(tokens[i + 1].at,
+                        fmt::format("cannot find {}; name its directory with -I", quoted));
+    } else if (find_source(model, found) == nullptr) {
+      read_sources(found, directories, model, diagnostics);
+    }
+  }
+}
+
+// The parser gives the position just past the token that it stopped at.
+Location token_before(const Source& source, std::size_t line, std::size_t column) {
+  std::size_t offset = 0;
+  for (std::size_t i = 1; i < line; ++i) offset = source.text.find('\n', offset) + 1;
+  Location at{&source, 0};
+  for (const SchemaToken& token : scan_tokens(source)) {
+    if (token.at.offset < offset + column) at = token.at;
+  }
+  return at;
+}
+
+void report_parser_error(const std::string& log, const Model& model, Diagnostics& diagnostics) {
+  const std::regex pattern(R"((?:^|\n)([^\n]*):(\d+): (\d+): error: ([^\n]*))");
+  std::smatch match;
+  const Source* source =
+      std::regex_search(log, match, pattern) ? find_source(model, match.str(1)) : nullptr;
+  if (source == nullptr) {
+    diagnostics.error(model.sources.front().path, log);
+    return;
+  }
+  diagnostics.error(token_before(*source, std::stoul(match.str(2)), std::stoul(match.str(3))),
+                    match.str(4));
+}
+
+}  // namespace
+
+std::optional<Model> read_schema(const fs::path& file,
+                                 const std::vector<fs::path>& include_directories,
+                                 Diagnostics& diagnostics) {
+  const std::size_t earlier_errors = diagnostics.size();
+  Model model;
+  read_sources(file, include_directories, model, diagnostics);
+  if (diagnostics.size() > earlier_errors) return std::nullopt;
+
+  Outline outline;
+  for (const Source& source : model.sources) add_to_outline(source, outline);
+
+  flatbuffers::IDLOptions options;
+  options.no_warnings = true;
+  options.lang_to_generate = flatbuffers::IDLOptions::kCpp;
+  flatbuffers::Parser parser(options);
+  // The parser stops at its first error. Letting unknown attributes through, and going on after
+  // unknown types, leaves both to checks that report every one.
+  for (const auto& [name, item] : outline) {
+    for (const OutlinedAttribute& attribute : item.attributes) {
+      parser.known_attributes_.emplace(attribute.name.text, false);
+    }
+  }
+  std::vector<const char*> search_path;
+  search_path.reserve(include_directories.size() + 1);
+  for (const fs::path& directory : include_directories) search_path.push_back(directory.c_str());
+  search_path.push_back(nullptr);
+  const bool parsed =
+      parser.Parse(model.sources.front().text.c_str(), search_path.data(), file.c_str());
+  if (parsed || parser.error_.find("type referenced but not defined") != std::string::npos) {
+    build_model(parser, outline, model, diagnostics);
+    check_model(model, diagnostics);
+  }
+  if (!parsed && diagnostics.size() == earlier_errors) {
+    report_parser_error(parser.error_, model, diagnostics);
+  }
+  if (diagnostics.size() > earlier_errors) return std::nullopt;
+  return model;
+}
+
+}  // namespace optstate::codegen

@@ -1,0 +1,64 @@
+#include "frontend/read_attributes.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "model/attributes.hpp"
+
+namespace optstate::codegen {
+namespace {
+
+std::string unknown_attribute(const std::string& name) {
+  if (name == "required") return "'required' is not needed: a field with no default is required";
+  if (name == "id") return "'id' has no effect: fields are matched by name";
+  std::vector<std::string> known;
+  known.reserve(kAttributes.size());
+  for (const AttributeRule& rule : kAttributes) known.emplace_back(rule.name);
+  return fmt::format("unknown attribute '{}'{}", name, did_you_mean(name, known));
+}
+
+// What is wrong with the value, or nothing.
+std::string value_fault(const AttributeRule& rule, std::string_view spelling,
+                        const std::string& value) {
+  const bool quoted = spelling.starts_with('"') || spelling.starts_with('\'');
+  if (rule.takes == Takes::nothing) return spelling.empty() ? "" : "takes no value";
+  if (rule.takes == Takes::integer) {
+    const bool digits = spelling.find_first_not_of("0123456789") == std::string_view::npos;
+    const bool fits = !spelling.empty() && spelling.size() < 10 && spelling[0] != '0';
+    return digits && fits ? "" : "takes a whole number from 1 up";
+  }
+  const std::vector<std::string> words = expression::split_names(rule.words);
+  if (!words.empty() && std::ranges::find(words, value) == words.end()) {
+    return fmt::format("takes one of: {}{}", rule.words, did_you_mean(value, words));
+  }
+  return quoted && !value.empty() ? "" : "takes a value in quotes";
+}
+
+}  // namespace
+
+void read_attributes(const OutlinedItem& item, Declaration& out, Diagnostics& diagnostics,
+                     const std::function<std::string(const std::string&)>& value_of) {
+  for (const OutlinedAttribute& attribute : item.attributes) {
+    const std::string name(attribute.name.text);
+    const AttributeRule* const rule = find_attribute(name);
+    if (rule == nullptr) {
+      diagnostics.error(attribute.name.at, unknown_attribute(name));
+      continue;
+    }
+    if (out.has(name)) {
+      diagnostics.error(attribute.name.at, fmt::format("'{}' is given twice", name));
+      continue;
+    }
+    const std::string_view spelling = attribute.value.text;
+    const std::string value = spelling.empty() ? "" : value_of(name);
+    const Location at = spelling.empty() ? attribute.name.at : attribute.value.at;
+    if (const std::string fault = value_fault(*rule, spelling, value); !fault.empty()) {
+      diagnostics.error(at, fmt::format("'{}' {}", name, fault));
+      continue;
+    }
+    out.attributes[name] = {value, attribute.name.at, {at.source, at.offset + 1}};
+  }
+}
+
+}  // namespace optstate::codegen

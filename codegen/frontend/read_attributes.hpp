@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "frontend/outline.hpp"
+#include "model/diagnostics.hpp"
+
+namespace optstate::codegen {
+
+/// Copies the item's well-formed attributes into `out` and reports the others. `value_of` gives
+/// an attribute's value with its escapes resolved.
+void read_attributes(const OutlinedItem& item, Declaration& out, Diagnostics& diagnostics,
+                     const std::function<std::string(const std::string&)>& value_of);
+
+}  // namespace optstate::codegen

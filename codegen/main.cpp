@@ -1,0 +1,129 @@
+// optstatec: turns an optimizer schema into a C++ header, or compares two versions of a schema.
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+
+#include "compat/compat.hpp"
+#include "emit/header.hpp"
+#include "frontend/frontend.hpp"
+
+namespace optstate::codegen {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kBadInput = 1;
+constexpr int kWrongUsage = 2;
+
+struct Arguments {
+  fs::path schema;
+  fs::path output = ".";
+  fs::path depfile;
+  std::vector<fs::path> includes;
+  std::vector<fs::path> compat;
+};
+
+// An unchanged header keeps its time stamp, so that nothing is recompiled.
+void write_if_changed(const fs::path& file, const std::string& text) {
+  std::ifstream old(file, std::ios::binary);
+  if (old && std::string(std::istreambuf_iterator<char>(old), {}) == text) return;
+  fs::create_directories(fs::absolute(file).parent_path());
+  const fs::path temporary = file.string() + ".tmp";
+  std::ofstream stream(temporary, std::ios::binary);
+  stream << text;
+  stream.close();
+  if (!stream) {
+    throw std::runtime_error(
+        fmt::format("cannot write {}: {}", file.string(), std::strerror(errno)));
+  }
+  fs::rename(temporary, file);
+}
+
+std::string make_escaped(const fs::path& path) {
+  std::string escaped;
+  for (const char c : fs::absolute(path).string()) {
+    if (c == ' ' || c == '#') escaped += '\\';
+    if (c == '$') escaped += '$';
+    escaped += c;
+  }
+  return escaped;
+}
+
+void generate(const Arguments& arguments, Diagnostics& diagnostics) {
+  const auto model = read_schema(arguments.schema, arguments.includes, diagnostics);
+  if (!model) return;
+  if (model->optimizers.empty() && model->tables.empty() && model->enums.empty()) {
+    diagnostics.error({&model->sources.front(), 0}, "this schema declares nothing");
+    return;
+  }
+  const fs::path header = arguments.output / arguments.schema.filename().replace_extension(".hpp");
+  write_if_changed(header, emit_header(*model));
+  if (arguments.depfile.empty()) return;
+  std::string rule = make_escaped(header) + ":";
+  for (const Source& source : model->sources) rule += " " + make_escaped(source.path);
+  write_if_changed(arguments.depfile, rule + "\n");
+}
+
+void compare(const Arguments& arguments, Diagnostics& diagnostics) {
+  const auto previous = read_schema(arguments.compat[0], arguments.includes, diagnostics);
+  const auto next = read_schema(arguments.compat[1], arguments.includes, diagnostics);
+  if (!previous || !next) return;
+  if (previous->optimizers.empty()) {
+    diagnostics.error({&previous->sources.front(), 0}, "this schema declares no optimizer");
+  }
+  check_compatibility(*previous, *next, diagnostics);
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Generates DIR/SCHEMA.hpp from an optimizer schema, SCHEMA.fbs.", "optstatec");
+  auto* schema = app.add_option("schema", arguments.schema, "The schema to compile");
+  app.add_option("-o,--output", arguments.output, "Where to write the header")->type_name("DIR");
+  app.add_option("-I,--include", arguments.includes, "Also search DIR for included schemas")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
+  app.add_option("--depfile", arguments.depfile, "List the schemas read, for a build system")
+      ->type_name("FILE");
+  app.add_option("--compat", arguments.compat, "List the changes in NEW that break OLD's files")
+      ->expected(2)
+      ->option_text("OLD NEW")
+      ->excludes(schema);
+  app.set_version_flag("--version", OPTSTATE_VERSION);
+  app.footer("Exit status: 0 fine, 1 a bad schema or a breaking change, 2 wrong usage.");
+  try {
+    app.parse(argc, argv);
+    if (arguments.schema.empty() && arguments.compat.empty()) throw CLI::RequiredError("A schema");
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  // The prelude lies at the same relative path in a build tree and in an install.
+  const fs::path bin = fs::read_symlink("/proc/self/exe").parent_path();
+  arguments.includes.push_back(bin.parent_path() / "share/optstate/schema");
+
+  Diagnostics diagnostics;
+  if (arguments.compat.empty()) {
+    generate(arguments, diagnostics);
+  } else {
+    compare(arguments, diagnostics);
+  }
+  fmt::print(stderr, "{}", diagnostics.render());
+  return diagnostics.empty() ? 0 : kBadInput;
+}
+
+}  // namespace
+}  // namespace optstate::codegen
+
+int main(int argc, char** argv) {
+  try {
+    return optstate::codegen::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "optstatec: error: %s\n", error.what());
+    return optstate::codegen::kBadInput;
+  }
+}

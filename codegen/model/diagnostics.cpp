@@ -1,0 +1,46 @@
+#include "model/diagnostics.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+namespace optstate::codegen {
+
+void Diagnostics::error(Location at, std::string_view message) {
+  const std::string_view text = at.source->text;
+  const std::string_view before = text.substr(0, at.offset);
+  std::size_t line_start = before.rfind('\n') + 1;  // npos + 1 is 0.
+  if (line_start == 0 && before.starts_with("\xEF\xBB\xBF")) line_start = 3;
+  const std::string_view line =
+      text.substr(line_start, text.find_first_of("\r\n", line_start) - line_start);
+  std::string indent;
+  for (const char c : before.substr(line_start)) {
+    const bool continues_character = (static_cast<unsigned char>(c) & 0xC0U) == 0x80U;
+    if (!continues_character) indent += c == '\t' ? '\t' : ' ';
+  }
+  Entry entry{at.source->path, at.offset,
+              fmt::format("{}:{}:{}: error: {}\n{}\n{}^\n", at.source->path,
+                          std::ranges::count(before, '\n') + 1, indent.size() + 1, message, line,
+                          indent)};
+  if (std::ranges::find(entries_, entry) == entries_.end()) entries_.push_back(std::move(entry));
+}
+
+void Diagnostics::error(const std::string& path, std::string_view message) {
+  entries_.push_back({path, 0, fmt::format("{}: error: {}\n", path, message)});
+}
+
+std::string Diagnostics::render() const {
+  std::vector<Entry> sorted = entries_;
+  std::ranges::stable_sort(sorted, {}, [](const Entry& e) { return std::tie(e.path, e.offset); });
+  std::string text;
+  for (const Entry& entry : sorted) text += entry.text;
+  return text;
+}
+
+std::string did_you_mean(std::string_view name, std::span<const std::string> candidates) {
+  const std::string_view closest = expression::closest_name(name, candidates);
+  return closest.empty() ? "" : fmt::format("; did you mean '{}'?", closest);
+}
+
+}  // namespace optstate::codegen

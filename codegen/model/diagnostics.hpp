@@ -1,0 +1,39 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/model.hpp"
+
+namespace optstate::codegen {
+
+/// Collects errors, so that one run reports them all.
+class Diagnostics {
+ public:
+  /// Repeats are dropped: a table is checked once for each place that uses it.
+  void error(Location at, std::string_view message);
+  /// For a fault with no position, such as an unreadable file.
+  void error(const std::string& path, std::string_view message);
+
+  bool empty() const { return entries_.empty(); }
+  std::size_t size() const { return entries_.size(); }
+
+  /// `file:line:col: error: message`, the source line and a caret for each, in source order.
+  std::string render() const;
+
+ private:
+  struct Entry {
+    std::string path;
+    std::size_t offset;
+    std::string text;
+    bool operator==(const Entry&) const = default;
+  };
+  std::vector<Entry> entries_;
+};
+
+/// "; did you mean 'x'?", or nothing if no candidate is close.
+std::string did_you_mean(std::string_view name, std::span<const std::string> candidates);
+
+}  // namespace optstate::codegen
