@@ -196,13 +196,14 @@ class Comparison {
         report(next, R"(its '{}' went from "{}" to "{}")", name, old_text, new_text);
       }
     };
-    const auto wider = [](const Node& old_rule, const Node& rule) { return covers(rule, old_rule); };
+    const auto wider = [](const Node& old_rule, const Node& rule) {
+      return covers(rule, old_rule);
+    };
     check("check", "True", implies);
     check("length", "any", wider);
     if (!next.has("optional") && !next.has("backfill") && next.fallback.empty()) {
-      check("when", "True", [](const Node& old_rule, const Node& rule) {
-        return implies(rule, old_rule);
-      });
+      check("when", "True",
+            [](const Node& old_rule, const Node& rule) { return implies(rule, old_rule); });
     }
     if (previous.type == FieldType::tensor && next.type == FieldType::tensor) {
       check("shape", "param.shape", wider);

@@ -76,8 +76,9 @@ std::string identifier(const std::string& name) {
 std::string member_name(const Field& field, const std::vector<Field>& siblings) {
   // The generated structs have members of their own with these names.
   const bool generated = is_listed(" extra Group State Global ", field.name);
-  return distinct(field.name, generated ? field.name + "_" : identifier(field.name),
-                  [&](const std::string& s) { return std::ranges::count(siblings, s, &Field::name) > 0; });
+  return distinct(
+      field.name, generated ? field.name + "_" : identifier(field.name),
+      [&](const std::string& s) { return std::ranges::count(siblings, s, &Field::name) > 0; });
 }
 
 std::string enumerator_name(const std::string& value, const Enum& owner) {

@@ -76,7 +76,8 @@ std::string field_entry(const Field& field, const Table& table) {
 std::string emit_table_traits(const Table& table) {
   std::vector<std::string> entries;
   entries.reserve(table.fields.size());
-  for (const Field& field : table.fields) entries.push_back("\n        " + field_entry(field, table));
+  for (const Field& field : table.fields)
+    entries.push_back("\n        " + field_entry(field, table));
   return fmt::format(
       "template <>\nstruct optstate::detail::TableTraits<{0}> {{\n"
       "  using Table = {0};\n"

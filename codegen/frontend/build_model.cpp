@@ -223,7 +223,8 @@ class ModelBuilder {
   void add_optimizer(const fb::StructDef& definition) {
     Optimizer optimizer;
     declare_type(definition, optimizer);
-    if (optimizer.has("version")) optimizer.version = std::stoll(std::string(optimizer.text("version")), nullptr, 0);
+    if (optimizer.has("version"))
+      optimizer.version = std::stoll(std::string(optimizer.text("version")), nullptr, 0);
     const std::vector<std::string> scopes = {"group", "state", "global"};
     for (Field& field : read_fields(definition)) {
       const bool is_scope = std::ranges::find(scopes, field.name) != scopes.end();
@@ -239,8 +240,10 @@ class ModelBuilder {
         optimizer.constants.push_back(field);
       } else {
         diagnostics_.error(
-            field.at, "an optimizer holds the tables 'group', 'state' and 'global', and constants "
-                      "with values" + (is_scope ? "" : did_you_mean(field.name, scopes)));
+            field.at,
+            "an optimizer holds the tables 'group', 'state' and 'global', and constants "
+            "with values" +
+                (is_scope ? "" : did_you_mean(field.name, scopes)));
         continue;
       }
       for (const auto& [name, attribute] : field.attributes) {

@@ -79,6 +79,8 @@ void check_field(const Field& field, Diagnostics& diagnostics) {
   exclude("optional", has_value, "conflicts with a default, which fills in an absent field");
   exclude("backfill", field.has("optional"), "conflicts with 'optional', which is never created");
   exclude("init", field.has("optional"), "conflicts with 'optional', which is never created");
+  exclude("backfill", field.text("init") == "param",
+          "cannot copy a parameter that is still loading");
   exclude("hint", field.fallback.empty(), "needs a default");
   exclude("length", field.has("keys"), "does not apply to a map; use check: \"len(...)\"");
   if (field.wire().index && field.may_be_absent()) {
@@ -100,9 +102,14 @@ void check_wire_names(const Table& table, Diagnostics& diagnostics) {
                                                 other.name, field.name, wire.key));
       }
     }
+    if (wire.key.starts_with('*') && (field.text("wire") != "*" || !field.has("keys") ||
+                                      field.nullable || &field != &table.fields.back())) {
+      diagnostics.error(
+          field.at, "only a table's last field, a map, can take all other keys with wire: \"*\"");
+    }
     if (wire.index && *wire.index >= tuple_size) {
-      diagnostics.error(field.at, fmt::format("the tuple '{}' has a gap before item {}", wire.key,
-                                              *wire.index));
+      diagnostics.error(
+          field.at, fmt::format("the tuple '{}' has a gap before item {}", wire.key, *wire.index));
     }
     for (const std::string& alias : expression::split_names(field.text("was"))) {
       for (const Field& other : table.fields) {
@@ -150,6 +157,12 @@ void check_optimizer(const Optimizer& optimizer, Diagnostics& diagnostics) {
   }
   for (const Field& constant : optimizer.constants) {
     check_identifier(constant.name, constant.at, diagnostics);
+  }
+  for (const Table* table : {optimizer.group, optimizer.global}) {
+    if (table != nullptr && table->has("open")) {
+      diagnostics.error(table->attributes.at("open").name_at,
+                        "groups and optimizer-wide state keep unknown keys without 'open'");
+    }
   }
   if (optimizer.group != nullptr) {
     for (const Field& field : optimizer.group->fields) {

@@ -162,8 +162,8 @@ Typed ExpressionTypes::call(const Node& node) {
   const std::vector<std::string> functions = {"min", "max", "abs", "ceil", "floor", "len", "real"};
   const std::string& function = node.text;
   if (std::ranges::find(functions, function) == functions.end()) {
-    return fail(node, fmt::format("unknown function '{}'{}", function,
-                                  did_you_mean(function, functions)));
+    return fail(
+        node, fmt::format("unknown function '{}'{}", function, did_you_mean(function, functions)));
   }
   if (function == "min" || function == "max") {
     if (node.children.size() >= 2) return arithmetic(node);
@@ -234,7 +234,8 @@ Typed ExpressionTypes::infer(const Node& node) {
     case Op::name: return name(node);
     case Op::attribute: return attribute(node);
     case Op::call: return call(node);
-    case Op::wildcard: return fail(node, "a wildcard can stand only for a dimension, shape or dtype");
+    case Op::wildcard:
+      return fail(node, "a wildcard can stand only for a dimension, shape or dtype");
     case Op::splat: return fail(node, "'*' can unpack a shape only inside [...]");
     case Op::alternatives: return fail(node, "'|' separates whole shapes or dtypes; write 'or'");
     case Op::list: dimensions(node, /*allow_wildcards=*/false); return {Type::shape};

@@ -19,10 +19,10 @@ void Diagnostics::error(Location at, std::string_view message) {
     const bool continues_character = (static_cast<unsigned char>(c) & 0xC0U) == 0x80U;
     if (!continues_character) indent += c == '\t' ? '\t' : ' ';
   }
-  Entry entry{at.source->path, at.offset,
-              fmt::format("{}:{}:{}: error: {}\n{}\n{}^\n", at.source->path,
-                          std::ranges::count(before, '\n') + 1, indent.size() + 1, message, line,
-                          indent)};
+  Entry entry{
+      at.source->path, at.offset,
+      fmt::format("{}:{}:{}: error: {}\n{}\n{}^\n", at.source->path,
+                  std::ranges::count(before, '\n') + 1, indent.size() + 1, message, line, indent)};
   if (std::ranges::find(entries_, entry) == entries_.end()) entries_.push_back(std::move(entry));
 }
 

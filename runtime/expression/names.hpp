@@ -13,10 +13,10 @@ namespace optstate::expression {
 
 /// The dtypes that an expression can name, as `torch` spells them.
 inline constexpr std::array<std::string_view, 21> kDtypeNames = {
-    "bool",          "uint8",       "uint16",          "uint32",          "uint64",
-    "int8",          "int16",       "int32",           "int64",           "float16",
-    "bfloat16",      "float32",     "float64",         "complex32",       "complex64",
-    "complex128",    "float8_e5m2", "float8_e4m3fn",   "float8_e5m2fnuz", "float8_e4m3fnuz",
+    "bool",          "uint8",       "uint16",        "uint32",          "uint64",
+    "int8",          "int16",       "int32",         "int64",           "float16",
+    "bfloat16",      "float32",     "float64",       "complex32",       "complex64",
+    "complex128",    "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz",
     "float8_e8m0fnu"};
 
 /// Where a field lies in PyTorch's dict: `eps`, `betas[0]` or `quant_state[absmax]`.

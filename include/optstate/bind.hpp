@@ -1,0 +1,60 @@
+// Binds an existing, hand-written optimizer to a schema without editing it.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "optstate/detail/bound_adapter.hpp"
+
+namespace optstate {
+
+/// How to reach a schema's fields in one optimizer class. Cheap to copy; pass it to keyed().
+struct Binding {
+  std::shared_ptr<const detail::Adapter> adapter;
+};
+
+/// Each names a field of the group, the per-parameter state or the optimizer-wide state. `reach`
+/// is a pointer to a member, or a callable that takes the object and returns a reference into it.
+template <detail::Name FieldName, class Reach>
+auto bind_option(Reach reach) {
+  return detail::Link<detail::Part::group, FieldName, Reach>{std::move(reach)};
+}
+template <detail::Name FieldName, class Reach>
+auto bind_state(Reach reach) {
+  return detail::Link<detail::Part::state, FieldName, Reach>{std::move(reach)};
+}
+template <detail::Name FieldName, class Reach>
+auto bind_global(Reach reach) {
+  return detail::Link<detail::Part::global, FieldName, Reach>{std::move(reach)};
+}
+
+/// For an option with a default that the class has no place for. The Keyed handle keeps its value,
+/// and a load is refused unless `condition`, an expression over the group, holds. `condition`
+/// must outlive the binding, as a literal does.
+template <detail::Name FieldName>
+auto require_option(std::string_view condition) {
+  return detail::Link<detail::Part::group, FieldName, detail::Requirement>{{condition}};
+}
+
+/// A field is found by itself if `Options`, `State` or `OptimizerClass` has a public member or a
+/// TORCH_ARG of its name. Each other field needs a link, unless it is a `hint`.
+template <class S, class OptimizerClass, class Options, class State, class... Links>
+Binding bind(Links... links) {
+  static_assert(detail::GeneratedSchema<S>, "optstate: bind's first type must be a schema");
+  constexpr bool kClassesFit = std::derived_from<OptimizerClass, torch::optim::Optimizer> &&
+                               std::derived_from<Options, torch::optim::OptimizerOptions> &&
+                               std::derived_from<State, torch::optim::OptimizerParamState> &&
+                               std::default_initializable<State>;
+  static_assert(kClassesFit,
+                "optstate: write bind<Schema, Optimizer, Options, ParamState>, with a "
+                "default-constructible ParamState");
+  if constexpr (detail::GeneratedSchema<S> && kClassesFit) {
+    return {std::make_shared<detail::BoundAdapter<S, OptimizerClass, Options, State, Links...>>(
+        std::move(links)...)};
+  } else {
+    return {};
+  }
+}
+
+}  // namespace optstate

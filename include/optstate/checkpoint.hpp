@@ -1,0 +1,74 @@
+// A whole training run in one atomic file.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "optstate/combined.hpp"
+#include "optstate/detail/walk.hpp"
+#include "optstate/keyed.hpp"
+#include "optstate/save_handle.hpp"
+#include "optstate/saver.hpp"
+
+namespace optstate {
+
+namespace detail {
+struct Member;
+using MemberSource = std::function<std::vector<Member>()>;
+}  // namespace detail
+
+/// Borrows what it is given, and reads it anew on each save. Not thread-safe.
+class Checkpoint {
+ public:
+  /// `object` is one of these, and must outlive the checkpoint:
+  /// - a Keyed or a Combined;
+  /// - a module (`*model`): its parameters and buffers, which a load fills in place;
+  /// - a number, enum, string, tensor or Value; an optional, array, vector, deque, pair, tuple or
+  ///   map of such; or a plain struct of such, whose fields are matched by name;
+  /// - a type with a Saver, such as at::Generator, std::mt19937 or a scheduler.
+  ///
+  /// Throws Error if the name is empty or taken.
+  template <class T>
+  Checkpoint& add(const std::string& name, T& object) {
+    static_assert(!std::is_const_v<T>, "optstate: a checkpoint must be able to load into this");
+    if constexpr (std::same_as<T, Keyed> || std::same_as<T, Combined>) {
+      add_optimizer(name, object);
+    } else if constexpr (detail::Module<T> && !detail::HasSaver<T>) {
+      add_module(name, [&object] { return detail::module_tensors(object); });
+    } else if constexpr (!std::is_const_v<T>) {
+      add_value(
+          name, [&object] { return detail::capture(object); },
+          [&object](const Value& saved, detail::Stage& stage) {
+            detail::stage(saved, object, stage);
+          });
+    }
+    return *this;
+  }
+
+  /// As optstate::save() and optstate::save_async().
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  SaveHandle save_async(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+
+  /// As optstate::load(): all entries, or none. Entries follow the missing and unexpected
+  /// policies, as the names inside them do.
+  LoadReport load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+  /// Loads one entry, and reads no tensor of the others.
+  LoadReport load_entry(const std::filesystem::path& path, const std::string& name,
+                        const LoadOptions& options = {});
+
+ private:
+  std::vector<detail::Member> members() const;
+  void add_source(const std::string& name, detail::MemberSource source);
+  void add_optimizer(const std::string& name, Keyed& optimizer);
+  void add_optimizer(const std::string& name, Combined& optimizers);
+  void add_module(const std::string& name, std::function<detail::NamedTensors()> tensors);
+  void add_value(const std::string& name, std::function<Value()> capture,
+                 std::function<void(const Value&, detail::Stage&)> stage);
+
+  Dict<detail::MemberSource> sources_;
+};
+
+}  // namespace optstate

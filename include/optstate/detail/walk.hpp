@@ -1,0 +1,194 @@
+// Walks users' own types for Checkpoint: plain structs by field name, through Boost.PFR.
+#pragma once
+
+#include <algorithm>
+#include <boost/pfr/core.hpp>
+#include <boost/pfr/core_name.hpp>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "optstate/detail/convert.hpp"
+#include "optstate/detail/named_tensors.hpp"
+#include "optstate/detail/stage.hpp"
+#include "optstate/saver.hpp"
+
+namespace optstate::detail {
+
+template <class T>
+concept HasSaver = requires(const T& object) { Saver<T>::save(object); };
+
+template <class T>
+concept Module = requires(T& module) {
+  module.named_parameters();
+  module.named_buffers();
+};
+
+template <class T>
+concept Leaf = (std::is_arithmetic_v<T> && sizeof(T) <= 8) || std::is_enum_v<T> ||
+               std::same_as<T, std::string> || std::same_as<T, Bytes>;
+
+template <class T>
+concept Dynamic = std::same_as<T, Value> || std::same_as<T, Map> || std::same_as<T, List> ||
+                  std::same_as<T, Tuple>;
+
+template <class T>
+concept TupleLike = requires { std::tuple_size<T>::value; };
+
+template <class T>
+concept PlainStruct = std::is_class_v<T> && std::is_aggregate_v<T>;
+
+template <class T>
+NamedTensors module_tensors(T& module) {
+  NamedTensors tensors(module.named_parameters());
+  NamedTensors buffers(module.named_buffers());
+  for (auto& buffer : buffers.items) tensors.items.push_back(std::move(buffer));
+  return tensors;
+}
+
+template <std::size_t Count, class Function>
+void for_each_index(Function function) {
+  [&]<std::size_t... I>(std::index_sequence<I...>) {
+    (function(std::integral_constant<std::size_t, I>()), ...);
+  }(std::make_index_sequence<Count>());
+}
+
+template <class T>
+Value capture(const T& object) {
+  if constexpr (HasSaver<T>) {
+    return capture(Saver<T>::save(object));
+  } else if constexpr (Leaf<T> || Dynamic<T> || std::same_as<T, at::Tensor>) {
+    return encode(object);
+  } else if constexpr (Optional<T>) {
+    return object ? capture(*object) : Value();
+  } else if constexpr (MapLike<T>) {
+    Map entries;
+    for (const auto& [key, item] : object) entries.insert(key, capture(item));
+    return entries;
+  } else if constexpr (Sequence<T>) {
+    List items;
+    for (const auto& item : object) items.push_back(capture<typename T::value_type>(item));
+    return items;
+  } else if constexpr (TupleLike<T>) {
+    Tuple items;
+    std::apply([&](const auto&... item) { (items.push_back(capture(item)), ...); }, object);
+    return items;
+  } else if constexpr (PlainStruct<T>) {
+    Map fields;
+    for_each_index<boost::pfr::tuple_size_v<T>>([&](auto i) {
+      fields.insert(boost::pfr::get_name<i, T>(), capture(boost::pfr::get<i>(object)));
+    });
+    return fields;
+  } else {
+    static_assert(PlainStruct<T>,
+                  "optstate: a checkpoint cannot hold this type; pass *model for a module and "
+                  "keyed(...) for an optimizer, or specialize optstate::Saver");
+    return {};
+  }
+}
+
+/// Prepares the changes that make `live` equal `saved`.
+template <class T>
+void stage(const Value& saved, T& live, const Stage& here);
+
+/// A new object that holds `saved`, with what `saved` lacks taken from `base`.
+template <class T>
+T staged_copy(const Value& saved, T base, const Stage& here) {
+  std::vector<Commit> commits;
+  stage(saved, base, here.into(commits));
+  for (const Commit& commit : commits) commit();
+  return base;
+}
+
+// Where the live container has the same keys, its items are loaded where they stand, so tensors
+// keep their devices and handles their identity. Otherwise it is rebuilt from new items.
+template <MapLike T>
+void stage_container(const Value& saved, T& live, const Stage& here) {
+  const Map* const entries = here.entries(saved);
+  if (entries == nullptr) return;
+  if (std::equal(live.begin(), live.end(), entries->begin(), entries->end(),
+                 [&](const auto& item, const auto&) { return entries->contains(item.first); })) {
+    for (auto& [key, item] : live) stage(entries->at(key), item, here.at(key));
+    return;
+  }
+  T rebuilt;
+  for (const auto& entry : *entries) {
+    const Stage there = here.at(entry.first);
+    there.attempt([&] {
+      rebuilt[decode_key<typename T::key_type>(entry.first)] =
+          staged_copy(entry.second, typename T::mapped_type{}, there);
+    });
+  }
+  here.on_commit(assignment(live, std::move(rebuilt)));
+}
+
+template <Sequence T>
+void stage_container(const Value& saved, T& live, const Stage& here) {
+  using Item = typename T::value_type;
+  const std::vector<Value>* const items = here.items(saved, std::nullopt);
+  if (items == nullptr) return;
+  if constexpr (!Leaf<Item>) {
+    if (items->size() == live.size()) {
+      auto item = live.begin();
+      for (std::size_t i = 0; i < items->size(); ++i) stage((*items)[i], *item++, here.at(i));
+      return;
+    }
+  }
+  T rebuilt;
+  for (std::size_t i = 0; i < items->size(); ++i) {
+    rebuilt.push_back(staged_copy((*items)[i], Item{}, here.at(i)));
+  }
+  here.on_commit(assignment(live, std::move(rebuilt)));
+}
+
+template <class T>
+void stage_through_saver(const Value& saved, T& live, const Stage& here) {
+  here.attempt([&] {
+    const std::size_t earlier_problems = here.problem_count();
+    auto state = staged_copy(saved, Saver<T>::save(live), here.eagerly());
+    if (here.problem_count() == earlier_problems && here.has_data(saved)) {
+      here.on_commit(Saver<T>::load(live, std::move(state)));
+    }
+  });
+}
+
+template <class T>
+void stage(const Value& saved, T& live, const Stage& here) {
+  if constexpr (HasSaver<T>) {
+    stage_through_saver(saved, live, here);
+  } else if constexpr (std::same_as<T, at::Tensor>) {
+    here.on_commit(assignment(live, here.tensor(saved, live)));
+  } else if constexpr (Leaf<T> || Dynamic<T>) {
+    here.attempt([&] {
+      T decoded{};
+      decode(Leaf<T> ? Value(saved) : here.value(saved), decoded);
+      here.on_commit(assignment(live, std::move(decoded)));
+    });
+  } else if constexpr (Optional<T>) {
+    if (saved.is<None>()) {
+      here.on_commit(assignment(live, T()));
+    } else if (live) {
+      stage(saved, *live, here);
+    } else {
+      here.on_commit(assignment(live, T(staged_copy(saved, typename T::value_type{}, here))));
+    }
+  } else if constexpr (MapLike<T> || Sequence<T>) {
+    stage_container(saved, live, here);
+  } else if constexpr (TupleLike<T>) {
+    if (const auto* const items = here.items(saved, std::tuple_size_v<T>)) {
+      for_each_index<std::tuple_size_v<T>>(
+          [&](auto i) { stage((*items)[i], std::get<i>(live), here.at(i.value)); });
+    }
+  } else if constexpr (PlainStruct<T>) {
+    static constexpr auto kNames = boost::pfr::names_as_array<T>();
+    const Map* const fields = here.fields(saved, kNames);
+    for_each_index<boost::pfr::tuple_size_v<T>>([&](auto i) {
+      if (const Value* const field = fields == nullptr ? nullptr : fields->find(kNames[i])) {
+        stage(*field, boost::pfr::get<i>(live), here.at(kNames[i]));
+      }
+    });
+  }
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,113 @@
+// An optimizer together with its parameters' names.
+#pragma once
+
+#include <torch/optim/optimizer.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "optstate/bind.hpp"
+#include "optstate/detail/named_tensors.hpp"
+#include "optstate/options.hpp"
+#include "optstate/report.hpp"
+#include "optstate/state_dict.hpp"
+
+namespace optstate {
+
+namespace detail {
+class KeyedOptimizer;
+}
+
+/// A move-only handle. It rereads the optimizer's groups on each call, and owns the names and the
+/// group keys that libtorch has no place for. Like the optimizer, it is not thread-safe: do not
+/// step while another thread saves or loads.
+class Keyed {
+ public:
+  /// Each runs around state_dict() and load_state_dict(), and so around save() and load().
+  struct Hooks {
+    std::function<void()> before_save{};
+    /// May edit what is saved. The result is validated.
+    std::function<void(StateDict&)> after_save{};
+    /// May edit what is loaded, after renames and before any check. It also runs in a dry run.
+    /// Tensors from a file are views of a private mapping.
+    std::function<void(StateDict&)> before_load{};
+    /// Runs once everything in the load has been applied.
+    std::function<void(const LoadReport&)> after_load{};
+  };
+
+  explicit Keyed(std::unique_ptr<detail::KeyedOptimizer> implementation);
+  Keyed(Keyed&& other) noexcept;
+  Keyed& operator=(Keyed&& other) noexcept;
+  ~Keyed();
+
+  torch::optim::Optimizer& optimizer() const;
+  const Schema& schema() const;
+
+  at::Tensor step(torch::optim::Optimizer::LossClosure closure = nullptr);
+  void zero_grad(bool set_to_none = true);
+
+  /// Adds a group of parameters that keyed() was given, or that come with `more_names`. Its
+  /// options override the optimizer's defaults, and are kept even where libtorch's own
+  /// add_param_group() would drop them.
+  void add_param_group(const ParamGroup& group, const detail::NamedTensors& more_names = {});
+
+  /// A group's keys that the schema does not declare, such as `initial_lr`. They are saved and
+  /// loaded with the options. The reference lasts as long as the handle.
+  Map& extra_options(std::size_t group);
+
+  /// Creates each parameter's initial state from the schema, without a step. Existing state stays.
+  void init_state();
+
+  /// Tensors alias the live ones. Throws Error if a parameter has no name, or if the state breaks
+  /// the schema and so could not be loaded again.
+  StateDict state_dict() const;
+
+  /// As load(), from memory. Tensors are copied, except under LoadMode::map.
+  LoadReport load_state_dict(StateDict state, const LoadOptions& options = {});
+
+  /// Hooks run in the order that they were added.
+  void add_hooks(Hooks hooks);
+
+  detail::KeyedOptimizer& implementation() const { return *implementation_; }
+
+ private:
+  std::unique_ptr<detail::KeyedOptimizer> implementation_;
+};
+
+/// Borrows `optimizer`, which must outlive the handle. It must be exactly one of libtorch's six
+/// classes, or derive from optstate::Optimizer; any other class may hold more state, and throws.
+///
+/// `named_parameters` is any range of names and tensors. It may hold more than the optimizer
+/// does, and a tied tensor under each of its names.
+Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters);
+
+/// For a hand-written optimizer.
+Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters,
+            const Binding& binding);
+
+/// For a subclass of a libtorch optimizer: naming the schema says that it holds no more state.
+Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters,
+            const Schema& schema);
+
+namespace detail {
+using OptimizerFactory =
+    std::function<std::unique_ptr<torch::optim::Optimizer>(std::vector<at::Tensor>)>;
+Keyed make_keyed(const OptimizerFactory& factory, const NamedTensors& named_parameters,
+                 const std::vector<ParamGroup>& groups);
+}  // namespace detail
+
+/// Builds an optimizer that the handle owns. With no `groups`, all parameters form one.
+template <class OptimizerClass, class Defaults>
+Keyed make_keyed(const detail::NamedTensors& named_parameters, const Defaults& defaults,
+                 const std::vector<ParamGroup>& groups = {}) {
+  return detail::make_keyed(
+      [&](std::vector<at::Tensor> params) {
+        return std::make_unique<OptimizerClass>(std::move(params), defaults);
+      },
+      named_parameters, groups);
+}
+
+}  // namespace optstate

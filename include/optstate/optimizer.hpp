@@ -1,0 +1,91 @@
+// A schema and an update rule make a complete torch::optim::Optimizer.
+#pragma once
+
+#include <ATen/core/grad_mode.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "optstate/detail/typed_adapter.hpp"
+
+namespace optstate {
+
+/// Derive from this and override update(). Schedulers, keyed(), save(), load() and torch::save
+/// then work with no more code. Not thread-safe.
+template <class S>
+class Optimizer : public detail::SchemaOptimizer {
+  static_assert(
+      detail::GeneratedSchema<S>,
+      "optstate: this is not a schema; name the table that has the 'optimizer' attribute");
+  using Checked = std::conditional_t<detail::GeneratedSchema<S>, S, detail::NoSchema>;
+
+ public:
+  using Group = typename Checked::Group;
+  using State = typename Checked::State;
+  using Global = typename Checked::Global;
+
+  struct ParamsAndOptions {
+    std::vector<at::Tensor> params;
+    Group options{};
+  };
+
+  /// Each throws Error for options that fail the schema's checks.
+  explicit Optimizer(std::vector<at::Tensor> params, const Group& options = {})
+      : Optimizer(std::vector<ParamsAndOptions>{{std::move(params), options}}, options) {}
+  explicit Optimizer(const std::vector<ParamsAndOptions>& groups, const Group& defaults = {})
+      : SchemaOptimizer(std::make_unique<detail::TypedOptions<Group>>(defaults)) {
+    Map global = initial_global(schema_of<S>());
+    global_ = detail::from_record<Global>(std::move(global));
+    for (const ParamsAndOptions& group : groups) add_param_group(group.params, group.options);
+  }
+
+  /// Hides libtorch's, which would replace `options` with the defaults.
+  void add_param_group(std::vector<at::Tensor> params, const Group& options) {
+    add_group(std::move(params), std::make_unique<detail::TypedOptions<Group>>(options));
+  }
+
+  /// A group's options, which may be changed between steps.
+  Group& options(std::size_t group = 0) {
+    return detail::exactly<detail::TypedOptions<Group>>(param_groups_.at(group).options()).value;
+  }
+
+  /// Optimizer-wide state.
+  Global& global() { return global_; }
+  const Global& global() const { return global_; }
+
+  /// Calls update() for each parameter that has a gradient.
+  at::Tensor step(LossClosure closure = nullptr) override {
+    at::Tensor loss = evaluate(closure);
+    const at::NoGradGuard no_grad;
+    for (std::size_t group = 0; group < param_groups_.size(); ++group) {
+      for (const at::Tensor& param : param_groups_[group].params()) {
+        if (param.grad().defined()) update(param, options(group), state_of(param, group));
+      }
+    }
+    return loss;
+  }
+
+ protected:
+  /// Updates `param` in place from `param.grad()`. Gradients are off, and `state` holds each
+  /// field whose condition is true, but for optional ones and those of a wildcard shape.
+  /// Override either this or step().
+  virtual void update(const at::Tensor& /*param*/, const Group& /*group*/, State& /*state*/) {
+    throw_no_update_rule();
+  }
+
+  /// For an overridden step(): a parameter's state, created or completed as for update().
+  State& state_of(const at::Tensor& param, std::size_t group) {
+    return detail::exactly<detail::TypedState<State>>(completed_state(param, group)).value;
+  }
+
+ private:
+  std::shared_ptr<const detail::Adapter> adapter() const final {
+    static const auto adapter = std::make_shared<detail::TypedAdapter<Checked, Optimizer>>();
+    return adapter;
+  }
+
+  Global global_{};
+};
+
+}  // namespace optstate

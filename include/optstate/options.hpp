@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "optstate/dict.hpp"
+#include "optstate/rename.hpp"
+
+namespace optstate {
+
+enum class LoadMode : std::uint8_t {
+  /// `in_place` for each tensor that already exists, `direct` for the others.
+  automatic,
+  /// One pass from the file into new tensors. Over live state it needs room for both.
+  direct,
+  /// CPU tensors are views of a private mapping of the file, which lives as long as they do.
+  /// One whose device, dtype or strides differ from the file's is transferred.
+  map,
+  /// Verifies the file, then copies into the live tensors, whose addresses stay. If storage fails
+  /// between the two passes, the Error has Code::partly_loaded. Unlike `automatic`, it refuses to
+  /// replace live tensors that share memory where the file holds them apart.
+  in_place,
+};
+
+enum class OptionPolicy : std::uint8_t { take_saved, keep_live, require_equal };
+
+/// Called on the thread that runs the operation, with byte counts. Returning false cancels it,
+/// except while a load is overwriting live tensors: that pass always runs to its end.
+using Progress = std::function<bool(std::uint64_t done, std::uint64_t total)>;
+
+/// The defaults are strict: every name, group, shape and dtype must match.
+struct LoadOptions {
+  LoadMode mode = LoadMode::automatic;
+  bool verify_payload = true;
+  /// Checks and reports, but reads no tensor and changes nothing.
+  bool dry_run = false;
+
+  /// Live names that the file lacks keep what they have.
+  bool allow_missing = false;
+  bool allow_unexpected = false;
+  /// A group takes each option on which its members' saved groups agree, and keeps the others.
+  bool allow_regrouping = false;
+  bool allow_casts = false;
+  /// Refuses any difference in which state fields exist, and so a fresh optimizer too.
+  bool require_same_fields = false;
+
+  /// By option: `.options = {{"lr", OptionPolicy::keep_live}}`.
+  Dict<OptionPolicy> options{};
+  OptionPolicy other_options = OptionPolicy::take_saved;
+
+  Renames renames{};
+
+  /// Where to load from in a file that holds more: an entry's name, or a dotted path.
+  std::string key{};
+  /// For a file with no parameter names: the names, in the order of its ids.
+  std::vector<std::string> names{};
+  /// For a file with no parameter names: match by order. Every shape is still checked.
+  bool by_position = false;
+
+  /// A cap on threads, the caller's included. Zero derives it from the CPU affinity.
+  int max_threads = 0;
+  Progress progress{};
+};
+
+struct SaveOptions {
+  /// Without groups, a load keeps the live optimizer's options.
+  bool groups = true;
+  int max_threads = 0;
+  Progress progress{};
+};
+
+}  // namespace optstate

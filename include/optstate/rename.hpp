@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "optstate/state_dict.hpp"
+
+namespace optstate {
+
+/// A rule over the dot-separated segments of saved names.
+struct Rename {
+  /// Replaces whole leading segments: `l1` matches `l1.weight`, not `l10.weight`. Either side may
+  /// be empty, which adds or strips a prefix.
+  static Rename prefix(std::string from, std::string to) {
+    return {.from = std::move(from), .to = std::move(to)};
+  }
+  /// Removes a wrapper segment, such as `module`, at any depth but the last.
+  static Rename drop(std::string segment) { return {.from = std::move(segment), .anywhere = true}; }
+
+  std::string from{};
+  std::string to{};
+  bool anywhere = false;
+};
+
+/// The rules form one mapping: segments are dropped, then the longest matching prefix is replaced,
+/// once. Two rules can therefore swap names.
+using Renames = std::vector<Rename>;
+
+/// Each keeps the order, and throws Error if two names would become one. Integer keys are kept.
+Map rename(Map entries, const Renames& rules);
+StateDict rename(StateDict state, const Renames& rules);
+
+}  // namespace optstate

@@ -1,0 +1,81 @@
+// Schemas at run time, and the registry that finds one by kind.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "optstate/detail/convert.hpp"
+#include "optstate/detail/named_tensors.hpp"
+#include "optstate/error.hpp"
+#include "optstate/state_dict.hpp"
+
+namespace optstate {
+
+namespace detail {
+struct SchemaRules;
+struct SchemaHooks {
+  std::optional<std::string> (*predicate)(const at::Tensor& param, Map group, Map state) = nullptr;
+  void (*migrate)(StateDict& state) = nullptr;
+};
+}  // namespace detail
+
+/// An optimizer's layout and rules. Immutable, so any thread may use it. Get one from schema_of()
+/// or find_schema().
+class Schema {
+ public:
+  /// `spec` must outlive the schema.
+  explicit Schema(const detail::SchemaSpec& spec, detail::SchemaHooks hooks = {});
+
+  std::string_view kind() const;
+  std::int64_t version() const;
+  const detail::SchemaRules& rules() const { return *rules_; }
+
+ private:
+  std::shared_ptr<const detail::SchemaRules> rules_;
+};
+
+/// The schema of a generated type, such as demo::lion::Lion.
+template <class S>
+const Schema& schema_of() {
+  static_assert(
+      detail::GeneratedSchema<S>,
+      "optstate: this is not a schema; name the table that has the 'optimizer' attribute");
+  if constexpr (detail::GeneratedSchema<S>) {
+    using Traits = detail::SchemaTraits<S>;
+    static const Schema schema(Traits::spec, [] {
+      detail::SchemaHooks hooks;
+      if constexpr (requires { Traits::migrate; }) hooks.migrate = Traits::migrate;
+      if constexpr (requires { Traits::predicate; }) {
+        hooks.predicate = [](const at::Tensor& param, Map group, Map state) {
+          return Traits::predicate(param, detail::from_record<typename S::Group>(std::move(group)),
+                                   detail::from_record<typename S::State>(std::move(state)));
+        };
+      }
+      return hooks;
+    }());
+    return schema;
+  } else {
+    std::terminate();
+  }
+}
+
+/// A shipped or registered schema, or null. The registry is thread-safe.
+const Schema* find_schema(std::string_view kind);
+
+/// Makes find_schema() return `schema`, also in place of a shipped one of the same kind. Throws
+/// Error if a different schema was already registered for that kind.
+void register_schema(const Schema& schema);
+
+/// The kinds that find_schema() knows, sorted.
+std::vector<std::string> schema_kinds();
+
+/// Everything that would stop `state` from loading over these parameters; empty when valid.
+/// Parameters that `state` does not mention are no problem, since an optimizer may own a subset.
+Problems validate(const StateDict& state, const Schema& schema,
+                  const detail::NamedTensors& named_parameters);
+
+}  // namespace optstate

@@ -1,0 +1,14 @@
+// Caps on what a file may hold, far above real use. Readers and writers both apply them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace optstate::detail {
+
+inline constexpr int kMaxDepth = 64;
+inline constexpr std::size_t kMaxRank = 64;
+inline constexpr std::uint64_t kMaxManifestBytes = std::uint64_t{1} << 30U;
+inline constexpr std::uint64_t kMaxValues = 50'000'000;
+
+}  // namespace optstate::detail

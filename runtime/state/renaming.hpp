@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "optstate/error.hpp"
+#include "optstate/rename.hpp"
+#include "optstate/report.hpp"
+
+namespace optstate::detail {
+
+std::string renamed(std::string_view name, const Renames& rules);
+
+/// Each lists what it changed. Names that would collide become problems, and one of them is lost.
+std::vector<LoadReport::Renamed> apply_renames(Map& entries, const Renames& rules,
+                                               Problems& problems);
+std::vector<LoadReport::Renamed> apply_renames(StateDict& state, const Renames& rules,
+                                               Problems& problems);
+
+/// Gives names to a state that has only ids. Throws Error unless there is one for each parameter,
+/// all different.
+void assign_names(StateDict& state, const std::vector<std::string>& names);
+
+/// The rule that turns the most `unexpected` names into `missing` ones; none if no rule helps.
+Renames suggest_rename(std::span<const std::string> missing,
+                       std::span<const std::string> unexpected);
+
+/// As it would be written in C++.
+std::string rename_text(const Rename& rule);
+
+}  // namespace optstate::detail

@@ -1,0 +1,262 @@
+#include "state/tensor_info.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "state/failure.hpp"
+#include "state/limits.hpp"
+
+namespace optstate::detail {
+namespace {
+
+template <class Element, class Number>
+Value read_number(const void* bytes) {
+  Element element;
+  std::memcpy(&element, bytes, sizeof element);
+  return static_cast<Number>(element);
+}
+
+// A scheduler that computes with NumPy leaves `scalar(dtype('f8'), bytes)` as the learning rate.
+Value numpy_number(const Object& object) {
+  if (!object.module.starts_with("numpy") || object.name != "scalar" ||
+      object.arguments.size() != 2)
+    return {};
+  const auto* const type = object.arguments[0].get_if<Object>();
+  const auto* const bytes = object.arguments[1].get_if<Bytes>();
+  if (type == nullptr || bytes == nullptr || type->arguments.empty()) return {};
+  for (const auto& [code, dtype] : {std::pair("f8", at::kDouble),
+                                    {"f4", at::kFloat},
+                                    {"i8", at::kLong},
+                                    {"i4", at::kInt},
+                                    {"b1", at::kBool}}) {
+    if (type->arguments[0] == Value(code) && bytes->data.size() == c10::elementSize(dtype)) {
+      return number_from_bytes(dtype, bytes->data.data());
+    }
+  }
+  return {};
+}
+
+// Dimensions from the smallest stride to the largest.
+c10::DimVector fastest_first(at::IntArrayRef strides) {
+  c10::DimVector order(strides.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::sort(order, [&](std::int64_t a, std::int64_t b) {
+    return strides[a] != strides[b] ? strides[a] < strides[b] : a > b;
+  });
+  return order;
+}
+
+}  // namespace
+
+std::uint64_t StoredTensor::byte_span() const { return checked_byte_span(dtype, shape, strides); }
+
+TensorInfo info_of(const at::Tensor& tensor) {
+  return {tensor.scalar_type(), tensor.sizes(), tensor.is_sparse()};
+}
+
+std::optional<TensorInfo> info_of(const Value& value) {
+  if (const auto* tensor = value.get_if<at::Tensor>()) return info_of(*tensor);
+  const auto* stored = value.get_if<Stored>();
+  if (stored == nullptr) return std::nullopt;
+  const StoredTensor& s = **stored;
+  return TensorInfo{s.cast_to.value_or(s.dtype), s.shape, s.indices != nullptr};
+}
+
+at::IntArrayRef strides_of(const Value& source) {
+  const auto* const stored = source.get_if<Stored>();
+  return stored != nullptr ? (*stored)->strides : source.as<at::Tensor>().strides();
+}
+
+std::uint64_t address_of(const Value& source) {
+  const auto* const stored = source.get_if<Stored>();
+  return stored != nullptr
+             ? (*stored)->offset
+             : reinterpret_cast<std::uintptr_t>(source.as<at::Tensor>().const_data_ptr());
+}
+
+bool same_view(const at::Tensor& a, const at::Tensor& b) {
+  return a.const_data_ptr() == b.const_data_ptr() && a.scalar_type() == b.scalar_type() &&
+         a.sizes() == b.sizes() && same_layout(a.sizes(), a.strides(), b.strides()) &&
+         a.is_conj() == b.is_conj() && a.is_neg() == b.is_neg();
+}
+
+bool same_source(const Value& a, const Value& b) {
+  if (a.is<Stored>() != b.is<Stored>()) return false;
+  if (!a.is<Stored>()) return same_view(a.as<at::Tensor>(), b.as<at::Tensor>());
+  const StoredTensor& x = *a.as<Stored>();
+  const StoredTensor& y = *b.as<Stored>();
+  return x.payload == y.payload && x.offset == y.offset && x.dtype == y.dtype &&
+         x.cast_to == y.cast_to && x.shape == y.shape && x.strides == y.strides;
+}
+
+std::pair<std::size_t, bool> DistinctTensors::add(const Value& tensor) {
+  if (info_of(tensor)->numel() > 0) {
+    const auto [known, is_new] = by_address_.emplace(address_of(tensor), tensors_.size());
+    if (!is_new && same_source(tensors_[known->second], tensor)) return {known->second, false};
+  }
+  tensors_.push_back(tensor);
+  return {tensors_.size() - 1, true};
+}
+
+bool is_real_number_dtype(at::ScalarType dtype) {
+  constexpr std::uint64_t kZero = 0;
+  return !number_from_bytes(dtype, &kZero).is<None>();
+}
+
+Value number_from_bytes(at::ScalarType dtype, const void* element) {
+  switch (dtype) {
+    case at::kBool: return read_number<std::uint8_t, bool>(element);
+    case at::kByte: return read_number<std::uint8_t, std::int64_t>(element);
+    case at::kChar: return read_number<std::int8_t, std::int64_t>(element);
+    case at::kShort: return read_number<std::int16_t, std::int64_t>(element);
+    case at::kInt: return read_number<std::int32_t, std::int64_t>(element);
+    case at::kLong: return read_number<std::int64_t, std::int64_t>(element);
+    case at::kHalf: return read_number<c10::Half, double>(element);
+    case at::kBFloat16: return read_number<c10::BFloat16, double>(element);
+    case at::kFloat: return read_number<float, double>(element);
+    case at::kDouble: return read_number<double, double>(element);
+    default: return {};
+  }
+}
+
+Value number_of(const Value& value) {
+  if (value.is<double>() || value.is<std::int64_t>() || value.is<bool>()) return value;
+  if (const auto* stored = value.get_if<Stored>()) return (*stored)->number;
+  if (const auto* object = value.get_if<Object>()) return numpy_number(*object);
+  const auto* tensor = value.get_if<at::Tensor>();
+  if (tensor == nullptr || tensor->numel() != 1 || tensor->layout() != at::kStrided ||
+      tensor->is_meta() || !is_real_number_dtype(tensor->scalar_type())) {
+    return {};
+  }
+  const at::Tensor host =
+      tensor->is_cpu() && !tensor->is_neg() ? *tensor : tensor->resolve_neg().cpu();
+  return number_from_bytes(host.scalar_type(), host.const_data_ptr());
+}
+
+std::string dtype_name(at::ScalarType dtype) {
+  return std::string(c10::getDtypeNames(dtype).first);
+}
+
+std::optional<at::ScalarType> find_dtype(std::string_view name) {
+  static const Dict<at::ScalarType> known = [] {
+    Dict<at::ScalarType> dtypes;
+    for (int i = 0; i < static_cast<int>(at::ScalarType::Undefined); ++i) {
+      const auto dtype = static_cast<at::ScalarType>(i);
+      if (!c10::isQIntType(dtype)) dtypes.insert(dtype_name(dtype), dtype);
+    }
+    return dtypes;
+  }();
+  const at::ScalarType* const found = known.find(name);
+  return found == nullptr ? std::nullopt : std::optional(*found);
+}
+
+std::string shape_text(at::IntArrayRef shape) { return c10::str(shape); }
+
+std::uint64_t checked_byte_span(at::ScalarType dtype, at::IntArrayRef shape,
+                                at::IntArrayRef strides) {
+  if (shape.size() > kMaxRank)
+    fail(Code::limit, "a tensor has more than ", kMaxRank, " dimensions");
+  bool bad = shape.size() != strides.size();
+  auto bytes = static_cast<std::int64_t>(c10::elementSize(dtype));
+  std::int64_t span = 1;
+  for (std::size_t i = 0; i < shape.size() && !bad; ++i) {
+    const std::int64_t size = std::max<std::int64_t>(shape[i], 1);
+    std::int64_t reach = 0;
+    bad = shape[i] < 0 || strides[i] < 0 || __builtin_mul_overflow(bytes, size, &bytes) ||
+          __builtin_mul_overflow(size - 1, strides[i], &reach) ||
+          __builtin_add_overflow(span, reach, &span);
+  }
+  if (bad || __builtin_mul_overflow(span, c10::elementSize(dtype), &span)) {
+    fail(Code::bad_format, "a tensor has the impossible shape ", shape, " with strides ", strides);
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : static_cast<std::uint64_t>(span);
+}
+
+bool is_dense(at::IntArrayRef shape, at::IntArrayRef strides) {
+  if (std::ranges::count(shape, 0) > 0) return true;
+  std::int64_t expected = 1;
+  for (const std::int64_t dim : fastest_first(strides)) {
+    if (shape[dim] != 1 && strides[dim] != expected) return false;
+    expected *= shape[dim];
+  }
+  return true;
+}
+
+bool same_layout(at::IntArrayRef shape, at::IntArrayRef a, at::IntArrayRef b) {
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] > 1 && a[i] != b[i]) return false;
+  }
+  return true;
+}
+
+c10::DimVector contiguous_strides(at::IntArrayRef shape) {
+  c10::DimVector strides(shape.size());
+  std::int64_t next = 1;
+  for (std::size_t i = shape.size(); i-- > 0;) {
+    strides[i] = next;
+    if (__builtin_mul_overflow(next, std::max<std::int64_t>(shape[i], 1), &next)) next = -1;
+  }
+  return strides;
+}
+
+c10::DimVector dense_strides(at::IntArrayRef shape, at::IntArrayRef strides) {
+  c10::DimVector dense(strides);
+  if (is_dense(shape, strides)) return dense;
+  if (std::ranges::count(strides, 0) > 0) return contiguous_strides(shape);
+  std::int64_t next = 1;
+  for (const std::int64_t dim : fastest_first(strides)) {
+    dense[dim] = next;
+    next *= shape[dim];
+  }
+  return dense;
+}
+
+at::Tensor tensor_over(c10::Storage storage, at::ScalarType dtype, at::IntArrayRef shape,
+                       at::IntArrayRef strides, std::int64_t offset) {
+  const c10::DispatchKeySet keys(c10::computeDispatchKey(dtype, at::kStrided, storage.device()));
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys,
+                                                               c10::scalarTypeToTypeMeta(dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, strides, offset);
+  return tensor;
+}
+
+void require_plain(const at::Tensor& tensor) {
+  if (tensor.is_quantized()) fail(Code::unsupported, "is quantized; save its int_repr() and scale");
+  if (tensor.is_meta()) fail(Code::unsupported, "is on the meta device, which holds no data");
+  if (tensor.is_nested()) fail(Code::unsupported, "is a nested tensor");
+  if (!tensor.is_sparse() && tensor.layout() != at::kStrided) {
+    fail(Code::unsupported, "has the layout ", tensor.layout(), "; only strided and COO are saved");
+  }
+  if (!tensor.is_sparse() && (!tensor.has_storage() || tensor._is_zerotensor() ||
+                              (tensor.numel() > 0 && tensor.storage().data() == nullptr))) {
+    fail(Code::unsupported, "has no storage of its own");
+  }
+}
+
+SparseParts sparse_parts(const Value& tensor) {
+  if (const auto* data = tensor.get_if<at::Tensor>()) {
+    return {data->_indices(), data->_values(), data->is_coalesced()};
+  }
+  const StoredTensor& stored = *tensor.as<Stored>();
+  return {stored.indices, stored.values, stored.coalesced};
+}
+
+Stored make_sparse(at::IntArrayRef shape, const SparseParts& parts) {
+  const std::optional<TensorInfo> indices = info_of(parts.indices);
+  const std::optional<TensorInfo> values = info_of(parts.values);
+  if (!indices || !values || indices->sparse || values->sparse || indices->dtype != at::kLong ||
+      indices->shape.size() != 2 || indices->shape[0] > std::ssize(shape) ||
+      values->shape.empty() || values->shape[0] != indices->shape[1] ||
+      values->shape.slice(1) != shape.slice(static_cast<std::size_t>(indices->shape[0]))) {
+    fail(Code::bad_format, "a sparse tensor's indices and values do not fit its shape ", shape);
+  }
+  checked_byte_span(values->dtype, shape, contiguous_strides(shape));
+  return std::make_shared<StoredTensor>(StoredTensor{.dtype = values->dtype,
+                                                     .shape = c10::DimVector(shape),
+                                                     .indices = parts.indices.as<Stored>(),
+                                                     .values = parts.values.as<Stored>(),
+                                                     .coalesced = parts.coalesced});
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,116 @@
+// Tensors, whether in memory or still in a file.
+#pragma once
+
+#include <c10/util/DimVector.h>
+#include <c10/util/accumulate.h>
+#include <c10/util/flat_hash_map.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "optstate/value.hpp"
+
+namespace optstate::detail {
+
+struct Payload;
+
+/// Where a tensor's bytes lie. Readers check every extent when they make one.
+struct StoredTensor {
+  at::ScalarType dtype = at::kByte;
+  c10::DimVector shape{};
+  c10::DimVector strides{};
+  std::shared_ptr<Payload> payload{};
+  std::uint64_t offset = 0;  // In the payload's file.
+  /// The element of a one-element real tensor, so that checking a step count needs no payload.
+  Value number{};
+  std::optional<at::ScalarType> cast_to{};
+
+  // A sparse COO tensor has these in place of strides and an offset.
+  Stored indices{};
+  Stored values{};
+  bool coalesced = false;
+
+  /// From the first element to the end of the last.
+  std::uint64_t byte_span() const;
+};
+
+/// Borrows from the value that it describes.
+struct TensorInfo {
+  at::ScalarType dtype;
+  at::IntArrayRef shape;
+  bool sparse = false;
+
+  std::int64_t numel() const { return c10::multiply_integers(shape); }
+};
+
+TensorInfo info_of(const at::Tensor& tensor);
+/// Nothing if the value is no tensor.
+std::optional<TensorInfo> info_of(const Value& value);
+
+/// These four take strided tensors only. An address is in memory or in the tensor's file.
+at::IntArrayRef strides_of(const Value& source);
+std::uint64_t address_of(const Value& source);
+/// Whether both are the same elements in the same place, as tied weights are.
+bool same_view(const at::Tensor& a, const at::Tensor& b);
+bool same_source(const Value& a, const Value& b);
+
+/// Numbers the distinct tensors of a document, so that a writer stores tied ones once.
+class DistinctTensors {
+ public:
+  /// The tensor's number, and whether it is new. An empty tensor is always new.
+  std::pair<std::size_t, bool> add(const Value& tensor);
+  const std::vector<Value>& all() const { return tensors_; }
+
+ private:
+  std::vector<Value> tensors_;
+  ska::flat_hash_map<std::uint64_t, std::size_t> by_address_;
+};
+
+/// A bool, integer or double, also out of a one-element tensor or a NumPy scalar. None for anything
+/// else.
+Value number_of(const Value& value);
+Value number_from_bytes(at::ScalarType dtype, const void* element);
+bool is_real_number_dtype(at::ScalarType dtype);
+
+/// As `torch` spells it: "float32". Quantized dtypes have no plain storage and are never found.
+std::string dtype_name(at::ScalarType dtype);
+std::optional<at::ScalarType> find_dtype(std::string_view name);
+
+std::string shape_text(at::IntArrayRef shape);
+
+/// Bytes from the first element to the end of the last. Throws Error for a rank past the cap, a
+/// negative size or stride, or an overflow.
+std::uint64_t checked_byte_span(at::ScalarType dtype, at::IntArrayRef shape,
+                                at::IntArrayRef strides);
+
+/// Whether the elements fill their span exactly once, in some order of dimensions.
+bool is_dense(at::IntArrayRef shape, at::IntArrayRef strides);
+/// Whether both put each element at the same place; a dimension of size 1 has no say.
+bool same_layout(at::IntArrayRef shape, at::IntArrayRef a, at::IntArrayRef b);
+c10::DimVector contiguous_strides(at::IntArrayRef shape);
+/// `strides` if they are dense, else dense ones that keep their order of dimensions.
+c10::DimVector dense_strides(at::IntArrayRef shape, at::IntArrayRef strides);
+
+/// A plain tensor over `storage`, with no autograd history. `offset` is in elements.
+at::Tensor tensor_over(c10::Storage storage, at::ScalarType dtype, at::IntArrayRef shape,
+                       at::IntArrayRef strides, std::int64_t offset = 0);
+
+/// Throws Error for a tensor that has no plain bytes to save: quantized, meta, nested and so on.
+void require_plain(const at::Tensor& tensor);
+
+/// The parts of a sparse tensor, stored or in memory.
+struct SparseParts {
+  Value indices;
+  Value values;
+  bool coalesced;
+};
+SparseParts sparse_parts(const Value& tensor);
+
+/// Throws Error unless the parts fit each other and the shape.
+Stored make_sparse(at::IntArrayRef shape, const SparseParts& parts);
+
+}  // namespace optstate::detail
