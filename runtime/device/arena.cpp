@@ -1,0 +1,51 @@
+#include "device/arena.hpp"
+
+#include <c10/core/CPUAllocator.h>
+
+#include <algorithm>
+
+namespace optstate::detail {
+namespace {
+
+struct Lease {
+  std::shared_ptr<Mapping> mapping;
+  std::span<std::byte> bytes;
+};
+
+void end_lease(void* context) {
+  const std::unique_ptr<Lease> lease(static_cast<Lease*>(context));
+  if (lease->bytes.size() >= kLargeTensorBytes / 4) Mapping::release(lease->bytes);
+}
+
+c10::Storage storage_of(std::size_t size, at::DataPtr data) {
+  return {c10::Storage::use_byte_size_t(), size, std::move(data), c10::GetCPUAllocator(),
+          /*resizable=*/true};
+}
+
+}  // namespace
+
+c10::Storage storage_in(std::shared_ptr<Mapping> mapping, std::size_t offset, std::size_t size) {
+  const std::span<std::byte> bytes(mapping->data() + offset, size);
+  return storage_of(size,
+                    {bytes.data(), new Lease{std::move(mapping), bytes}, end_lease, at::kCPU});
+}
+
+c10::Storage Arena::allocate(std::size_t size) {
+  if (size == 0 || std::max(size, expected_) < kHugePageBytes) {
+    return storage_of(size, c10::GetCPUAllocator()->allocate(size));
+  }
+  std::size_t offset = round_up(used_, size >= kLargeTensorBytes ? kBlockBytes : kTensorAlignment);
+  if (slab_ == nullptr || offset + size > slab_->size()) {
+    seal();
+    slab_ = std::make_shared<Mapping>(std::max(size, expected_));
+    offset = 0;
+  }
+  used_ = offset + size;
+  return storage_in(slab_, offset, size);
+}
+
+void Arena::seal() const {
+  if (slab_ != nullptr) slab_->use_huge_pages(used_);
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,220 @@
+#include "device/chunk_reader.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "device/piece.hpp"
+
+namespace optstate::detail {
+namespace {
+
+// A worker takes this much at a time, so that two rarely fault on the same huge page.
+constexpr std::uint64_t kTaskBytes = 4 * kChunkBytes;
+
+struct Overlap {
+  const Payload* payload;
+  std::uint64_t chunk_offset;
+  const Block* block;
+  const ReadJob* job;  // Null for a chunk that only its block's checksum needs.
+};
+
+void add_overlaps(const ReadJob& job, bool verify, std::vector<Overlap>& overlaps) {
+  const Payload& payload = *job.source->payload;
+  const std::uint64_t begin = job.source->offset;
+  const std::uint64_t end = begin + job.source->byte_span();
+  const bool whole_blocks = verify && payload.checksum != Checksum::none;
+  auto block = std::ranges::upper_bound(payload.blocks, begin, {}, &Block::end);
+  for (; begin < end && block != payload.blocks.end() && block->offset < end; ++block) {
+    for (std::uint64_t at = block->offset; at < block->end(); at += kChunkBytes) {
+      const bool touched = at < end && at + kChunkBytes > begin;
+      if (touched || whole_blocks)
+        overlaps.push_back({&payload, at, &*block, touched ? &job : nullptr});
+    }
+  }
+}
+
+// Asks the page cache about one file at a time.
+class CacheProbe {
+ public:
+  bool is_cached(const Payload& payload, std::uint64_t offset) {
+    if (payload_ != &payload) mapping_.emplace(*payload.file);
+    payload_ = &payload;
+    return mapping_->is_cached(offset);
+  }
+
+ private:
+  const Payload* payload_ = nullptr;
+  std::optional<Mapping> mapping_;
+};
+
+}  // namespace
+
+ChunkReader::ChunkReader(std::vector<ReadJob> jobs, Mappings mappings, bool verify, Pace pace)
+    : jobs_(std::move(jobs)),
+      mappings_(std::move(mappings)),
+      verify_(verify),
+      pace_(std::move(pace)) {
+  plan();
+  for (const Chunk& chunk : chunks_) {
+    total_ += chunk.size * ((is_in_pass(chunk, false) ? 1 : 0) + (is_in_pass(chunk, true) ? 1 : 0));
+  }
+}
+
+void ChunkReader::plan() {
+  std::vector<Overlap> overlaps;
+  overlaps.reserve(jobs_.size());
+  for (const ReadJob& job : jobs_) {
+    add_overlaps(job, verify_, overlaps);
+    if (job.destination.defined()) streams_->watch(job.destination);
+  }
+  const auto place = [](const Overlap& o) { return std::pair(o.payload, o.chunk_offset); };
+  if (!std::ranges::is_sorted(overlaps, {}, place)) std::ranges::stable_sort(overlaps, {}, place);
+  jobs_by_chunk_.reserve(overlaps.size());  // Chunks point into it.
+  for (const Overlap& overlap : overlaps) {
+    if (chunks_.empty() ||
+        std::pair(chunks_.back().payload, chunks_.back().offset) != place(overlap)) {
+      if (overlap.payload->unpack) overlap.payload->unpack(*overlap.block);
+      chunks_.push_back({overlap.payload, overlap.block, overlap.chunk_offset,
+                         std::min(kChunkBytes, overlap.block->end() - overlap.chunk_offset)});
+    }
+    if (overlap.job == nullptr || !overlap.job->destination.defined()) continue;
+    Chunk& chunk = chunks_.back();
+    jobs_by_chunk_.push_back(overlap.job);
+    chunk.jobs = std::span(jobs_by_chunk_).last(chunk.jobs.size() + 1);
+    (overlap.job->overwrites ? chunk.overwrites : chunk.fills_new) = true;
+  }
+}
+
+bool ChunkReader::is_verified(const Chunk& chunk) const {
+  return verify_ && chunk.payload->checksum != Checksum::none;
+}
+
+bool ChunkReader::is_in_pass(const Chunk& chunk, bool overwriting) const {
+  return overwriting ? chunk.overwrites : chunk.fills_new || is_verified(chunk);
+}
+
+std::uint64_t ChunkReader::move_chunk(const Chunk& chunk, bool overwriting, Cache cache,
+                                      Ring& ring) const {
+  const Checksum kind = is_verified(chunk) ? chunk.payload->checksum : Checksum::none;
+  const File& file = *chunk.payload->file;
+  if (const auto mapped = mappings_.find(chunk.payload);
+      chunk.jobs.empty() && mapped != mappings_.end()) {
+    return checksum_of(kind, {mapped->second->data() + chunk.offset, chunk.size});
+  }
+  if (chunk.jobs.size() == 1 && chunk.jobs[0]->overwrites == overwriting) {
+    const auto& [source, destination, overwrites] = *chunk.jobs[0];
+    if (source->offset <= chunk.offset &&
+        chunk.offset + chunk.size <= source->offset + destination.nbytes() &&
+        is_byte_for_byte(destination, {source->dtype, source->strides}, *streams_)) {
+      const std::span bytes(
+          static_cast<std::byte*>(destination.mutable_data_ptr()) + (chunk.offset - source->offset),
+          chunk.size);
+      if (cache == Cache::use ||
+          reinterpret_cast<std::uintptr_t>(bytes.data()) % kBlockBytes == 0) {
+        file.read(chunk.offset, bytes, cache);
+        return checksum_of(kind, bytes);
+      }
+    }
+  }
+  const std::span<std::byte> buffer = ring.acquire(chunk.size);
+  file.read(chunk.offset, buffer, cache);
+  const std::uint64_t checksum = checksum_of(kind, buffer);
+  for (const ReadJob* job : chunk.jobs) {
+    if (job->overwrites != overwriting) continue;
+    const StoredTensor& source = *job->source;
+    const std::uint64_t size =
+        static_cast<std::uint64_t>(job->destination.numel()) * c10::elementSize(source.dtype);
+    const std::uint64_t begin = std::max(chunk.offset, source.offset);
+    const std::uint64_t end = std::min(chunk.offset + chunk.size, source.offset + size);
+    copy_piece(Direction::into_tensor, job->destination, {source.dtype, source.strides},
+               begin - source.offset, buffer.subspan(begin - chunk.offset, end - begin), *streams_);
+  }
+  ring.release();
+  return checksum;
+}
+
+std::vector<std::uint64_t> ChunkReader::run_pass(bool overwriting) {
+  struct Task {
+    std::size_t begin;
+    std::size_t end;
+    std::uint64_t bytes;
+    Cache cache;
+  };
+  std::vector<Task> tasks;
+  CacheProbe probe;
+  std::uint64_t bytes = 0;
+  Bound bound = Bound::by_cpu;
+  for (std::size_t i = 0; i < chunks_.size(); ++i) {
+    const Chunk& chunk = chunks_[i];
+    if (!is_in_pass(chunk, overwriting)) continue;
+    if (tasks.empty() || tasks.back().bytes >= kTaskBytes) {
+      // What is read again soon should stay cached; what is cold and read once need not.
+      const bool cold =
+          total_ > kTaskBytes && !probe.is_cached(*chunk.payload, chunk.offset + chunk.size - 1);
+      const bool read_again = chunk.overwrites && !overwriting;
+      tasks.push_back({i, i, 0, cold && !read_again ? Cache::bypass : Cache::use});
+      if (cold) bound = Bound::by_storage;
+    }
+    tasks.back().end = i + 1;
+    tasks.back().bytes += chunk.size;
+    bytes += chunk.size;
+  }
+
+  std::vector<std::uint64_t> checksums(chunks_.size());
+  run_workers(tasks.size(), bound, pace_, done_, total_, [&](TaskQueue& queue) {
+    Ring ring(*streams_, tasks.size() > 2);
+    for (auto next = queue.next(0); next; next = queue.next(tasks[*next].bytes)) {
+      const Task& task = tasks[*next];
+      for (std::size_t i = task.begin; i < task.end; ++i) {
+        if (is_in_pass(chunks_[i], overwriting)) {
+          checksums[i] = move_chunk(chunks_[i], overwriting, task.cache, ring);
+        }
+      }
+    }
+    ring.drain();
+  });
+  done_ += bytes;
+  return checksums;
+}
+
+std::vector<Damage> ChunkReader::read() {
+  const std::vector<std::uint64_t> checksums = run_pass(false);
+  std::vector<Damage> damage;
+  std::uint64_t so_far = 0;
+  for (std::size_t i = 0; i < chunks_.size(); ++i) {
+    Chunk& chunk = chunks_[i];
+    chunk.checksum = checksums[i];
+    if (!is_verified(chunk)) continue;
+    const Block& block = *chunk.block;
+    so_far = chunk.offset == block.offset ? chunk.checksum
+                                          : join_crc32(so_far, chunk.checksum, chunk.size);
+    if (chunk.offset + chunk.size == block.end() && so_far != block.checksum) {
+      damage.push_back({chunk.payload, block});
+    }
+  }
+  return damage;
+}
+
+std::vector<Damage> ChunkReader::overwrite() {
+  // Stopping now would leave the live tensors half written, so the callback has no say.
+  if (pace_.progress) {
+    pace_.progress = [report = std::move(pace_.progress)](std::uint64_t done, std::uint64_t total) {
+      try {
+        report(done, total);
+      } catch (...) {  // NOLINT(bugprone-empty-catch)
+      }
+      return true;
+    };
+  }
+  const std::vector<std::uint64_t> checksums = run_pass(true);
+  std::vector<Damage> damage;
+  for (std::size_t i = 0; i < chunks_.size(); ++i) {
+    const Chunk& chunk = chunks_[i];
+    if (chunk.overwrites && checksums[i] != chunk.checksum) {
+      damage.push_back({chunk.payload, {chunk.offset, chunk.size}});
+    }
+  }
+  return damage;
+}
+
+}  // namespace optstate::detail

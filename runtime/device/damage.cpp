@@ -1,0 +1,45 @@
+#include "device/damage.hpp"
+
+#include "device/transfer.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::detail {
+namespace {
+
+bool is_hit(const StoredTensor& stored, const Damage& damage) {
+  if (stored.indices) return is_hit(*stored.indices, damage) || is_hit(*stored.values, damage);
+  return stored.payload.get() == damage.payload && stored.offset < damage.block.end() &&
+         damage.block.offset < stored.offset + stored.byte_span() && stored.byte_span() > 0;
+}
+
+}  // namespace
+
+Problems name_damage(const std::vector<Damage>& damage, const LabelledEntries& sources) {
+  // Small tensors share a checksum, so one flipped bit puts all its neighbours in doubt.
+  constexpr std::size_t kMostNamedBlocks = 64;
+  Problems problems;
+  for (const Damage& block : damage) {
+    Path path;
+    std::string entry_label;
+    std::size_t hits = 0;
+    for (const auto& [label, entry] : sources) {
+      if (problems.size() >= kMostNamedBlocks) break;
+      const TensorVisitor name_first = [&, &label = label](const Trail& trail,
+                                                           const Value& tensor) {
+        if (!tensor.is<Stored>() || !is_hit(*tensor.as<Stored>(), block) || hits++ > 0) return;
+        path = trail.path();
+        entry_label = label;
+      };
+      visit_tensors(*entry, name_first);
+    }
+    const std::string neighbours =
+        hits > 1 ? c10::str("(or one of the ", hits - 1, " after it)") : "";
+    Problem& problem =
+        problems.emplace_back(damage_problem(block, hits == 0 ? "the payload" : neighbours));
+    problem.path = std::move(path);
+    problem.entry = entry_label;
+  }
+  return problems;
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,127 @@
+#include "device/image.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "device/piece.hpp"
+
+namespace optstate::detail {
+namespace {
+
+// Where the order of elements changes, they are gathered through a mapping that lasts one piece.
+void read_stored(const StoredTensor& stored, const Extent& extent, std::uint64_t offset,
+                 std::span<std::byte> out, Streams& streams) {
+  const File& file = *stored.payload->file;
+  if (same_layout(stored.shape, stored.strides, extent.strides)) {
+    file.read(stored.offset + offset, out);
+    return;
+  }
+  const Mapping mapping(file);
+  const c10::Storage storage(c10::Storage::use_byte_size_t(), stored.byte_span(),
+                             at::DataPtr(mapping.data() + stored.offset, at::kCPU));
+  copy_piece(Direction::out_of_tensor,
+             tensor_over(storage, stored.dtype, stored.shape, stored.strides),
+             {stored.dtype, extent.strides}, offset, out, streams);
+}
+
+void assemble(const Image& image, const Block& chunk, std::span<std::byte> buffer,
+              Streams& streams) {
+  auto extent = std::ranges::upper_bound(image.extents, chunk.offset, {},
+                                         [](const Extent& e) { return e.offset + e.size; });
+  std::uint64_t filled = chunk.offset;
+  for (; extent != image.extents.end() && extent->offset < chunk.end(); ++extent) {
+    if (extent->size == 0) continue;
+    const std::uint64_t begin = std::max(extent->offset, chunk.offset);
+    const std::uint64_t end = std::min(extent->offset + extent->size, chunk.end());
+    std::memset(buffer.data() + (filled - chunk.offset), 0, begin - filled);
+    const std::span<std::byte> out = buffer.subspan(begin - chunk.offset, end - begin);
+    const std::uint64_t offset = begin - extent->offset;
+    if (const auto* tensor = extent->source.get_if<at::Tensor>()) {
+      copy_piece(Direction::out_of_tensor, *tensor, {tensor->scalar_type(), extent->strides},
+                 offset, out, streams);
+    } else if (const auto* stored = extent->source.get_if<Stored>()) {
+      read_stored(**stored, *extent, offset, out, streams);
+    } else {
+      std::memcpy(out.data(), extent->source.as<Bytes>().data.data() + offset, out.size());
+    }
+    filled = end;
+  }
+  std::memset(buffer.data() + (filled - chunk.offset), 0, chunk.end() - filled);
+}
+
+std::unique_ptr<Streams> streams_for(const Image& image) {
+  std::unique_ptr<Streams> streams = streams_factory()();
+  for (const Extent& extent : image.extents) {
+    if (const auto* tensor = extent.source.get_if<at::Tensor>()) streams->watch(*tensor);
+  }
+  return streams;
+}
+
+std::uint64_t total_bytes(const Image& image) {
+  std::uint64_t total = 0;
+  for (const Block& chunk : image.chunks) total += chunk.size;
+  return total;
+}
+
+}  // namespace
+
+Extent extent_of(const Value& tensor, bool row_major) {
+  const TensorInfo info = *info_of(tensor);
+  Extent extent{.source = tensor,
+                .strides = row_major ? contiguous_strides(info.shape)
+                                     : dense_strides(info.shape, strides_of(tensor))};
+  extent.size = checked_byte_span(info.dtype, info.shape, extent.strides);
+  return extent;
+}
+
+void Image::append(Extent extent) {
+  extent.offset = size();
+  extents.push_back(std::move(extent));
+}
+
+void Image::append(std::string bytes) {
+  const std::uint64_t count = bytes.size();
+  append(Extent{.size = count, .source = Bytes{std::move(bytes)}});
+}
+
+void Image::cut_evenly() {
+  for (std::uint64_t at = 0; at < size(); at += kChunkBytes)
+    chunks.push_back({at, std::min(kChunkBytes, size() - at)});
+}
+
+void render(const Image& image, Bound bound, const Pace& pace, const ChunkSink& sink) {
+  const std::unique_ptr<Streams> streams = streams_for(image);
+  const std::vector<Block>& chunks = image.chunks;
+  run_workers(chunks.size(), bound, pace, 0, total_bytes(image), [&](TaskQueue& queue) {
+    Ring ring(*streams, chunks.size() > 8);
+    for (auto next = queue.next(0); next; next = queue.next(chunks[*next].size)) {
+      const std::span<std::byte> buffer = ring.acquire(chunks[*next].size);
+      assemble(image, chunks[*next], buffer, *streams);
+      ring.drain();
+      sink(*next, buffer);
+    }
+  });
+}
+
+void render_into(const Image& image, std::byte* memory, const Pace& pace) {
+  const std::unique_ptr<Streams> streams = streams_for(image);
+  const std::vector<Block>& chunks = image.chunks;
+  if (streams->any_staged()) {
+    render(image, Bound::by_cpu, pace, [&](std::size_t chunk, std::span<const std::byte> bytes) {
+      std::memcpy(memory + chunks[chunk].offset, bytes.data(), bytes.size());
+    });
+    return;
+  }
+  run_workers(chunks.size(), Bound::by_cpu, pace, 0, total_bytes(image), [&](TaskQueue& queue) {
+    for (auto next = queue.next(0); next; next = queue.next(chunks[*next].size)) {
+      const Block& chunk = chunks[*next];
+      assemble(image, chunk, {memory + chunk.offset, chunk.size}, *streams);
+    }
+  });
+}
+
+Cache cache_for_writing(std::uint64_t file_size) {
+  return file_size > 8 * kChunkBytes ? Cache::bypass : Cache::use;
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,56 @@
+// A file's bytes, described without being assembled, and the parallel code that writes them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "io/payload.hpp"
+#include "io/workers.hpp"
+#include "state/tensor_info.hpp"
+
+namespace optstate::detail {
+
+struct Extent {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  /// Bytes, or a tensor in memory or in another file, whose checksums the caller has verified.
+  Value source{};
+  /// The dense strides that a tensor is written with.
+  c10::DimVector strides{};
+};
+
+/// At offset zero. Unless `row_major`, the tensor keeps its order of dimensions.
+Extent extent_of(const Value& tensor, bool row_major);
+
+/// Extents are in order and do not overlap; what lies between them is zero. Chunks are in order,
+/// have at most kChunkBytes, and cut no element in two.
+struct Image {
+  std::vector<Extent> extents;
+  std::vector<Block> chunks;
+
+  std::uint64_t size() const {
+    return extents.empty() ? 0 : extents.back().offset + extents.back().size;
+  }
+  /// Each puts its argument right after the last extent.
+  void append(Extent extent);
+  void append(std::string bytes);
+  /// Cuts the whole image at multiples of kChunkBytes.
+  void cut_evenly();
+};
+
+/// Receives a chunk's finished bytes on some worker's thread.
+using ChunkSink = std::function<void(std::size_t chunk, std::span<const std::byte> bytes)>;
+
+/// Assembles each chunk in a small reused buffer. Waits for the work that the calling thread has
+/// queued on the tensors' devices.
+void render(const Image& image, Bound bound, const Pace& pace, const ChunkSink& sink);
+
+/// Assembles each chunk at its own offset in `memory`.
+void render_into(const Image& image, std::byte* memory, const Pace& pace);
+
+/// Small files stay in the page cache, where a load finds them; large ones would only evict.
+Cache cache_for_writing(std::uint64_t file_size);
+
+}  // namespace optstate::detail

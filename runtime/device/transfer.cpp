@@ -1,0 +1,235 @@
+#include "device/transfer.hpp"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/_sparse_coo_tensor_unsafe.h>
+#include <ATen/ops/empty_strided.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "device/piece.hpp"
+#include "state/failure.hpp"
+
+namespace optstate::detail {
+namespace {
+
+bool is_expanded(const at::Tensor& tensor) {
+  return at::has_internal_overlap(tensor) == at::MemOverlap::Yes;
+}
+
+// One index of each dimension along which `like` repeats its elements.
+at::Tensor without_repeats(at::Tensor tensor, const at::Tensor& like) {
+  for (std::int64_t dim = 0; dim < like.dim(); ++dim) {
+    if (like.stride(dim) == 0) tensor = tensor.narrow(dim, 0, 1);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+at::Tensor Transfer::place(const Value& source, const Target& target) {
+  const TensorInfo info = *info_of(source);
+  if (const auto* tensor = source.get_if<at::Tensor>()) require_plain(*tensor);
+  if (target.device.is_meta())
+    fail(Code::unsupported, "belongs on the meta device, which holds no data");
+  if (info.sparse) return place_sparse(source, target);
+  const at::Tensor& live = target.live;
+  const bool reusable = (mode_ == LoadMode::automatic || mode_ == LoadMode::in_place) &&
+                        live.defined() && live.layout() == at::kStrided &&
+                        live.device() == target.device && live.scalar_type() == info.dtype &&
+                        live.sizes() == info.shape && !is_expanded(live);
+  if ((reusable || target.keep_identity) && fill_live(source, target)) return live;
+  return make_new(source, target);
+}
+
+at::Tensor Transfer::place_sparse(const Value& source, const Target& target) {
+  const SparseParts parts = sparse_parts(source);
+  const at::Tensor indices = make_new(parts.indices, {.device = target.device});
+  const at::Tensor values = make_new(parts.values, {.device = target.device});
+  sparse_.push_back(at::_sparse_coo_tensor_unsafe(indices, values, info_of(source)->shape,
+                                                  values.options().layout(at::kSparse)));
+  sparse_.back()._coalesced_(parts.coalesced);
+  if (!target.keep_identity) return sparse_.back();
+  copies_.push_back({target.live, sparse_.back(), true});
+  return target.live;
+}
+
+// Returns false where the live tensor is already spoken for, and may be replaced.
+bool Transfer::fill_live(const Value& source, const Target& target) {
+  const at::Tensor& live = target.live;
+  if (live.numel() == 0) return true;
+  require_plain(live);
+  if (is_expanded(live)) {
+    const at::Tensor whole = fetch(source);
+    if (Value(without_repeats(whole, live).expand(live.sizes())) != Value(whole)) {
+      fail(Code::unsupported, "is an expanded tensor, but its saved elements do not repeat");
+    }
+    fill(without_repeats(live.detach(), live), without_repeats(whole, live), true);
+    return true;
+  }
+  const auto [earlier, is_new] =
+      live_by_address_.emplace(live.const_data_ptr(), Placed{source, live});
+  const bool same_memory = !is_new && same_view(earlier->second.tensor, live);
+  if (same_memory && same_source(earlier->second.source, source)) return true;
+  if (!is_new && mode_ == LoadMode::automatic && !target.keep_identity) return false;
+  if (!same_memory) {
+    fill(live, source, true);
+  } else if (Value(fetch(source)) != Value(fetch(earlier->second.source))) {
+    fail(Code::ambiguous,
+         "is tied to another tensor, but the two were saved with different values");
+  }
+  return true;
+}
+
+at::Tensor Transfer::make_new(const Value& source, const Target& target) {
+  const TensorInfo info = *info_of(source);
+  const c10::DimVector strides =
+      target.strides ? *target.strides : dense_strides(info.shape, strides_of(source));
+  if (info.numel() == 0) return allocate(info.dtype, info.shape, strides, target.device);
+  Placed& earlier = new_by_source_[address_of(source)];
+  if (earlier.tensor.defined() && same_source(earlier.source, source) &&
+      earlier.tensor.device() == target.device && earlier.tensor.strides() == strides) {
+    return earlier.tensor;
+  }
+  at::Tensor tensor;
+  if (mode_ == LoadMode::map && same_layout(info.shape, strides, strides_of(source))) {
+    if (const auto* stored = source.get_if<Stored>()) {
+      if (target.device.is_cpu()) tensor = map(*stored);
+    } else if (source.as<at::Tensor>().device() == target.device) {
+      tensor = source.as<at::Tensor>().detach();
+    }
+  }
+  if (tensor.defined()) {
+    if (tensor.strides() != strides) tensor = tensor.as_strided(info.shape, strides);
+    bytes_mapped_ += tensor.nbytes();
+  } else {
+    tensor = allocate(info.dtype, info.shape, strides, target.device);
+    fill(tensor, source, false);
+  }
+  earlier = {source, tensor};
+  return tensor;
+}
+
+// Undefined for bytes that are misaligned, need a cast, or already belong to another tensor.
+at::Tensor Transfer::map(const Stored& source) {
+  if (source->cast_to || source->offset % c10::elementSize(source->dtype) != 0) return {};
+  std::shared_ptr<Mapping>& mapping = mappings_[source->payload.get()];
+  if (mapping == nullptr) mapping = std::make_shared<Mapping>(*source->payload->file);
+  const std::size_t size = source->byte_span();
+  const std::byte* const begin = mapping->data() + source->offset;
+  const auto after = mapped_ranges_.lower_bound(begin + size);
+  if (after != mapped_ranges_.begin() && std::prev(after)->second > begin) return {};
+  mapped_ranges_.emplace_hint(after, begin, begin + size);
+  verify(source);
+  return tensor_over(storage_in(mapping, source->offset, size), source->dtype, source->shape,
+                     source->strides);
+}
+
+at::Tensor Transfer::allocate(at::ScalarType dtype, at::IntArrayRef shape, at::IntArrayRef strides,
+                              at::Device device) {
+  if (!device.is_cpu())
+    return at::empty_strided(shape, strides, at::TensorOptions(dtype).device(device));
+  return tensor_over(arena_.allocate(checked_byte_span(dtype, shape, strides)), dtype, shape,
+                     strides);
+}
+
+void Transfer::verify(const Stored& source) {
+  if (source->indices) {
+    verify(source->indices);
+    verify(source->values);
+    return;
+  }
+  all_verified_ = all_verified_ && verify_ && source->payload->checksum != Checksum::none;
+  jobs_.push_back({source});
+}
+
+void Transfer::fill(const at::Tensor& destination, const Value& source, bool overwrites) {
+  if (const auto* data = source.get_if<at::Tensor>()) {
+    if (same_view(destination, *data)) return;
+    copies_.push_back({destination, *data, overwrites});
+  } else if (const Stored& stored = source.as<Stored>(); is_dense(stored->shape, stored->strides)) {
+    verify(stored);
+    jobs_.back().destination = destination;
+    jobs_.back().overwrites = overwrites;
+  } else {
+    // A view with gaps or repeats, as torch.save writes them: its whole span is read first.
+    const auto length =
+        static_cast<std::int64_t>(stored->byte_span() / c10::elementSize(stored->dtype));
+    const at::Tensor span = allocate(stored->dtype, {length}, {1}, at::kCPU);
+    verify(std::make_shared<StoredTensor>(
+        StoredTensor{stored->dtype, {length}, {1}, stored->payload, stored->offset}));
+    jobs_.back().destination = span;
+    copies_.push_back({destination, span.as_strided(stored->shape, stored->strides), overwrites});
+  }
+  bytes_copied_ += destination.nbytes();
+}
+
+at::Tensor Transfer::fetch(const Value& source) const {
+  return fetch_now(source, verify_, pace_.max_threads);
+}
+
+std::vector<Damage> Transfer::read() {
+  arena_.seal();
+  std::vector<Damage> damage = reader_.emplace(std::move(jobs_), mappings_, verify_, pace_).read();
+  if (!damage.empty()) return damage;
+
+  // A source in memory may be a live tensor that is overwritten before its own turn.
+  std::unordered_set<const c10::StorageImpl*> overwritten;
+  for (const Copy& copy : copies_) {
+    if (copy.overwrites && copy.to.has_storage())
+      overwritten.insert(copy.to.storage().unsafeGetStorageImpl());
+  }
+  for (Copy& copy : copies_) {
+    if (!copy.overwrites) {
+      copy_whole(copy.to, copy.from);
+    } else if (copy.from.has_storage() &&
+               overwritten.contains(copy.from.storage().unsafeGetStorageImpl())) {
+      copy.from = fetch(copy.from);
+    }
+  }
+  for (const at::Tensor& sparse : sparse_) {
+    const at::Tensor indices = sparse._indices();
+    for (std::int64_t dim = 0; dim < indices.size(0) && indices.numel() > 0; ++dim) {
+      if (indices[dim].min().item<std::int64_t>() < 0 ||
+          indices[dim].max().item<std::int64_t>() >= sparse.size(dim)) {
+        fail(Code::bad_format, "a sparse tensor has an index outside its shape ", sparse.sizes());
+      }
+    }
+  }
+  return {};
+}
+
+std::vector<Damage> Transfer::overwrite() {
+  // Autograd then notices if a graph that saved the old values is still in use.
+  for (const auto& entry : live_by_address_) {
+    const at::Tensor& live = entry.second.tensor;
+    if (!live.is_inference()) live.unsafeGetTensorImpl()->bump_version();
+  }
+  std::vector<Damage> damage = reader_.value().overwrite();
+  for (const Copy& copy : copies_) {
+    if (copy.overwrites) copy_whole(copy.to, copy.from);
+  }
+  return damage;
+}
+
+at::Tensor fetch_now(const Value& source, bool verify, int max_threads) {
+  Transfer transfer(LoadMode::direct, verify, {.max_threads = max_threads}, 0);
+  at::Tensor tensor = transfer.place(source, {});
+  for (const Damage& damage : transfer.read()) raise(damage_problem(damage, "a tensor"));
+  return tensor;
+}
+
+void verify_now(const std::vector<Stored>& tensors, const Pace& pace) {
+  Transfer transfer(LoadMode::direct, /*verify=*/true, pace, 0);
+  for (const Stored& tensor : tensors) transfer.verify(tensor);
+  for (const Damage& damage : transfer.read()) raise(damage_problem(damage, "a tensor"));
+}
+
+Problem damage_problem(const Damage& damage, const std::string& subject) {
+  return {
+      .code = Code::damaged,
+      .message = c10::str(subject, subject.empty() ? "" : " ", "is damaged: the checksum of bytes ",
+                          damage.block.offset, " to ", damage.block.end(), " differs")};
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,92 @@
+// Decides where each loaded tensor goes, then brings the bytes there.
+#pragma once
+
+#include <c10/util/flat_hash_map.h>
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "device/arena.hpp"
+#include "device/chunk_reader.hpp"
+#include "optstate/error.hpp"
+#include "optstate/options.hpp"
+
+namespace optstate::detail {
+
+struct Target {
+  at::Device device = at::kCPU;
+  /// For a new tensor. Nothing keeps the source's order of dimensions.
+  std::optional<c10::DimVector> strides{};
+  /// What the new value replaces, if anything.
+  at::Tensor live{};
+  /// `live` must be filled in every mode, as a module's tensors are. Its shape and dtype match.
+  bool keep_identity = false;
+};
+
+class Transfer {
+ public:
+  Transfer(LoadMode mode, bool verify, Pace pace, std::size_t expected_bytes)
+      : mode_(mode), verify_(verify), pace_(std::move(pace)), arena_(expected_bytes) {}
+
+  /// The tensor that will hold `source`, a stored tensor or one in memory. Sources that are one
+  /// tensor stay one. Throws Error if `target.live` must be filled and cannot be.
+  at::Tensor place(const Value& source, const Target& target);
+
+  /// Has a stored tensor's checksums verified, and no more.
+  void verify(const Stored& source);
+
+  /// Fills the new tensors and verifies all. Changes nothing that is live.
+  std::vector<Damage> read();
+  /// Fills the live tensors.
+  std::vector<Damage> overwrite();
+
+  std::uint64_t bytes_mapped() const { return bytes_mapped_; }
+  std::uint64_t bytes_copied() const { return bytes_copied_; }
+  bool all_verified() const { return all_verified_; }
+
+ private:
+  struct Placed {
+    Value source;
+    at::Tensor tensor;
+  };
+  struct Copy {
+    at::Tensor to;
+    at::Tensor from;
+    bool overwrites;
+  };
+
+  at::Tensor place_sparse(const Value& source, const Target& target);
+  bool fill_live(const Value& source, const Target& target);
+  at::Tensor make_new(const Value& source, const Target& target);
+  at::Tensor map(const Stored& source);
+  at::Tensor allocate(at::ScalarType dtype, at::IntArrayRef shape, at::IntArrayRef strides,
+                      at::Device device);
+  void fill(const at::Tensor& destination, const Value& source, bool overwrites);
+  at::Tensor fetch(const Value& source) const;
+
+  LoadMode mode_;
+  bool verify_;
+  Pace pace_;
+  Arena arena_;
+  Mappings mappings_;
+  std::map<const std::byte*, const std::byte*> mapped_ranges_;
+  ska::flat_hash_map<std::uint64_t, Placed> new_by_source_;
+  ska::flat_hash_map<const void*, Placed> live_by_address_;
+  std::vector<ReadJob> jobs_;
+  std::vector<Copy> copies_;
+  std::vector<at::Tensor> sparse_;
+  std::optional<ChunkReader> reader_;
+  std::uint64_t bytes_mapped_ = 0;
+  std::uint64_t bytes_copied_ = 0;
+  bool all_verified_ = true;
+};
+
+/// Each is a whole transfer of its own, and throws Error for damage.
+at::Tensor fetch_now(const Value& source, bool verify, int max_threads);
+void verify_now(const std::vector<Stored>& tensors, const Pace& pace);
+
+/// `subject` may be empty, if the problem will get a path.
+Problem damage_problem(const Damage& damage, const std::string& subject);
+
+}  // namespace optstate::detail

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace optstate::detail {
+
+/// What O_DIRECT asks of offsets, sizes and addresses.
+inline constexpr std::uint64_t kBlockBytes = 4096;
+
+constexpr std::uint64_t round_up(std::uint64_t n, std::uint64_t multiple) {
+  return (n + multiple - 1) / multiple * multiple;
+}
+
+class Descriptor {
+ public:
+  Descriptor() = default;
+  /// Not open, with errno set, if the call failed.
+  Descriptor(const std::filesystem::path& path, int flags, mode_t mode = 0);
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor();
+
+  bool is_open() const { return fd_ >= 0; }
+  int get() const { return fd_; }
+  struct stat status() const;
+  /// Reports what the destructor would ignore: some file systems fail a write only here.
+  void close();
+
+ private:
+  int fd_ = -1;
+};
+
+enum class Cache : std::uint8_t {
+  use,
+  bypass,  // O_DIRECT, if the request is aligned and the file system takes it.
+};
+
+/// An open regular file. Reads and writes are whole or throw Error; any thread may make them.
+class File {
+ public:
+  static std::shared_ptr<File> open(const std::filesystem::path& path);
+  /// For reading and writing. The file must not exist.
+  static std::shared_ptr<File> create(const std::filesystem::path& path, mode_t mode);
+  /// Has no name, and is gone once closed.
+  static std::shared_ptr<File> scratch();
+
+  File(const std::filesystem::path& path, Descriptor descriptor, int access);
+
+  /// When it was opened, or as far as it has been written.
+  std::uint64_t size() const { return size_; }
+  int fd() const { return buffered_.get(); }
+
+  void read(std::uint64_t offset, std::span<std::byte> out, Cache cache = Cache::use) const;
+  std::string read_text(std::uint64_t offset, std::size_t count) const;
+  void write(std::uint64_t offset, std::span<const std::byte> bytes, Cache cache = Cache::use);
+
+  /// Claims the space at once, so a full disk fails early and parallel writes need not extend it.
+  void reserve(std::uint64_t size);
+  void sync_and_close();
+
+ private:
+  template <class Byte, class Call>
+  void transfer(std::uint64_t offset, std::span<Byte> bytes, Cache cache, Call call) const;
+
+  Descriptor buffered_;
+  Descriptor direct_;
+  mutable std::atomic<bool> direct_works_ = false;
+  std::atomic<std::uint64_t> size_ = 0;
+};
+
+/// Sixteen random hexadecimal digits, for temporary names.
+std::string random_suffix();
+
+}  // namespace optstate::detail

@@ -1,0 +1,58 @@
+// The one seam over the operating system's file calls. Tests wrap it to inject faults.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <string>
+
+namespace optstate::detail {
+
+/// Each behaves as the system call of its name, errno included. Any thread may call them.
+class Os {
+ public:
+  virtual ~Os() = default;
+
+  virtual int open(const char* path, int flags, mode_t mode);
+  virtual int close(int fd);
+  virtual int fstat(int fd, struct stat* status);
+  virtual ssize_t pread(int fd, void* data, std::size_t size, off_t offset);
+  virtual ssize_t pwrite(int fd, const void* data, std::size_t size, off_t offset);
+  virtual int fallocate(int fd, off_t size);
+  virtual int fchmod(int fd, mode_t mode);
+  virtual int fsync(int fd);
+  virtual int rename(const char* from, const char* to);
+  virtual int unlink(const char* path);
+  /// Private, readable and writable. Anonymous if `fd` is negative.
+  virtual void* mmap(int fd, std::size_t size);
+};
+
+Os& os();
+
+/// Puts `replacement` in place until destroyed. No save or load may be running at either moment.
+class ScopedOs {
+ public:
+  explicit ScopedOs(Os& replacement);
+  ScopedOs(const ScopedOs&) = delete;
+  ScopedOs& operator=(const ScopedOs&) = delete;
+  ~ScopedOs();
+
+ private:
+  Os* previous_;
+};
+
+/// Calls again while the result is -1 with EINTR, up to a bound that no real signal reaches.
+template <class Call>
+auto retrying(Call call) {
+  constexpr int kMostAttempts = 1000;
+  auto result = call();
+  for (int i = 1; i < kMostAttempts && result == -1 && errno == EINTR; ++i) result = call();
+  return result;
+}
+
+/// Throws Error: "`action` failed: " and errno's text.
+[[noreturn]] void fail_with_errno(const std::string& action);
+
+}  // namespace optstate::detail
