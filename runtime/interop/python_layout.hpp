@@ -1,0 +1,22 @@
+// Documents as Python lays them out: an optimizer is {state: {id: ...}, param_groups: [...]}.
+#pragma once
+
+#include "state/document.hpp"
+
+namespace optstate::detail {
+
+/// Whether the value is shaped like an optimizer's state_dict().
+bool is_python_optimizer(const Value& value);
+
+/// Throws Error where it is inconsistent.
+StateDict from_python(Map envelope);
+
+/// Named state gets the ids 0 to n-1 and `param_names`. State that C++ saved gets the forms that
+/// its schema declares, such as a tensor for `step`; state that came from Python stays as it was.
+Value to_python(const StateDict& state);
+
+/// A dict at the top becomes the entries, unless it is just an optimizer or just tensors.
+Document document_of(Value root);
+Value root_of(const Document& document);
+
+}  // namespace optstate::detail

@@ -1,0 +1,26 @@
+// Finding the wanted part of a file that holds more.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "optstate/schema.hpp"
+#include "state/document.hpp"
+
+namespace optstate::detail {
+
+/// What lies at the dotted path `key`, as the root entry; the whole document for an empty key.
+/// Names may have dots of their own, and a number also selects an item of a list.
+Document select(Document document, const std::string& key);
+
+/// If the root entry is a dict, its items become the entries.
+Document with_entries(Document document);
+
+/// The dotted paths of all optimizers, however deep and in whichever layout.
+std::vector<std::string> optimizer_keys(const Document& document);
+
+/// The only optimizer. Throws an Error that lists the candidates if there are several. `schema`
+/// may be null; it helps to read flat keys and libtorch's archives.
+StateDict take_optimizer(Document document, const Schema* schema);
+
+}  // namespace optstate::detail

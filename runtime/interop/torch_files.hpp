@@ -1,0 +1,22 @@
+// The files of torch.save and of libtorch's torch::save.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "io/file.hpp"
+#include "io/workers.hpp"
+#include "optstate/value.hpp"
+
+namespace optstate::detail {
+
+/// What a legacy file's first pickle holds, at whatever protocol.
+inline constexpr std::string_view kLegacyMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
+Value read_torch_zip(const std::shared_ptr<File>& file);
+Value read_torch_legacy(const std::shared_ptr<File>& file);
+
+/// Unless `root` holds foreign objects, torch.load opens the result with weights_only=True.
+void write_torch_zip(File& file, const Value& root, const Pace& pace);
+
+}  // namespace optstate::detail
