@@ -1,5 +1,9 @@
 find_package(Torch REQUIRED)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(libdeflate CONFIG REQUIRED)
 find_package(flatbuffers 25 CONFIG REQUIRED)
 
 # Header-only use, so no package config is needed.

@@ -1,0 +1,52 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+
+file(GLOB shipped_schemas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schema/optimizers/*.fbs)
+list(FILTER shipped_schemas EXCLUDE REGEX "/common\\.fbs$")
+_optstate_generate(shipped_headers ${generated}/optstate/schemas "${shipped_schemas}" "")
+
+set(manifest_schema ${PROJECT_SOURCE_DIR}/schema/format/manifest.fbs)
+set(manifest_header ${generated}/private/manifest_generated.h)
+add_custom_command(
+  OUTPUT ${manifest_header}
+  COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${generated}/private ${manifest_schema}
+  DEPENDS ${manifest_schema}
+  VERBATIM)
+add_custom_target(optstate_headers DEPENDS ${shipped_headers} ${manifest_header})
+
+file(GLOB sources CONFIGURE_DEPENDS
+     state/*.cpp rules/*.cpp io/*.cpp device/*.cpp format/*.cpp interop/*.cpp load/*.cpp
+     adapters/*.cpp)
+add_library(optstate SHARED ${sources})
+add_library(optstate::optstate ALIAS optstate)
+add_dependencies(optstate optstate_headers)
+set_target_properties(optstate PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+target_compile_features(optstate PUBLIC cxx_std_20)
+target_include_directories(optstate
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${generated}>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE .)
+target_include_directories(optstate SYSTEM
+  PUBLIC $<BUILD_INTERFACE:${OPTSTATE_BOOST_INCLUDE_DIR}>
+  PRIVATE ${generated}/private ${OPTSTATE_XXHASH_INCLUDE_DIR})
+target_link_libraries(optstate
+  PUBLIC torch
+  PRIVATE optstate_expression flatbuffers::flatbuffers Threads::Threads ZLIB::ZLIB
+          libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
+target_compile_options(optstate PRIVATE -fno-semantic-interposition)
+target_precompile_headers(optstate PRIVATE
+  <ATen/core/Tensor.h> <torch/optim/optimizer.h> <algorithm> <filesystem> <map> <mutex> <thread>)
+
+# XXH3 is three times as fast with AVX2, which checksum.cpp picks at run time.
+set_source_files_properties(io/checksum.cpp io/checksum_avx2.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(io/checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(optstate_cli ${cli_sources})
+set_target_properties(optstate_cli PROPERTIES OUTPUT_NAME optstate EXPORT_NAME cli)
+target_link_libraries(optstate_cli PRIVATE optstate optstate_expression CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(optstate_cli PRIVATE OPTSTATE_VERSION="${PROJECT_VERSION}")
+target_compile_options(optstate_cli PRIVATE -O1)
+target_precompile_headers(optstate_cli PRIVATE <ATen/core/Tensor.h>)

@@ -1,0 +1,91 @@
+#include <algorithm>
+#include <iostream>
+
+#include "cli/input.hpp"
+#include "cli/names_file.hpp"
+#include "interop/formats.hpp"
+#include "interop/select.hpp"
+#include "io/atomic_file.hpp"
+#include "state/failure.hpp"
+#include "state/renaming.hpp"
+#include "state/tensor_info.hpp"
+
+namespace optstate::cli {
+namespace {
+
+using detail::Document;
+
+bool is_module(const Value& value) {
+  const Map* const map = value.get_if<Map>();
+  return map != nullptr && std::ranges::any_of(*map, [](const auto& item) {
+           return detail::info_of(item.second).has_value();
+         });
+}
+
+// Names and a kind belong to one optimizer. One that lies deep inside an entry is taken out.
+Document with_addressable_optimizer(Document document, const Arguments& arguments) {
+  const std::vector<std::string> keys = detail::optimizer_keys(document);
+  const bool wants_one = !arguments.names_file.empty() || !arguments.kind.empty();
+  const auto is_entry = [&](const std::string& key) {
+    return document.contains(key) && std::holds_alternative<StateDict>(document.at(key));
+  };
+  if (wants_one ? keys.size() == 1 && is_entry(keys[0])
+                : arguments.renames.empty() || std::ranges::all_of(keys, is_entry))
+    return document;
+  Document lone;
+  lone.insert(detail::kRootEntry,
+              detail::take_optimizer(std::move(document), find_schema(arguments.kind)));
+  std::cerr << "note: only the optimizer at " << detail::escaped(keys.front()) << " is converted\n";
+  return lone;
+}
+
+void name_parameters(StateDict& state, const std::filesystem::path& names_file) {
+  if (state.has_names)
+    detail::fail(Code::usage, "it already has parameter names; change them with --rename");
+  try {
+    detail::assign_names(state, read_names(names_file));
+  } catch (const Error& error) {
+    detail::fail(error.code(), "with ", names_file.string(), ": ", error.what());
+  }
+}
+
+}  // namespace
+
+int convert(const Arguments& arguments) {
+  Document document = with_addressable_optimizer(open_input(arguments.input, arguments), arguments);
+  Problems problems;
+  std::size_t renamed = 0;
+  for (auto& [name, entry] : document) {
+    auto* const state = std::get_if<StateDict>(&entry);
+    if (state == nullptr) {
+      auto& value = std::get<Value>(entry);
+      if (is_module(value))
+        renamed += detail::apply_renames(value.as<Map>(), arguments.renames, problems).size();
+      continue;
+    }
+    if (!arguments.names_file.empty()) name_parameters(*state, arguments.names_file);
+    if (state->has_names)
+      renamed += detail::apply_renames(*state, arguments.renames, problems).size();
+    settle_kind(*state, arguments);
+    if (!check_rules(name, *state, problems)) {
+      std::cerr << "note: "
+                << (state->kind.empty() ? "the optimizer's kind is unknown (see --optimizer)"
+                                        : "there is no schema for " + detail::escaped(state->kind))
+                << ", so its rules went unchecked\n";
+    }
+  }
+  if (!arguments.renames.empty() && renamed == 0 && problems.empty()) {
+    problems.push_back({.code = Code::usage,
+                        .message = "--rename matches no name; it replaces whole leading segments"});
+  }
+  if (!problems.empty()) throw Error("", std::move(problems));
+  verify_tensors(document, progress_bar("verifying"));
+  const detail::Filler fill =
+      detail::filler_for(detail::format_for(arguments.second).value(), std::move(document));
+  detail::replace_file(arguments.second, [&](detail::File& file) {
+    fill(file, {.progress = progress_bar("writing")});
+  });
+  return kFine;
+}
+
+}  // namespace optstate::cli

@@ -1,0 +1,180 @@
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "cli/input.hpp"
+#include "cli/slices.hpp"
+#include "interop/python_layout.hpp"
+#include "interop/select.hpp"
+#include "state/renaming.hpp"
+#include "state/tensor_info.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::cli {
+namespace {
+
+using detail::Trail;
+
+std::string tensor_difference(const at::Tensor& a, const at::Tensor& b) {
+  if (a.is_sparse()) return "the sparse tensors differ";
+  if (!is_numeric(a.scalar_type())) return "the bits differ";
+  double largest = 0;
+  std::int64_t count = 0;
+  for_each_slice(a, b, [&](const at::Tensor& part_a, const at::Tensor& part_b) {
+    const at::Tensor x = widened(part_a);
+    const at::Tensor y = widened(part_b);
+    const at::Tensor equal = x.eq(y).logical_or(x.isnan().logical_and(y.isnan()));
+    count += equal.logical_not().sum().item<std::int64_t>();
+    const auto here = x.sub(y).abs().masked_fill(equal, 0).max().item<double>();
+    if (std::isnan(here) || here > largest) largest = here;
+  });
+  if (count == 0) return "equal as doubles, but not in their bits";
+  return c10::str(count, " of ", a.numel(), " elements differ, by at most ", largest);
+}
+
+class Differ {
+ public:
+  std::size_t count() const { return count_; }
+
+  void entries(detail::Document& a, detail::Document& b) {
+    both_sides(a, b, {}, [&](detail::Entry& x, detail::Entry& y, const Trail& trail) {
+      if (x.index() != y.index()) {
+        report(trail, "an optimizer in only one file");
+      } else if (auto* state = std::get_if<StateDict>(&x)) {
+        optimizers(*state, std::get<StateDict>(y), trail);
+      } else {
+        values(std::get<Value>(x), std::get<Value>(y), trail);
+      }
+    });
+  }
+
+ private:
+  void report(const Trail& trail, const std::string& what) {
+    Path path = trail.path();
+    if (!path.empty() && path.front().key == Key(detail::kRootEntry)) path.erase(path.begin());
+    std::cout << (path.empty() ? "" : to_string(path) + ": ") << what << '\n';
+    ++count_;
+  }
+
+  template <class Entries, class Compare>
+  void both_sides(Entries& a, Entries& b, const Trail& trail, Compare compare) {
+    for (auto& [key, x] : a) {
+      if (auto* y = b.find(key)) {
+        compare(x, *y, trail / key);
+      } else {
+        report(trail / key, "only in the first");
+      }
+    }
+    for (const auto& entry : b) {
+      if (!a.contains(entry.first)) report(trail / entry.first, "only in the second");
+    }
+  }
+
+  void maps(const Map& a, const Map& b, const Trail& trail) {
+    both_sides(a, b, trail,
+               [&](const Value& x, const Value& y, const Trail& here) { values(x, y, here); });
+  }
+
+  // Python and C++ hold one step count or option in different forms.
+  static bool same_number(const Value& a, const Value& b) {
+    const Value x = detail::number_of(a);
+    const Value y = detail::number_of(b);
+    const auto is_number = [](const Value& v) { return v.is<double>() || v.is<std::int64_t>(); };
+    return a.variant().index() != b.variant().index() && is_number(x) && is_number(y) &&
+           detail::to_real(x) == detail::to_real(y);
+  }
+
+  void values(const Value& a, const Value& b, const Trail& trail) {
+    const std::vector<Value>* const items_a = detail::items_of(a);
+    const std::vector<Value>* const items_b = detail::items_of(b);
+    if (a.is<Map>() && b.is<Map>()) {
+      if (detail::is_python_optimizer(a) && detail::is_python_optimizer(b)) {
+        StateDict x = detail::from_python(a.as<Map>());
+        StateDict y = detail::from_python(b.as<Map>());
+        optimizers(x, y, trail);
+      } else {
+        maps(a.as<Map>(), b.as<Map>(), trail);
+      }
+    } else if (items_a != nullptr && items_b != nullptr && items_a->size() == items_b->size()) {
+      for (std::size_t i = 0; i < items_a->size(); ++i)
+        values((*items_a)[i], (*items_b)[i], trail / i);
+    } else if (a != b && !same_number(a, b)) {
+      const bool alike = to_string(a) == to_string(b);
+      if (alike && a.is<at::Tensor>() && b.is<at::Tensor>()) {
+        report(trail, tensor_difference(a.as<at::Tensor>(), b.as<at::Tensor>()));
+      } else {
+        report(trail, alike ? to_string(a) + ", with other contents"
+                            : to_string(a) + " -> " + to_string(b));
+      }
+    }
+  }
+
+  void optimizers(StateDict& a, StateDict& b, const Trail& trail) {
+    if (!a.kind.empty() && !b.kind.empty() && a.kind != b.kind)
+      report(trail / "kind", detail::escaped(a.kind + " -> " + b.kind));
+    if (a.has_names != b.has_names) {
+      report(trail, "only one file has parameter names");
+      StateDict& named = a.has_names ? a : b;
+      std::vector<std::string> names;
+      for (const auto& entry : named.params) names.push_back(entry.first);
+      if (a.params.size() == b.params.size()) detail::assign_names(a.has_names ? b : a, names);
+    }
+    groups(a.groups, b.groups, trail / "param_groups");
+    maps(a.global, b.global, trail / "global");
+    both_sides(a.params, b.params, trail,
+               [&](const ParamState& x, const ParamState& y, const Trail& here) {
+                 maps(x.state, y.state, here);
+               });
+  }
+
+  // Groups pair by their members where they can, as in a load, and otherwise in order.
+  void groups(std::vector<ParamGroup> a, std::vector<ParamGroup> b, const Trail& trail) {
+    if (a.size() != b.size()) report(trail, c10::str(a.size(), " groups -> ", b.size()));
+    for (ParamGroup& group : a) std::ranges::sort(group.params);
+    for (ParamGroup& group : b) std::ranges::sort(group.params);
+    for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
+      const auto rest = std::span(b).subspan(i);
+      if (const auto twin = std::ranges::find(rest, a[i].params, &ParamGroup::params);
+          twin != rest.end()) {
+        std::swap(b[i], *twin);
+      } else {
+        report(trail / i, "has other members");
+      }
+      maps(a[i].options, b[i].options, trail / i);
+    }
+  }
+
+  std::size_t count_ = 0;
+};
+
+detail::Document read_side(const std::filesystem::path& path, const Arguments& arguments) {
+  detail::Document document;
+  detail::doing("cannot read " + path.string(), [&] {
+    document = open_input(path, arguments);
+    map_tensors_in(document, progress_bar("reading"));
+    for (auto& [name, entry] : document) {
+      if (auto* state = std::get_if<StateDict>(&entry)) settle_kind(*state, arguments);
+    }
+  });
+  return document;
+}
+
+}  // namespace
+
+int diff(const Arguments& arguments) {
+  detail::Document a = read_side(arguments.input, arguments);
+  detail::Document b = read_side(arguments.second, arguments);
+  // One format may split a dict into entries where another keeps it whole.
+  if (a.contains(detail::kRootEntry) != b.contains(detail::kRootEntry)) {
+    a = detail::with_entries(std::move(a));
+    b = detail::with_entries(std::move(b));
+  }
+  Differ differ;
+  differ.entries(a, b);
+  std::cout << (differ.count() == 0 ? "no differences"
+                                    : detail::counted(differ.count(), "difference"))
+            << '\n';
+  return differ.count() == 0 ? kFine : kBadInput;
+}
+
+}  // namespace optstate::cli

@@ -1,0 +1,120 @@
+#include "cli/input.hpp"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <iostream>
+
+#include "device/damage.hpp"
+#include "device/transfer.hpp"
+#include "interop/formats.hpp"
+#include "interop/select.hpp"
+#include "rules/infer_kind.hpp"
+#include "rules/validate.hpp"
+#include "state/size_text.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::cli {
+namespace {
+
+using detail::Document;
+
+bool finish_reading(detail::Transfer& transfer, const Document& document) {
+  const std::vector<detail::Damage> damage = transfer.read();
+  detail::LabelledEntries entries;
+  for (const auto& [name, entry] : document) entries.emplace_back(name, &entry);
+  if (!damage.empty()) throw Error("", detail::name_damage(damage, entries));
+  return transfer.all_verified();
+}
+
+}  // namespace
+
+Document open_input(const std::filesystem::path& path, const Arguments& arguments) {
+  Document document = detail::select(detail::read_document(path), arguments.key);
+  if (detail::optimizer_keys(document) != std::vector<std::string>{""}) return document;
+  Document lone;
+  lone.insert(detail::kRootEntry,
+              detail::take_optimizer(std::move(document), find_schema(arguments.kind)));
+  return lone;
+}
+
+void settle_kind(StateDict& state, const Arguments& arguments) {
+  if (!state.kind.empty() && !arguments.kind.empty() && state.kind != arguments.kind) {
+    detail::raise(
+        detail::mismatch(Code::wrong_optimizer, {}, "holds state of", state.kind, arguments.kind));
+  }
+  const Schema* const named = find_schema(arguments.kind);
+  if (Problems problems; named != nullptr && !detail::check_identity(state, *named, problems))
+    throw Error("", std::move(problems));
+  if (state.kind.empty())
+    state.kind = arguments.kind.empty() ? detail::infer_kind(state) : arguments.kind;
+}
+
+Dict<StateDict> optimizers_in(const Document& document, const Arguments& arguments) {
+  Dict<StateDict> optimizers;
+  for (const std::string& key : detail::optimizer_keys(document)) {
+    StateDict state =
+        detail::take_optimizer(detail::select(document, key), find_schema(arguments.kind));
+    settle_kind(state, arguments);
+    optimizers.insert(key, std::move(state));
+  }
+  return optimizers;
+}
+
+bool check_rules(const std::string& key, const StateDict& state, Problems& problems) {
+  const Schema* const schema = find_schema(state.kind);
+  if (schema == nullptr) return false;
+  detail::Findings findings;
+  if (detail::check_identity(state, *schema, findings.problems)) {
+    detail::conform_all(state, *schema, {.allow_pending = state.version > 0}, findings);
+  }
+  for (Problem& problem : findings.problems) {
+    problem.entry = key;
+    problems.push_back(std::move(problem));
+  }
+  return true;
+}
+
+bool verify_tensors(const Document& document, const Progress& progress) {
+  detail::Transfer transfer(LoadMode::direct, /*verify=*/true, {.progress = progress}, 0);
+  detail::visit_tensors(document, [&](const detail::Trail&, const Value& tensor) {
+    if (const auto* stored = tensor.get_if<detail::Stored>()) transfer.verify(*stored);
+  });
+  return finish_reading(transfer, document);
+}
+
+bool map_tensors_in(Document& document, const Progress& progress) {
+  detail::Transfer transfer(LoadMode::map, /*verify=*/true, {.progress = progress}, 0);
+  const detail::TensorReplacer place = [&](const Value& tensor) {
+    return transfer.place(tensor, {});
+  };
+  Document mapped = document;
+  for (auto& [name, entry] : mapped)
+    std::visit([&](auto& held) { detail::replace_tensors(held, place); }, entry);
+  const bool verified = finish_reading(transfer, document);
+  document = std::move(mapped);
+  return verified;
+}
+
+Progress progress_bar(std::string label) {
+  if (::isatty(STDERR_FILENO) == 0) return {};
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kPause = std::chrono::milliseconds(100);
+  return [label = std::move(label), next = Clock::now() + (2 * kPause), kPause](
+             std::uint64_t done, std::uint64_t total) mutable {
+    constexpr std::uint64_t kWidth = 30;
+    constexpr const char* kClearLine = "\r\033[K";
+    if (done >= total) {
+      std::cerr << kClearLine;
+    } else if (Clock::now() >= next) {
+      next = Clock::now() + kPause;
+      const std::uint64_t filled = done * kWidth / total;
+      std::cerr << kClearLine << label << " [" << std::string(filled, '#')
+                << std::string(kWidth - filled, '-') << "] " << detail::size_text(done) << " of "
+                << detail::size_text(total);
+    }
+    return true;
+  };
+}
+
+}  // namespace optstate::cli

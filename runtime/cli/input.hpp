@@ -1,0 +1,34 @@
+// What the subcommands share: opening a file, finding its optimizers, and reading its tensors.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/commands.hpp"
+#include "optstate/options.hpp"
+#include "optstate/schema.hpp"
+#include "state/document.hpp"
+
+namespace optstate::cli {
+
+/// The part that --key selects. If that is one optimizer, in any layout, it is a StateDict.
+detail::Document open_input(const std::filesystem::path& path, const Arguments& arguments);
+
+/// Records the kind that --optimizer names, or else one that the keys leave no doubt about.
+void settle_kind(StateDict& state, const Arguments& arguments);
+
+/// Copies of all optimizers, however deep, by dotted key and with their kinds settled.
+Dict<StateDict> optimizers_in(const detail::Document& document, const Arguments& arguments);
+
+/// Adds what breaks the state's schema to `problems`. False if no schema is known for its kind.
+bool check_rules(const std::string& key, const StateDict& state, Problems& problems);
+
+/// Each verifies every checksum, throws an Error that names damaged tensors, and returns whether
+/// there were checksums for all. The second turns the tensors into views of a mapping.
+bool verify_tensors(const detail::Document& document, const Progress& progress);
+bool map_tensors_in(detail::Document& document, const Progress& progress);
+
+/// Draws a bar on stderr, if that is a terminal and the work takes long enough to need one.
+Progress progress_bar(std::string label);
+
+}  // namespace optstate::cli

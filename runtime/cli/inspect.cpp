@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/input.hpp"
+#include "interop/formats.hpp"
+#include "optstate/tree.hpp"
+#include "rules/conform.hpp"
+#include "state/size_text.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using detail::counted;
+
+struct Sizes {
+  std::size_t tensors = 0;
+  std::uint64_t bytes = 0;
+
+  void add(const Value& tensor) {
+    const detail::TensorInfo info = *detail::info_of(tensor);
+    if (info.sparse) {
+      add(detail::sparse_parts(tensor).indices);
+      add(detail::sparse_parts(tensor).values);
+      return;
+    }
+    ++tensors;
+    bytes += static_cast<std::uint64_t>(info.numel()) * c10::elementSize(info.dtype);
+  }
+};
+
+template <class T>
+Sizes sizes_of(const T& holder) {
+  Sizes sizes;
+  detail::visit_tensors(holder,
+                        [&](const detail::Trail&, const Value& tensor) { sizes.add(tensor); });
+  return sizes;
+}
+
+struct Steps {
+  std::size_t with_state = 0;
+  std::optional<std::pair<std::int64_t, std::int64_t>> range;
+};
+
+Steps steps_of(const StateDict& state) {
+  Steps steps;
+  for (const auto& [name, param] : state.params) {
+    steps.with_state += detail::is_no_state(param.state) ? 0 : 1;
+    const Value number =
+        param.state.contains("step") ? detail::number_of(param.state.at("step")) : Value();
+    if (number.is<None>() || number.is<bool>() || !(std::abs(detail::to_real(number)) < 0x1p63))
+      continue;
+    const auto step = number.is<double>() ? static_cast<std::int64_t>(number.as<double>())
+                                          : number.as<std::int64_t>();
+    const auto [lowest, highest] = steps.range.value_or(std::pair(step, step));
+    steps.range = {std::min(lowest, step), std::max(highest, step)};
+  }
+  return steps;
+}
+
+Json json_of(const Value& value);
+
+Json json_of(const Map& map) {
+  // Appended directly: the keys are already distinct, and ordered_json's look-up is linear.
+  Json::object_t out;
+  for (const auto& [key, item] : map)
+    out.Container::emplace_back(key.is_name() ? key.name() : to_string(key), json_of(item));
+  return out;
+}
+
+Json json_of(const Value& value) {
+  if (const auto info = detail::info_of(value)) {
+    Json out = {{"dtype", detail::dtype_name(info->dtype)}, {"shape", info->shape.vec()}};
+    if (info->sparse) out["sparse"] = true;
+    if (const Value number = detail::number_of(value); !number.is<None>())
+      out["value"] = json_of(number);
+    return out;
+  }
+  if (const auto* items = detail::items_of(value)) {
+    Json out = Json::array();
+    for (const Value& item : *items) out.push_back(json_of(item));
+    return out;
+  }
+  if (const auto* map = value.get_if<Map>()) return json_of(*map);
+  if (const auto* flag = value.get_if<bool>()) return *flag;
+  if (const auto* number = value.get_if<std::int64_t>()) return *number;
+  if (const auto* number = value.get_if<double>(); number != nullptr && std::isfinite(*number))
+    return *number;
+  if (const auto* text = value.get_if<std::string>()) return *text;
+  return value.is<None>() ? Json() : Json(to_string(value));
+}
+
+Json json_of(const std::string& key, const StateDict& state) {
+  const Steps steps = steps_of(state);
+  Json groups = Json::array();
+  for (const ParamGroup& group : state.groups)
+    groups.push_back({{"params", group.params}, {"options", json_of(group.options)}});
+  Json::object_t params;
+  for (const auto& [name, param] : state.params)
+    params.Container::emplace_back(name, json_of(param.state));
+  return {{"key", key},
+          {"kind", state.kind.empty() ? Json() : Json(state.kind)},
+          {"schema_version", state.version == 0 ? Json() : Json(state.version)},
+          {"has_schema", find_schema(state.kind) != nullptr},
+          {"has_names", state.has_names},
+          {"params_with_state", steps.with_state},
+          {"steps",
+           steps.range ? Json{{"min", steps.range->first}, {"max", steps.range->second}} : Json()},
+          {"bytes", sizes_of(state).bytes},
+          {"groups", std::move(groups)},
+          {"global", json_of(state.global)},
+          {"params", std::move(params)}};
+}
+
+void print_indented(const std::string& text) {
+  for (std::size_t start = 0; start < text.size(); start = text.find('\n', start) + 1) {
+    std::cout << "  " << text.substr(start, text.find('\n', start) + 1 - start);
+  }
+}
+
+void print_optimizer(const std::string& key, const StateDict& state) {
+  const Steps steps = steps_of(state);
+  std::cout << '\n'
+            << (key.empty() ? "optimizer" : detail::escaped(key)) << ": "
+            << (state.kind.empty() ? "unknown kind" : detail::escaped(state.kind))
+            << (find_schema(state.kind) == nullptr ? " (no schema, so its rules go unchecked)" : "")
+            << ", " << counted(state.groups.size(), "group") << ", "
+            << counted(state.params.size(), "parameter")
+            << (state.has_names ? "" : " with no names") << ", " << steps.with_state
+            << " with state";
+  if (steps.range) {
+    const auto [lowest, highest] = *steps.range;
+    std::cout << ", step " << lowest << (lowest == highest ? "" : c10::str(" to ", highest));
+  }
+  std::cout << ", " << detail::size_text(sizes_of(state).bytes) << '\n';
+  print_indented(format_tree(state));
+}
+
+}  // namespace
+
+int inspect(const Arguments& arguments) {
+  const std::shared_ptr<detail::File> file = detail::File::open(arguments.input);
+  const std::string_view format = name_of(detail::detect_format(*file));
+  const detail::Document document = open_input(arguments.input, arguments);
+  const Dict<StateDict> optimizers = optimizers_in(document, arguments);
+  const Sizes sizes = sizes_of(document);
+  Map others;
+  for (const auto& [name, entry] : document) {
+    if (!optimizers.contains(name)) others.insert(name, std::get<Value>(entry));
+  }
+  const Value rest = others.contains(detail::kRootEntry) ? others.at(detail::kRootEntry) : others;
+  if (arguments.json) {
+    Json found = Json::array();
+    for (const auto& [key, state] : optimizers) found.push_back(json_of(key, state));
+    const Json out = {{"format", format},
+                      {"file_bytes", file->size()},
+                      {"tensors", sizes.tensors},
+                      {"tensor_bytes", sizes.bytes},
+                      {"optimizers", std::move(found)},
+                      {"other", json_of(rest)}};
+    std::cout << out.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
+    return kFine;
+  }
+  std::cout << arguments.input.string() << ": " << format << ", " << detail::size_text(file->size())
+            << ", " << counted(sizes.tensors, "tensor") << '\n';
+  for (const auto& [key, state] : optimizers) print_optimizer(key, state);
+  if (!others.empty()) std::cout << '\n' << format_tree(rest);
+  return kFine;
+}
+
+}  // namespace optstate::cli

@@ -1,0 +1,118 @@
+// optstate: looks into, checks, compares and converts checkpoints.
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "cli/commands.hpp"
+#include "expression/names.hpp"
+#include "interop/formats.hpp"
+#include "optstate/schema.hpp"
+#include "state/failure.hpp"
+
+namespace optstate::cli {
+namespace {
+
+void add_shared_options(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("--key", arguments.key,
+                  "Use only what lies at this dotted path, such as optimizer_states.0")
+      ->type_name("PATH");
+  command
+      .add_option("--optimizer", arguments.kind,
+                  "The optimizer's class, where the file leaves doubt: " +
+                      c10::Join(", ", schema_kinds()) + ", or your own")
+      ->type_name("KIND")
+      ->transform([](std::string kind) {
+        kind = CLI::detail::to_lower(kind);
+        const std::vector<std::string> known = schema_kinds();
+        const std::string_view closest = expression::closest_name(kind, known);
+        if (!closest.empty() && closest != kind)
+          std::cerr << "note: '" << kind << "' has no schema; did you mean '" << closest << "'?\n";
+        return kind;
+      });
+}
+
+Rename parse_rename(const std::string& rule) {
+  const std::size_t equals = rule.find('=');
+  if (equals == std::string::npos)
+    throw CLI::ValidationError("--rename", "expected OLD=NEW, got " + rule);
+  if (rule.starts_with("*.") && equals + 1 == rule.size())
+    return Rename::drop(rule.substr(2, equals - 2));
+  return Rename::prefix(rule.substr(0, equals), rule.substr(equals + 1));
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app(
+      "Looks into, checks, compares and converts checkpoints. Reads optstate, torch.save, "
+      "torch::save and "
+      "safetensors files, told by content. Nothing in a file is ever executed.",
+      "optstate");
+  app.require_subcommand(1);
+  app.set_version_flag("--version", OPTSTATE_VERSION);
+  app.footer("Exit status: 0 fine, 1 the input is bad or the files differ, 2 wrong usage.");
+
+  CLI::App* const inspecting = app.add_subcommand(
+      "inspect", "Show kinds, groups, steps, sizes and the tree, without reading tensors");
+  inspecting->add_flag("--json", arguments.json, "Print JSON");
+  CLI::App* const verifying =
+      app.add_subcommand("verify", "Check the checksums and the schema's rules");
+  verifying->add_flag("--finite", arguments.finite, "Also look for NaN and inf in tensors");
+  for (CLI::App* command : {inspecting, verifying})
+    command->add_option("FILE", arguments.input)->required();
+
+  CLI::App* const comparing = app.add_subcommand("diff", "Compare names, options and tensors");
+  comparing->add_option("A", arguments.input)->required();
+  comparing->add_option("B", arguments.second)->required();
+
+  CLI::App* const converting =
+      app.add_subcommand("convert", "Write a checkpoint in another format");
+  converting->add_option("IN", arguments.input)->required();
+  converting->add_option("OUT", arguments.second, "Ends in .optstate, .pt or .safetensors")
+      ->required()
+      ->check([](const std::string& path) {
+        return detail::format_for(path) ? "" : "it must end in .optstate, .pt or .safetensors";
+      });
+  converting
+      ->add_option("--names", arguments.names_file,
+                   "For a file with no parameter names: one on each line, in its order")
+      ->type_name("FILE");
+  std::vector<std::string> renames;
+  converting
+      ->add_option("--rename", renames,
+                   "Replace leading segments of names; *.SEGMENT= drops a segment at any depth")
+      ->type_name("OLD=NEW")
+      ->allow_extra_args(false);
+  for (CLI::App* command : {inspecting, verifying, comparing, converting})
+    add_shared_options(*command, arguments);
+
+  try {
+    app.parse(argc, argv);
+    for (const std::string& rule : renames) arguments.renames.push_back(parse_rename(rule));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kFine : kWrongUsage;
+  }
+  if (comparing->parsed()) return diff(arguments);
+  int status = kFine;
+  const std::string input = arguments.input.string();
+  if (inspecting->parsed())
+    detail::doing("cannot inspect " + input, [&] { status = inspect(arguments); });
+  if (verifying->parsed())
+    detail::doing(input + " is not valid", [&] { status = verify(arguments); });
+  if (converting->parsed())
+    detail::doing("cannot convert " + input + " to " + arguments.second.string(),
+                  [&] { status = convert(arguments); });
+  return status;
+}
+
+}  // namespace
+}  // namespace optstate::cli
+
+int main(int argc, char** argv) {
+  try {
+    return optstate::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "optstate: " << error.what() << '\n';
+    return optstate::cli::kBadInput;
+  }
+}

@@ -1,0 +1,71 @@
+#include <iostream>
+
+#include "cli/input.hpp"
+#include "cli/slices.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::cli {
+namespace {
+
+void check_finite(const std::string& entry, const detail::Trail& trail, const at::Tensor& tensor,
+                  Problems& problems) {
+  const at::Tensor values = tensor.is_sparse() ? tensor._values() : tensor;
+  if (!is_numeric(values.scalar_type()) || c10::isIntegralType(values.scalar_type(), true)) return;
+  std::int64_t nans = 0;
+  std::int64_t infinities = 0;
+  for_each_slice(values, values, [&](const at::Tensor& part, const at::Tensor&) {
+    const at::Tensor wide = widened(part);
+    nans += wide.isnan().sum().item<std::int64_t>();
+    infinities += wide.isinf().sum().item<std::int64_t>();
+  });
+  if (nans + infinities == 0) return;
+  problems.push_back({.code = Code::bad_value,
+                      .path = trail.path(),
+                      .message = c10::str("has ", nans, " NaN and ", infinities, " inf among ",
+                                          values.numel(), " elements"),
+                      .entry = entry});
+}
+
+}  // namespace
+
+int verify(const Arguments& arguments) {
+  detail::Document document = open_input(arguments.input, arguments);
+  Problems problems;
+  std::string summary;
+  for (const auto& [key, state] : optimizers_in(document, arguments)) {
+    const bool checked = check_rules(key, state, problems);
+    const std::string kind = detail::escaped(state.kind);
+    summary += "\n  " + (key.empty() ? "optimizer" : detail::escaped(key)) + ": ";
+    if (checked) {
+      const bool shapes_known = state.params.empty() || state.params.begin()->second.shape;
+      summary += "follows the rules of " + kind +
+                 (shapes_known ? "" : ", but the file has no parameter shapes to check against");
+    } else {
+      summary += (kind.empty() ? "its kind is unknown (see --optimizer)"
+                               : "there is no schema for " + kind) +
+                 ", so its rules went unchecked";
+    }
+  }
+  bool has_checksums = false;
+  try {
+    const Progress bar = progress_bar("verifying");
+    has_checksums =
+        arguments.finite ? map_tensors_in(document, bar) : verify_tensors(document, bar);
+  } catch (const Error& error) {
+    problems.insert(problems.end(), error.problems().begin(), error.problems().end());
+  }
+  for (const auto& entry : document) {
+    detail::visit_tensors(entry.second, [&](const detail::Trail& trail, const Value& tensor) {
+      if (arguments.finite && tensor.is<at::Tensor>())
+        check_finite(entry.first, trail, tensor.as<at::Tensor>(), problems);
+    });
+  }
+  if (!problems.empty()) throw Error("", std::move(problems));
+  std::cout << arguments.input.string() << ": ok\n  "
+            << (has_checksums ? "all checksums match"
+                              : "the file has no checksums, so its tensors' bytes went unchecked")
+            << (arguments.finite ? "\n  all tensors are finite" : "") << summary << '\n';
+  return kFine;
+}
+
+}  // namespace optstate::cli
