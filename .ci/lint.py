@@ -1,0 +1,76 @@
+"""Runs clang-format, ruff, mypy and clang-tidy over the project. With --fix, only formats.
+
+usage: lint.py BUILD_DIRECTORY [--fix | TIDY_UNIT...]
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+FOLDERS = [".ci", "codegen", "examples", "include", "runtime", "tests"]
+
+
+def files(*suffixes: str) -> list[Path]:
+    found = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*"))
+    return sorted(path for path in found if path.suffix in suffixes)
+
+
+def passes(*command: str | Path) -> bool:
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def tidy_commands(build: Path) -> dict[str, list[str | Path]]:
+    """One unity file for each target, since parsing libtorch's headers is most of the cost."""
+    sources: dict[str, list[str]] = {}
+    flags: dict[str, list[str]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        if not Path(entry["file"]).is_relative_to(build):
+            target = entry["output"].split("CMakeFiles/")[1].split(".dir")[0]
+            words = shlex.split(entry["command"])
+            sources.setdefault(target, []).append(entry["file"])
+            flags[target] = [w for w in words if w.startswith(("-I", "-D", "-std"))]
+            flags[target] += [
+                f"-isystem{words[i + 1]}" for i, w in enumerate(words) if w == "-isystem"
+            ]
+    commands: dict[str, list[str | Path]] = {}
+    for target in sorted(sources, key=lambda name: -len(sources[name])):
+        unity = build / "lint" / f"{target}.cpp"
+        unity.parent.mkdir(exist_ok=True)
+        unity.write_text("".join(f'#include "{source}"\n' for source in sources[target]))
+        ours = f"--header-filter=^{ROOT}/({'|'.join(FOLDERS)})/"
+        config = f"--config-file={ROOT}/.clang-tidy"
+        commands[target] = ["clang-tidy", "--quiet", config, ours, unity, "--", *flags[target]]
+    return commands
+
+
+def main(build: Path, options: list[str]) -> bool:
+    cpp, python = files(".cpp", ".hpp"), files(".py")
+    if options == ["--fix"]:
+        results = [passes("clang-format", "-i", *cpp), passes("ruff", "format", *python)]
+        return all(results) and passes("ruff", "check", "--fix", *python)
+    typed = [path for path in python if not path.is_relative_to(ROOT / "tests")]
+    commands = [
+        command for unit, command in tidy_commands(build).items() if unit in options or not options
+    ]
+    commands += [
+        ["clang-format", "--dry-run", "--Werror", *cpp],
+        ["ruff", "format", "--check", *python],
+        ["ruff", "check", *python],
+        ["mypy", "--strict", *typed],
+    ]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(lambda command: passes(*command), commands))
+    print(f"lint: {results.count(False)} of {len(results)} checks found problems")
+    return all(results)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main(Path(sys.argv[1]), sys.argv[2:]) else 1)

@@ -1,0 +1,36 @@
+find_package(Catch2 3 REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+include(Catch)
+
+optstate_add_schema(test_schemas SCHEMAS schemas/factored.fbs schemas/features.fbs)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS */*_test.cpp)
+add_executable(unit_tests support/support.cpp ${unit_sources})
+target_include_directories(unit_tests PRIVATE .)
+target_link_libraries(unit_tests PRIVATE test_schemas third_party_schemas optstate_codegen
+                                         Catch2::Catch2WithMain)
+target_compile_definitions(unit_tests PRIVATE OPTSTATE_SCHEMA_DIR="${PROJECT_SOURCE_DIR}/schema")
+target_compile_options(unit_tests PRIVATE -O0)
+target_precompile_headers(unit_tests PRIVATE <torch/torch.h>)
+catch_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit ENVIRONMENT OMP_NUM_THREADS=1)
+
+add_torch_program(interop_driver interop/driver.cpp)
+target_include_directories(interop_driver PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(interop_driver PRIVATE third_party_schemas)
+
+add_test(NAME demo COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/examples/demo/demo.py
+                           ${PROJECT_BINARY_DIR}/bin)
+
+file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+foreach(file IN LISTS python_tests)
+  add_test(NAME ${file} COMMAND Python3::Interpreter -m pytest -q -p no:cacheprovider ${file}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${file} PROPERTIES LABELS python COST 100
+                       ENVIRONMENT "OPTSTATE_BUILD=${PROJECT_BINARY_DIR};OMP_NUM_THREADS=1")
+endforeach()
+
+add_subdirectory(bench)
+
+get_property(schema_targets GLOBAL PROPERTY OPTSTATE_SCHEMA_TARGETS)
+add_custom_target(generated_headers)
+add_dependencies(generated_headers optstate_headers ${schema_targets})

@@ -1,0 +1,115 @@
+#include <future>
+
+#include "support/support.hpp"
+
+namespace optstate::test {
+namespace {
+
+Named several_chunks() { return make_params({{"w", {1'000'000}}, {"b", {3}}}); }
+
+// Holds a background save at its first report of progress.
+struct Gate {
+  SaveOptions options() const {
+    return {.max_threads = 1, .progress = [opened = opened](std::uint64_t, std::uint64_t) {
+              opened.wait();
+              return true;
+            }};
+  }
+  std::promise<void> open;
+  std::shared_future<void> opened = open.get_future();
+};
+
+TEST_CASE("save_async writes the state as it was at the call") {
+  const std::string extension = GENERATE(".optstate", ".pt");
+  const TempDir dir;
+  Trainer trainer(several_chunks(), 2);
+  save(dir / ("expected" + extension), trainer.handle);
+  Gate gate;
+  SaveHandle handle = save_async(dir / ("run" + extension), trainer.handle, gate.options());
+  train(trainer.optimizer, trainer.params, 2, 4);
+  trainer.optimizer.param_groups()[0].options().set_lr(9);
+  CHECK_FALSE(handle.done());
+  gate.open.set_value();
+  handle.wait();
+  CHECK(handle.done());
+  CHECK(read_file(dir / ("run" + extension)) == read_file(dir / ("expected" + extension)));
+}
+
+TEST_CASE("reused snapshot memory leaves nothing of an earlier save") {
+  const TempDir dir;
+  save_async(dir / "large", Trainer(several_chunks(), 1).handle).wait();
+  const Trainer small(small_params(), 1);
+  save_async(dir / "background", small.handle).wait();
+  release_snapshot_memory();
+  save(dir / "foreground", small.handle);
+  CHECK(read_file(dir / "background") == read_file(dir / "foreground"));
+}
+
+TEST_CASE("saves to one path land in order") {
+  const TempDir dir;
+  const Trainer first(several_chunks(), 1);
+  const Trainer second(small_params(), 2);
+  save(dir / "expected", second.handle);
+  Gate gate;
+  SaveHandle slow = save_async(dir / "run", first.handle, gate.options());
+  auto later = std::async(std::launch::async, [&, background = GENERATE(true, false)] {
+    background ? save_async(dir / "./run", second.handle).wait()
+               : save(dir / "./run", second.handle);
+  });
+  CHECK(later.wait_for(std::chrono::milliseconds(200)) == std::future_status::timeout);
+  gate.open.set_value();
+  later.get();
+  slow.wait();
+  CHECK(read_file(dir / "run") == read_file(dir / "expected"));
+}
+
+TEST_CASE("a background failure reaches wait(), or else the next save") {
+  const TempDir dir;
+  const Trainer trainer;
+  SaveHandle handle = save_async(dir / "no/such", trainer.handle);
+  CHECK(error_of([&] { handle.wait(); }).code() == Code::io);
+  handle = {};
+  save(dir / "run", trainer.handle);
+
+  handle = save_async(dir / "no/such", trainer.handle);
+  handle = {};
+  CHECK_THAT(error_of([&] { save(dir / "run", trainer.handle); }).what(),
+             ContainsSubstring("no/such"));
+  save(dir / "run", trainer.handle);
+}
+
+TEST_CASE("a cancelled save leaves the old file and nothing else") {
+  const TempDir dir;
+  const Trainer trainer(several_chunks(), 1);
+  write_file(dir / "run", "old");
+  Gate gate;
+  SaveHandle handle = save_async(dir / "run", trainer.handle, gate.options());
+  handle.cancel();
+  gate.open.set_value();
+  CHECK(error_of([&] { handle.wait(); }).code() == Code::cancelled);
+  const SaveOptions stop{.progress = [](std::uint64_t done, std::uint64_t) { return done == 0; }};
+  CHECK(error_of([&] { save(dir / "run", trainer.handle, stop); }).code() == Code::cancelled);
+  CHECK(dir.files() == Names{"run"});
+  CHECK(read_file(dir / "run") == "old");
+}
+
+TEST_CASE("progress rises to its total, and cannot stop a load that is overwriting") {
+  const TempDir dir;
+  const Trainer source(several_chunks(), 1);
+  save(dir / "run", source.handle);
+  Trainer target(several_chunks(), 2);
+  std::vector<std::uint64_t> seen;
+  std::uint64_t end = 0;
+  load(dir / "run", target.handle, {.progress = [&](std::uint64_t done, std::uint64_t total) {
+         seen.push_back(done);
+         end = total;
+         return done <= total / 2;
+       }});
+  CHECK(std::ranges::is_sorted(seen));
+  CHECK(seen.back() == end);
+  CHECK(end >= 16'000'000);
+  CHECK(frozen(target.handle) == frozen(source.handle));
+}
+
+}  // namespace
+}  // namespace optstate::test

@@ -1,0 +1,100 @@
+// One measurement of optstate or libtorch, in a process of its own. run.py drives it.
+//
+//   bench_contender OPERATION WORKLOAD FILE [DEVICE]
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <optstate/optstate.hpp>
+
+#include "workloads.hpp"
+
+namespace {
+
+void fill_gradients(const bench::Named& params) {
+  for (const auto& entry : params)
+    entry.second.mutable_grad() = torch::full_like(entry.second.detach().fill_(1), 0.5);
+}
+
+// Zeros would let a virtual disk skip the work.
+void fill_state(optstate::Keyed& optimizer) {
+  optimizer.init_state();
+  const at::Tensor noise = torch::rand({1 << 20});
+  for (const auto& [name, param] : optimizer.state_dict().params) {
+    for (const char* field : {"exp_avg", "exp_avg_sq"}) {
+      for (const at::Tensor& part :
+           param.state.at(field).as<at::Tensor>().view(-1).split(noise.numel())) {
+        part.copy_(noise.slice(0, 0, part.numel()));
+      }
+    }
+  }
+}
+
+void run_save(const std::string& operation, torch::optim::AdamW& adamw, optstate::Keyed& optimizer,
+              const bench::Named& params, const std::string& file) {
+  fill_state(optimizer);
+  if (operation == "save") {
+    bench::measure([&] { optstate::save(file, optstate::keyed(adamw, params)); });
+  } else if (operation == "save-async") {
+    optstate::save_async(file, optimizer).wait();
+    optstate::SaveHandle handle;
+    bench::measure([&] { handle = optstate::save_async(file, optimizer); });
+    handle.cancel();
+  } else if (operation == "save-libtorch") {
+    bench::measure([&] {
+      torch::save(adamw, file);
+      const int fd = open(file.c_str(), O_RDONLY);
+      if (fd < 0 || fsync(fd) != 0 || close(fd) != 0) throw std::runtime_error("fsync failed");
+    });
+  } else {
+    const optstate::StateDict state = optimizer.state_dict();
+    optstate::Flat flat;
+    bench::measure([&] {
+      flat = flatten(rename(state, {optstate::Rename::prefix("layers", "blocks")}),
+                     optimizer.schema());
+      optimizer.load_state_dict(state, {.dry_run = true});
+    });
+  }
+}
+
+void run(const std::string& operation, const std::string& workload, const std::string& file,
+         at::Device device) {
+  const bench::Named params = bench::make_params(workload, device);
+  std::vector<at::Tensor> tensors;
+  for (const auto& entry : params) tensors.push_back(entry.second);
+  torch::optim::AdamW adamw(tensors);
+  optstate::Keyed optimizer = optstate::keyed(adamw, params);
+  if (!operation.starts_with("load")) {
+    run_save(operation, adamw, optimizer, params, file);
+    return;
+  }
+  const auto has = [&](const char* word) { return operation.find(word) != std::string::npos; };
+  optstate::LoadOptions options{.verify_payload = !has("unchecked"), .by_position = true};
+  if (has("map")) options.mode = optstate::LoadMode::map;
+  if (has("in-place")) optimizer.init_state();
+  if (has("step")) fill_gradients(params);
+  bench::measure([&] {
+    if (has("libtorch")) {
+      torch::load(adamw, file);
+    } else {
+      optstate::Keyed fresh = optstate::keyed(adamw, params);
+      optstate::load(file, fresh, options);
+    }
+    if (has("step")) adamw.step();
+  });
+  if (adamw.state().size() != params.size()) throw std::runtime_error("no state was loaded");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    const std::vector<std::string> arguments(argv, argv + argc);
+    run(arguments.at(1), arguments.at(2), arguments.at(3),
+        at::Device(argc > 4 ? arguments[4] : "cpu"));
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,79 @@
+"""One measurement of a Python peer, in a process of its own. run.py drives it.
+
+usage: peer.py save|load[-step] torch|safetensors|dcp WORKLOAD FILE
+"""
+
+import os
+import sys
+import time
+import warnings
+
+import safetensors.torch
+import torch
+
+
+def shapes_of(workload):
+    if workload == "many":
+        return [(256,)] * 20_000
+    attention = [(768,), (768,), (768, 2304), (2304,), (768, 768), (768,)]
+    mlp = [(768,), (768,), (768, 3072), (3072,), (3072, 768), (768,)]
+    return [(50257, 768), (1024, 768), (768,), (768,)] + (attention + mlp) * 12
+
+
+def fill_state(optimizer, params):
+    noise = torch.rand(1 << 20)
+    for p in params:
+        moments = {key: torch.empty_like(p) for key in ("exp_avg", "exp_avg_sq")}
+        for moment in moments.values():
+            for part in moment.view(-1).split(len(noise)):
+                part.copy_(noise[: len(part)])
+        optimizer.state[p] = {"step": torch.tensor(1.0), **moments}
+
+
+def save(peer, optimizer, file):
+    state = optimizer.state_dict()
+    if peer == "dcp":
+        torch.distributed.checkpoint.save(state, checkpoint_id=file)
+        return
+    if peer == "torch":
+        torch.save(state, file)
+    else:
+        flat = {f"{i}.{key}": t for i, entry in state["state"].items() for key, t in entry.items()}
+        safetensors.torch.save_file(flat, file)
+    descriptor = os.open(file, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def load(peer, optimizer, file):
+    state = torch.load(file) if peer == "torch" else optimizer.state_dict()
+    if peer == "dcp":
+        torch.distributed.checkpoint.load(state, checkpoint_id=file)
+    elif peer == "safetensors":
+        for name, tensor in safetensors.torch.load_file(file).items():
+            index, key = name.split(".")
+            state["state"].setdefault(int(index), {})[key] = tensor
+    optimizer.load_state_dict(state)
+
+
+def main(operation, peer, workload, file):
+    warnings.simplefilter("ignore")
+    if peer == "dcp":
+        __import__("torch.distributed.checkpoint")
+    params = [torch.empty(shape, requires_grad=True) for shape in shapes_of(workload)]
+    optimizer = torch.optim.AdamW(params)
+    if operation == "save" or peer == "dcp":  # DCP loads only into state that exists.
+        fill_state(optimizer, params)
+    if operation.endswith("step"):
+        for p in params:
+            p.grad = torch.full_like(p.detach().fill_(1), 0.5)
+    start = time.perf_counter()
+    (save if operation == "save" else load)(peer, optimizer, file)
+    if operation.endswith("step"):
+        optimizer.step()
+    print(time.perf_counter() - start, 0, flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,31 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("OPTSTATE_BUILD", ROOT / "build"))
+
+
+def run(*command, status=0, **options):
+    """Runs a program, checks its exit status, and returns all that it printed."""
+    words = [str(word) for word in command]
+    result = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+    output = result.stdout.decode()
+    assert result.returncode == status, f"{' '.join(words)}\n{output}"
+    return output
+
+
+def tool(name):
+    return lambda *arguments, **options: run(BUILD / "bin" / name, *arguments, **options)
+
+
+optstate = tool("optstate")
+optstatec = tool("optstatec")
+driver = tool("interop_driver")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from common import assert_same, state_by_name, trained
+from conftest import optstate
+
+NAMES = ["a.weight", "b.weight", "wide", "é😀.bias"]
+
+
+def test_inspect():
+    torch.save({"epoch": 2, "opt\x1b[2J": trained()[1].state_dict()}, "in.pt")
+    text = optstate("inspect", "in.pt")
+    assert "opt\\x1b[2J: adamw, 1 group, 4 parameters, 4 with state, step 3, 640 B\n" in text
+    assert "    exp_avg: float32[6, 4]\n" in text
+    assert "\x1b" not in text
+    summary = json.loads(optstate("inspect", "in.pt", "--json"))
+    (optimizer,) = summary["optimizers"]
+    assert (optimizer["kind"], optimizer["steps"]) == ("adamw", {"min": 3, "max": 3})
+    assert optimizer["params"]["wide"]["exp_avg"] == {"dtype": "float32", "shape": [3, 8]}
+    assert summary["other"] == {"epoch": 2}
+
+
+def test_verify_checks_rules_and_finiteness():
+    state = trained()[1].state_dict()
+    state["state"][1]["exp_avg"][0, :2] = torch.tensor([float("nan"), float("inf")])
+    torch.save(state, "in.pt")
+    assert "follows the rules of adamw" in optstate("verify", "in.pt")
+    found = optstate("verify", "in.pt", "--finite", status=1)
+    assert "b.weight: exp_avg has 1 NaN and 1 inf among 24 elements" in found
+    del state["state"][2]["exp_avg_sq"]
+    torch.save(state, "in.pt")
+    assert "wide: exp_avg_sq is missing" in optstate("verify", "in.pt", status=1)
+    assert "has the keys of" in optstate("verify", "in.pt", "--optimizer", "SGD", status=1)
+
+
+def test_an_unknown_kind_works_unchecked():
+    state = {"state": {0: {"m": torch.ones(2)}}, "param_groups": [{"rho": 1, "params": [0]}]}
+    torch.save(state, "in.pt")
+    assert "unchecked" in optstate("convert", "in.pt", "a.optstate", "--optimizer", "homemade")
+    assert "no schema for homemade, so its rules went unchecked" in optstate("verify", "a.optstate")
+    optstate("convert", "a.optstate", "out.pt")
+    assert_same(torch.load("out.pt"), state)
+
+
+def test_diff():
+    state = trained()[1].state_dict()
+    state["state"][0]["exp_avg"].zero_()
+    torch.save(state, "a.pt")
+    optstate("convert", "a.pt", "a.optstate")
+    assert optstate("diff", "a.pt", "a.optstate") == "no differences\n"
+    state["state"][0]["exp_avg"][0, :2] = torch.tensor([0.25, -0.5])
+    state["param_groups"][0]["lr"] = 0.5
+    state["param_groups"][0]["param_names"][2] = "narrow"
+    torch.save(state, "b.pt")
+    assert optstate("diff", "a.optstate", "b.pt", status=1).splitlines() == [
+        "param_groups[0]: has other members",
+        "param_groups[0].lr: 0.001 -> 0.5",
+        "a.weight.exp_avg: 2 of 24 elements differ, by at most 0.5",
+        "wide: only in the first",
+        "narrow: only in the second",
+        "5 differences",
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\n".join(NAMES).encode(),
+        ("\ufeff" + " \r\n\r\n".join(NAMES) + "\t\r\n").encode(),
+        "\r".join(NAMES).encode("utf-16"),
+        "\n".join(NAMES).encode("utf-16-be"),
+    ],
+    ids=["plain", "windows", "utf-16", "utf-16-be"],
+)
+def test_names_file_key_and_renames(content):
+    state = trained(named=False)[1].state_dict()
+    torch.save({"run": {"opt.0": state}}, "in.pt")
+    Path("names.txt").write_bytes(content)
+    options = ["--key", "run.opt.0", "--names", "names.txt", "--rename", "a=b", "--rename", "b=a"]
+    optstate("convert", "in.pt", "out.pt", *options)
+    names = ["b.weight", "a.weight", *NAMES[2:]]
+    expected = dict(zip(names, state["state"].values(), strict=True))
+    assert_same(state_by_name(torch.load("out.pt")), expected)
+
+
+def test_bad_input_and_wrong_usage():
+    torch.save(trained(named=False)[1].state_dict(), "in.pt")
+    for content, cause in [("a\nb\n\na", "line 4: a is already on line 1"), ("a", "4 parameters")]:
+        Path("names.txt").write_text(content)
+        error = optstate("convert", "in.pt", "out.pt", "--names", "names.txt", status=1)
+        assert "names.txt" in error
+        assert cause in error
+    assert "nothing at the key 'x'" in optstate("inspect", "in.pt", "--key", "x", status=1)
+    assert "No such file" in optstate("diff", "in.pt", "absent", status=1)
+    optstate("convert", "in.pt", "out.txt", status=2)
+    optstate("convert", "in.pt", "out.pt", "--rename", "a", status=2)
+    optstate(status=2)
+    assert not Path("out.pt").exists()

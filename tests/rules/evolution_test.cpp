@@ -1,0 +1,199 @@
+// Edits a schema at random, and checks the verdict of --compat against real loads of old files.
+#include <random>
+
+#include "compat/compat.hpp"
+#include "frontend/frontend.hpp"
+#include "model/specs.hpp"
+#include "support/support.hpp"
+
+namespace optstate::test {
+namespace {
+
+constexpr const char* kBaseSchema = R"(include "optstate.fbs";
+enum Mode : byte { one, two }
+table Root (optimizer: "evolving", version: 1) { group: Group; state: State; block: long = 4; }
+table Group {
+  lr: double = 0.001 (check: "0 <= lr <= 10");
+  on: bool = false;
+  mode: Mode = one;
+  limit: long = null;
+  /*group*/
+}
+table State {
+  step: long (counter);
+  sum: optstate.Tensor;
+  extra_sum: optstate.Tensor (when: "group.on");
+  scales: optstate.Tensor (shape: "[ceil(param.numel / block)]", dtype: "float32");
+  spare: double (optional);
+  /*state*/
+})";
+
+struct Edit {
+  const char* from;
+  const char* to;
+};
+
+// No edit says whether it is safe: the loads decide.
+constexpr auto kEdits = std::to_array<Edit>({
+    {"0.001", "1e-3"},
+    {"0.001", "0.002"},
+    {"lr <= 10", "lr < 20"},
+    {"lr <= 10", "lr < 10"},
+    {"0 <= lr", "-1 < lr"},
+    {"0 <= lr", "0 < lr"},
+    {"one, two", "two, three, one"},
+    {"one, two", "one"},
+    {"long = null", "double = null"},
+    {"long = null", "long = 3"},
+    {"/*group*/", "added: double = 1;"},
+    {"/*group*/", "needed: double;"},
+    {"/*state*/", "count: long = 0;"},
+    {"/*state*/", "more: optstate.Tensor;"},
+    {"/*state*/", "more: optstate.Tensor (optional);"},
+    {"/*state*/", "more: optstate.Tensor (backfill);"},
+    {"  sum: optstate.Tensor;", "total: optstate.Tensor (was: \"sum\");"},
+    {"  sum: optstate.Tensor;", "total: optstate.Tensor;"},
+    {"  sum: optstate.Tensor;", "sum: optstate.Tensor (shape: \"any\");"},
+    {"  sum: optstate.Tensor;", "sum: optstate.Tensor (dtype: \"float32\");"},
+    {"step: long (counter);", "step: long;"},
+    {"step: long (counter);", "step: string;"},
+    {"step: long (counter);", ""},
+    {"\"group.on\"", "\"group.on and param.ndim > 1\""},
+    {"\"group.on\"", "\"group.on or param.ndim > 1\""},
+    {"block: long = 4", "block: long = 8"},
+    {"[ceil(param.numel / block)]", "[_]"},
+    {"dtype: \"float32\");\n  spare", "dtype: \"float16 | float32\");\n  spare"},
+    {"dtype: \"float32\");\n  spare", "dtype: \"float16\");\n  spare"},
+    {"double (optional)", "double"},
+    {"version: 1", "version: 2"},
+    {"\"evolving\"", "\"other\""},
+    {"version: 1", "version: 1, ordered"},
+});
+
+// An optimizer class for a schema that is known only at run time: it holds plain records.
+template <class Base>
+struct Holder : Base {
+  explicit Holder(Map held) : record(std::move(held)) {}
+  Map record;
+};
+using RecordOptions = Holder<torch::optim::OptimizerOptions>;
+using RecordState = Holder<torch::optim::OptimizerParamState>;
+
+class RecordAdapter : public detail::Adapter {
+ public:
+  explicit RecordAdapter(const detail::SchemaSpec& spec) : spec_(spec), schema_(spec_) {}
+  const Schema& schema() const override { return schema_; }
+  bool accepts(const torch::optim::Optimizer& /*optimizer*/) const override { return true; }
+  bool holds_option(std::string_view /*name*/) const override { return true; }
+  std::string_view requirement(std::string_view /*name*/) const override { return {}; }
+  Map read_options(const Options& options) const override {
+    return static_cast<const RecordOptions&>(options).record;
+  }
+  Map read_state(const State& state) const override {
+    return static_cast<const RecordState&>(state).record;
+  }
+  Map read_global(const torch::optim::Optimizer& /*optimizer*/) const override { return {}; }
+  detail::Commit stage_options(Options& live, Map record) const override {
+    record.erase(detail::kExtraKey);
+    return detail::assignment(static_cast<RecordOptions&>(live).record, std::move(record));
+  }
+  std::unique_ptr<State> make_state(Map record) const override {
+    return std::make_unique<RecordState>(std::move(record));
+  }
+  detail::Commit stage_global(torch::optim::Optimizer& /*live*/, Map /*record*/) const override {
+    return [] {};
+  }
+
+ private:
+  detail::SchemaSpec spec_;
+  Schema schema_;
+};
+
+struct RecordOptimizer : torch::optim::Optimizer {
+  RecordOptimizer(const Named& params, const Map& options)
+      : Optimizer(std::vector<torch::optim::OptimizerParamGroup>(), nullptr) {
+    param_groups_.emplace_back(tensors_of(params), std::make_unique<RecordOptions>(options));
+  }
+  at::Tensor step(LossClosure /*closure*/) override { return {}; }
+};
+
+struct Version {
+  explicit Version(codegen::Model read)
+      : model(std::move(read)),
+        binding{std::make_shared<RecordAdapter>(specs.of(model.optimizers[0]))} {}
+  codegen::Model model;
+  codegen::Specs specs;
+  Binding binding;
+};
+
+std::optional<codegen::Model> compile_schema(const std::filesystem::path& file,
+                                             const std::string& text) {
+  write_file(file, text);
+  codegen::Diagnostics diagnostics;
+  return codegen::read_schema(file, {OPTSTATE_SCHEMA_DIR}, diagnostics);
+}
+
+Named evolving_params() {
+  Named params = make_params({{"matrix", {3, 4}}});
+  params.push_back(make_params({{"vector", {9}}}, at::kDouble)[0]);
+  return params;
+}
+
+// What the optimizer makes of a file, or nothing if it refuses it.
+std::optional<Map> options_after_load(const Version& version, const std::filesystem::path& file) {
+  const Named params = reversed_copy(evolving_params());
+  RecordOptimizer optimizer(params, {});
+  Keyed handle = keyed(optimizer, params, version.binding);
+  try {
+    load(file, handle);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  return static_cast<RecordOptions&>(optimizer.param_groups()[0].options()).record;
+}
+
+TEST_CASE("--compat's verdict agrees with real loads across versions") {
+  const TempDir dir;
+  const Version base(compile_schema(dir / "base.fbs", kBaseSchema).value());
+  // Old files at the edges of what the old schema allows; the last leaves all to the defaults.
+  const std::vector<Map> option_sets = {
+      {{"lr", 0.0}, {"on", true}, {"mode", "two"}, {"limit", None()}},
+      {{"lr", 10.0}, {"on", false}, {"mode", "one"}, {"limit", None()}},
+      {}};
+  for (std::size_t i = 0; i < option_sets.size(); ++i) {
+    const Named params = evolving_params();
+    RecordOptimizer optimizer(params, option_sets[i]);
+    Keyed handle = keyed(optimizer, params, base.binding);
+    handle.init_state();
+    save(dir / std::to_string(i), handle);
+  }
+
+  std::mt19937 random(11);
+  std::array<int, 2> verdicts{};
+  for (std::size_t round = 0; round < 200; ++round) {
+    std::string text = kBaseSchema;
+    for (std::size_t i = 0; i < (round < kEdits.size() ? 1 : 2 + (random() % 2)); ++i) {
+      const Edit& edit = kEdits.at(round < kEdits.size() ? round : random() % kEdits.size());
+      if (const std::size_t at = text.find(edit.from); at != std::string::npos)
+        text.replace(at, std::strlen(edit.from), edit.to);
+    }
+    CAPTURE(text);
+    const Version next(compile_schema(dir / "next.fbs", text).value());
+    codegen::Diagnostics changes;
+    codegen::check_compatibility(base.model, next.model, changes);
+    bool all_load_alike = true;
+    for (std::size_t i = 0; i < option_sets.size(); ++i) {
+      const Map before = options_after_load(base, dir / std::to_string(i)).value();
+      const std::optional<Map> after = options_after_load(next, dir / std::to_string(i));
+      all_load_alike = all_load_alike && after && after->at("lr") == before.at("lr");
+    }
+    CAPTURE(changes.render());
+    REQUIRE(changes.empty() == all_load_alike);
+    ++verdicts.at(all_load_alike ? 1 : 0);
+  }
+  CHECK(verdicts[0] > 30);
+  CHECK(verdicts[1] > 30);
+}
+
+}  // namespace
+}  // namespace optstate::test
