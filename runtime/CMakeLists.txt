@@ -33,7 +33,9 @@ target_link_libraries(optstate
   PUBLIC torch
   PRIVATE optstate_expression flatbuffers::flatbuffers Threads::Threads ZLIB::ZLIB
           libdeflate::libdeflate_shared nlohmann_json::nlohmann_json)
+# Otherwise a program built with -O0 would lend the library its slow copies of inline functions.
 target_compile_options(optstate PRIVATE -fno-semantic-interposition)
+target_link_options(optstate PRIVATE LINKER:-Bsymbolic-functions)
 target_precompile_headers(optstate PRIVATE
   <ATen/core/Tensor.h> <torch/optim/optimizer.h> <algorithm> <filesystem> <map> <mutex> <thread>)
 

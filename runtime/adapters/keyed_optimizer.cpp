@@ -50,6 +50,13 @@ Map& KeyedOptimizer::extra_options(std::size_t group) {
   return homeless_[group].extra;
 }
 
+bool KeyedOptimizer::is_honoured(std::string_view option, const Map& record) const {
+  const SchemaRules& rules = schema()->rules();
+  const std::string_view requirement = adapter_->requirement(option);
+  return requirement.empty() ||
+         holds(Rule(requirement), {.schema = &rules, .table = &rules.group, .self = &record});
+}
+
 Map KeyedOptimizer::group_record(const torch::optim::OptimizerOptions& options,
                                  const Homeless& homeless) const {
   Map record = adapter_->read_options(options);
@@ -58,6 +65,11 @@ Map KeyedOptimizer::group_record(const torch::optim::OptimizerOptions& options,
     const Value* value = homeless.options.find(field.spec.name);
     if (value == nullptr && field.fallback) value = &*field.fallback;
     if (value != nullptr) record.insert(field.spec.name, *value);
+  }
+  // A kept value may have been harmless only under options that have changed since.
+  for (const auto& [name, value] : homeless.options) {
+    if (!is_honoured(name.name(), record))
+      record[name] = schema()->rules().group.find(name.name())->fallback.value_or(value);
   }
   if (!homeless.extra.empty()) record.insert(kExtraKey, homeless.extra);
   return record;
@@ -72,14 +84,12 @@ KeyedOptimizer::Homeless KeyedOptimizer::split_options(Map& record, const Trail&
     const Value* const value = record.find(name);
     if (value == nullptr || adapter_->holds_option(name)) continue;
     homeless.options.insert(name, *value);
-    const std::string_view requirement = adapter_->requirement(name);
-    if (!requirement.empty() &&
-        !holds(Rule(requirement), {.schema = &rules, .table = &rules.group, .self = &record})) {
+    if (!is_honoured(name, record)) {
       problems.push_back(
           {.code = Code::unsupported,
            .path = (trail / name).path(),
            .message = "is " + to_string(*value) + ", which this C++ optimizer cannot honour",
-           .expected = std::string(requirement),
+           .expected = std::string(adapter_->requirement(name)),
            .found = to_string(*value)});
     }
   }
@@ -121,10 +131,9 @@ LiveOptimizer KeyedOptimizer::describe() const {
          group_record(group.options(), index < homeless_.size() ? homeless_[index] : Homeless())});
   }
   for (const auto& entry : optimizer_.state()) {
-    if (positions.count(entry.first) > 0 || !names_.names_of(entry.first).empty()) continue;
-    problems.push_back({.code = Code::unsupported,
-                        .message = "the optimizer has state that belongs to no known parameter"});
-    break;
+    if (positions.count(entry.first) > 0) continue;
+    const std::span<const std::string> names = names_.names_of(entry.first);
+    live.ungrouped.push_back(names.empty() ? "an unnamed tensor" : names.front());
   }
   if (!problems.empty()) throw Error("", std::move(problems));
   return live;

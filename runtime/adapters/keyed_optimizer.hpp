@@ -55,6 +55,7 @@ class KeyedOptimizer final : public Participant {
     Map extra;    // Not declared.
   };
 
+  bool is_honoured(std::string_view option, const Map& record) const;
   Map group_record(const torch::optim::OptimizerOptions& options, const Homeless& homeless) const;
   /// Splits off what the class has no place for, and checks that it can do without.
   Homeless split_options(Map& record, const Trail& trail, Problems& problems) const;

@@ -38,6 +38,12 @@ StateDict state_dict_of(const LiveOptimizer& live) {
 // Whatever is saved must load again, so it passes the same rules first.
 void require_loadable(const StateDict& state, const LiveOptimizer& live) {
   Findings findings;
+  for (const std::string& name : live.ungrouped) {
+    findings.problems.push_back({.code = Code::unsupported,
+                                 .path = {name},
+                                 .message = "has state but is in no group; erase that state, or "
+                                            "keep it in its group with no gradient"});
+  }
   StateDict records;
   if (check_structure(state, findings.problems)) {
     records =

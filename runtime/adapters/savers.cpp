@@ -1,10 +1,13 @@
 #include <mutex>
 
 #include "optstate/saver.hpp"
+#include "state/failure.hpp"
 
 namespace optstate {
 
 at::Tensor Saver<at::Generator>::save(const at::Generator& generator) {
+  if (!generator.defined())
+    detail::fail(Code::usage, "is an undefined at::Generator; create it first");
   at::Generator handle = generator;
   const std::scoped_lock lock(handle.mutex());
   return handle.get_state();

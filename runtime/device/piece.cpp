@@ -114,7 +114,7 @@ void copy_piece(Direction direction, const at::Tensor& tensor, const StoredAs& s
         dimensions.box_at(first + done, staged ? left : std::min(left, kSerialElements));
     const at::Tensor part = plain_view(tensor, as_bits, box.shape, box.strides, box.offset);
     const at::Tensor bytes = tensor_over(host, as_bits ? part.scalar_type() : stored.dtype,
-                                         box.shape, contiguous_strides(box.shape), done);
+                                         box.shape, row_major_strides(box.shape), done);
     const at::Tensor& to = inward ? part : bytes;
     const at::Tensor& from = inward ? bytes : part;
     if (staged) {

@@ -25,6 +25,22 @@ at::Tensor without_repeats(at::Tensor tensor, const at::Tensor& like) {
   return tensor;
 }
 
+// For two views that start at one address: writes both values to a stand-in for their memory, and
+// sees whether the first survives.
+bool can_both_hold(const at::Tensor& a, const at::Tensor& value_a, const at::Tensor& b,
+                   const at::Tensor& value_b) {
+  const auto span = [](const at::Tensor& t) {
+    return checked_byte_span(t.scalar_type(), t.sizes(), t.strides());
+  };
+  const c10::Storage memory = Arena(0).allocate(std::max(span(a), span(b)));
+  const auto like = [&](const at::Tensor& t) {
+    return tensor_over(memory, t.scalar_type(), t.sizes(), t.strides());
+  };
+  copy_whole(like(a), value_a);
+  copy_whole(like(b), value_b);
+  return Value(like(a)) == Value(value_a);
+}
+
 }  // namespace
 
 at::Tensor Transfer::place(const Value& source, const Target& target) {
@@ -67,18 +83,33 @@ bool Transfer::fill_live(const Value& source, const Target& target) {
     fill(without_repeats(live.detach(), live), without_repeats(whole, live), true);
     return true;
   }
-  const auto [earlier, is_new] =
-      live_by_address_.emplace(live.const_data_ptr(), Placed{source, live});
-  const bool same_memory = !is_new && same_view(earlier->second.tensor, live);
-  if (same_memory && same_source(earlier->second.source, source)) return true;
-  if (!is_new && mode_ == LoadMode::automatic && !target.keep_identity) return false;
-  if (!same_memory) {
-    fill(live, source, true);
-  } else if (Value(fetch(source)) != Value(fetch(earlier->second.source))) {
+  const Placed* const earlier =
+      find_placed(live_by_address_, reinterpret_cast<std::uintptr_t>(live.const_data_ptr()));
+  if (earlier == nullptr) {
+    record(live_by_address_, reinterpret_cast<std::uintptr_t>(live.const_data_ptr()),
+           {source, live});
+  } else if (same_view(earlier->tensor, live) && same_source(earlier->source, source)) {
+    return true;
+  } else if (mode_ == LoadMode::automatic && !target.keep_identity) {
+    return false;
+  } else if (!can_both_hold(earlier->tensor, fetch(earlier->source), live, fetch(source))) {
     fail(Code::ambiguous,
          "is tied to another tensor, but the two were saved with different values");
+  } else if (same_view(earlier->tensor, live)) {
+    return true;
   }
+  fill(live, source, true);
   return true;
+}
+
+const Transfer::Placed* Transfer::find_placed(const Index& index, std::uint64_t key) const {
+  const auto found = index.find(key);
+  return found == index.end() ? nullptr : &placed_[found->second];
+}
+
+void Transfer::record(Index& index, std::uint64_t key, Placed placed) {
+  index[key] = static_cast<std::uint32_t>(placed_.size());
+  placed_.push_back(std::move(placed));
 }
 
 at::Tensor Transfer::make_new(const Value& source, const Target& target) {
@@ -86,10 +117,10 @@ at::Tensor Transfer::make_new(const Value& source, const Target& target) {
   const c10::DimVector strides =
       target.strides ? *target.strides : dense_strides(info.shape, strides_of(source));
   if (info.numel() == 0) return allocate(info.dtype, info.shape, strides, target.device);
-  Placed& earlier = new_by_source_[address_of(source)];
-  if (earlier.tensor.defined() && same_source(earlier.source, source) &&
-      earlier.tensor.device() == target.device && earlier.tensor.strides() == strides) {
-    return earlier.tensor;
+  if (const Placed* earlier = find_placed(new_by_source_, address_of(source));
+      earlier != nullptr && same_source(earlier->source, source) &&
+      earlier->tensor.device() == target.device && earlier->tensor.strides() == strides) {
+    return earlier->tensor;
   }
   at::Tensor tensor;
   if (mode_ == LoadMode::map && same_layout(info.shape, strides, strides_of(source))) {
@@ -106,7 +137,7 @@ at::Tensor Transfer::make_new(const Value& source, const Target& target) {
     tensor = allocate(info.dtype, info.shape, strides, target.device);
     fill(tensor, source, false);
   }
-  earlier = {source, tensor};
+  record(new_by_source_, address_of(source), {source, tensor});
   return tensor;
 }
 
@@ -202,7 +233,7 @@ std::vector<Damage> Transfer::read() {
 std::vector<Damage> Transfer::overwrite() {
   // Autograd then notices if a graph that saved the old values is still in use.
   for (const auto& entry : live_by_address_) {
-    const at::Tensor& live = entry.second.tensor;
+    const at::Tensor& live = placed_[entry.second].tensor;
     if (!live.is_inference()) live.unsafeGetTensorImpl()->bump_version();
   }
   std::vector<Damage> damage = reader_.value().overwrite();

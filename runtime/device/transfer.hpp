@@ -3,6 +3,7 @@
 
 #include <c10/util/flat_hash_map.h>
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <vector>
@@ -56,6 +57,10 @@ class Transfer {
     bool overwrites;
   };
 
+  using Index = ska::flat_hash_map<std::uint64_t, std::uint32_t>;  // Into placed_.
+
+  const Placed* find_placed(const Index& index, std::uint64_t key) const;
+  void record(Index& index, std::uint64_t key, Placed placed);
   at::Tensor place_sparse(const Value& source, const Target& target);
   bool fill_live(const Value& source, const Target& target);
   at::Tensor make_new(const Value& source, const Target& target);
@@ -71,8 +76,9 @@ class Transfer {
   Arena arena_;
   Mappings mappings_;
   std::map<const std::byte*, const std::byte*> mapped_ranges_;
-  ska::flat_hash_map<std::uint64_t, Placed> new_by_source_;
-  ska::flat_hash_map<const void*, Placed> live_by_address_;
+  std::deque<Placed> placed_;
+  Index new_by_source_;
+  Index live_by_address_;
   std::vector<ReadJob> jobs_;
   std::vector<Copy> copies_;
   std::vector<at::Tensor> sparse_;

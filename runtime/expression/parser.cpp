@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <initializer_list>
 #include <limits>
 #include <optional>
@@ -280,7 +281,7 @@ Node parse(std::string_view source) { return Parser(source).whole(); }
 bool same(const Node& a, const Node& b) {
   const auto is_number = [](const Node& n) { return n.op == Op::integer || n.op == Op::real; };
   if (is_number(a) && is_number(b) && (a.op == Op::real || b.op == Op::real)) {
-    return a.real == b.real || (a.real != a.real && b.real != b.real);
+    return a.real == b.real || (std::isnan(a.real) && std::isnan(b.real));
   }
   return a.op == b.op && a.text == b.text && a.integer == b.integer &&
          std::ranges::equal(a.children, b.children, same);

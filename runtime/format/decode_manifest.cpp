@@ -95,7 +95,7 @@ class Decoder {
     described.dtype = *dtype;
     described.shape = numbers(saved->shape());
     described.strides =
-        saved->strides() ? numbers(saved->strides()) : contiguous_strides(described.shape);
+        saved->strides() ? numbers(saved->strides()) : row_major_strides(described.shape);
     checked_byte_span(described.dtype, described.shape, described.strides);
     require_in_manifest(is_dense(described.shape, described.strides),
                         "a tensor's strides are not dense");

@@ -120,7 +120,7 @@ class StructureReader {
       if (param.contains("shape") && param.contains("dtype")) {
         out.dtype = dtype(param);
         out.shape = param.at("shape").get<std::vector<std::int64_t>>();
-        checked_byte_span(*out.dtype, *out.shape, contiguous_strides(*out.shape));
+        checked_byte_span(*out.dtype, *out.shape, row_major_strides(*out.shape));
       }
       if (!state.params.insert(param.at("name"), std::move(out)))
         fail(Code::bad_format, "two parameters have one name");

@@ -69,8 +69,8 @@ StateDict from_embedded_file(const Value& tensor) {
 // What stands before the optimizer's own keys, such as "optim.".
 std::optional<std::string> flat_prefix(const Map& keys) {
   std::optional<std::string> prefix;
+  if (!std::ranges::all_of(keys, &Key::is_name, &Map::value_type::first)) return prefix;
   for (const auto& entry : keys) {
-    if (!entry.first.is_name()) return std::nullopt;
     const std::string& key = entry.first.name();
     if (key.ends_with(".param_group_id")) return "";
     const std::size_t at = key.find(kGroupSection);

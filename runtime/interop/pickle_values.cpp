@@ -5,6 +5,7 @@
 #include "interop/pickle_opcodes.hpp"
 #include "interop/torch_storage.hpp"
 #include "state/failure.hpp"
+#include "state/limits.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -195,6 +196,12 @@ class Converter {
     if (first > storage.block.size / item_size || span > storage.block.size - (first * item_size)) {
       fail(Code::damaged, "a tensor of shape ", at::IntArrayRef(stored.shape),
            " reaches outside its storage, ", id.key.substr(0, 40));
+    }
+    if (static_cast<std::uint64_t>(c10::multiply_integers(stored.shape)) * item_size /
+            kMaxExpansion >
+        span + (std::uint64_t{1} << 17U)) {
+      fail(Code::limit, "an expanded tensor of shape ", at::IntArrayRef(stored.shape),
+           " is far larger than its storage");
     }
     stored.payload = storage.payload;
     stored.offset = storage.block.offset + (first * item_size);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "rules/infer_kind.hpp"
 #include "rules/validate.hpp"
 #include "state/walk.hpp"
 
@@ -11,6 +12,9 @@ namespace {
 
 // Where `global` keeps the envelope's other keys, such as an old Lookahead's `slow_state`.
 constexpr const char* kEnvelopeKey = "__envelope__";
+
+// PyTorch ignores this key. Without it, a later version of a user's schema could not migrate.
+constexpr const char* kSchemaKey = "optstate_schema";
 
 Key key_of_id(const Value& id) {
   return id.is<std::int64_t>() ? Key(id.as<std::int64_t>()) : Key(id.as<std::string>());
@@ -105,6 +109,11 @@ StateDict from_python(Map envelope) {
       state.global.insert(key, std::move(value));
     }
   }
+  if (const Value* schema = envelope.find(kSchemaKey)) {
+    state.kind = schema->as<Map>().at("kind").as<std::string>();
+    state.version = schema->as<Map>().at("version").as<std::int64_t>();
+    envelope.erase(kSchemaKey);
+  }
   envelope.erase("state");
   envelope.erase("param_groups");
   envelope.subclass.reset();
@@ -117,7 +126,7 @@ Value to_python(const StateDict& state) {
   Map states;
   for (auto& [name, param] : forms.params) {
     // With no groups to list the ids, only a name can say whose state it is.
-    if (!param.state.empty())
+    if (!param.state.empty() || state.groups.empty())
       states.insert(state.groups.empty() ? Key(name) : id_of(state, name), std::move(param.state));
   }
   List groups;
@@ -140,6 +149,9 @@ Value to_python(const StateDict& state) {
       fail(Code::unsupported, "the optimizer-wide key ", to_string(key),
            " is also a parameter's id");
     }
+  }
+  if (state.version > 1 || (state.version == 1 && !is_shipped(state.kind))) {
+    envelope[kSchemaKey] = Map{{"kind", state.kind}, {"version", state.version}};
   }
   envelope["state"] = std::move(states);
   envelope["param_groups"] = std::move(groups);

@@ -82,7 +82,7 @@ Dict<StoredTensor> read_tensors(const Json& header, std::uint64_t data_start,
     const auto [begin, end] = entry.at("data_offsets").get<std::array<std::uint64_t, 2>>();
     const StoredTensor stored{*dtype,
                               {shape.begin(), shape.end()},
-                              contiguous_strides(shape),
+                              row_major_strides(shape),
                               payload,
                               data_start + begin};
     if (end > data_size || begin > end || end - begin != stored.byte_span()) {
@@ -123,7 +123,7 @@ Document read_document_of(const Json& header, std::uint64_t data_start,
     const std::uint64_t size = stored.byte_span();
     if (stored.dtype != dtype && !stored.shape.empty() && widely_read_code(dtype) == nullptr) {
       stored.shape.pop_back();
-      stored.strides = contiguous_strides(stored.shape);
+      stored.strides = row_major_strides(stored.shape);
       stored.dtype = dtype;
     }
     if (stored.dtype != dtype || stored.byte_span() != size)

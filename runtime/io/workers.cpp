@@ -77,8 +77,8 @@ void run_workers(std::size_t task_count, Bound bound, const Pace& pace, std::uin
     helpers.reserve(count);
     try {
       while (helpers.size() + 1 < count) helpers.emplace_back([&] { queue.run(worker); });
-    } catch (
-        const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same.
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+      // Fewer threads do the same work.
     }
     if (task_count > 0) queue.run(worker);
   }

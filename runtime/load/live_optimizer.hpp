@@ -27,6 +27,8 @@ struct LiveOptimizer {
   const Schema* schema = nullptr;
   std::vector<Param> params{};
   std::vector<Group> groups{};
+  /// Names of tensors that have state but are in no group.
+  std::vector<std::string> ungrouped{};
   Map global{};
   Totals totals{};
   bool creates_missing_fields = false;

@@ -7,6 +7,19 @@
 #include "state/walk.hpp"
 
 namespace optstate::detail {
+namespace {
+
+// Such a tensor must stay the one that its optimizer holds.
+bool is_trained(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.requires_grad() && tensor.is_leaf();
+}
+
+// Filling such a tensor would also change whatever else refers to its memory.
+bool is_shared(const at::Tensor& tensor) {
+  return tensor.use_count() > 1 || (tensor.has_storage() && tensor.storage().use_count() > 1);
+}
+
+}  // namespace
 
 Stage Stage::at(KeyView key) const {
   Stage child = *this;
@@ -79,6 +92,12 @@ const Map* Stage::fields(const Value& saved, std::span<const std::string_view> n
   return found;
 }
 
+bool Stage::keeps_missing(KeyView key, const at::Tensor& live) const {
+  if (is_trained(live))
+    report_unmatched({to_string(key.owned())}, {}, path_, "the map", /*suggest=*/false, *load_);
+  return is_trained(live);
+}
+
 at::Tensor Stage::tensor(const Value& saved, const at::Tensor& live) const {
   at::Tensor result;
   attempt([&] {
@@ -89,10 +108,10 @@ at::Tensor Stage::tensor(const Value& saved, const at::Tensor& live) const {
       if (const Value data = value(saved); data.is<at::Tensor>()) result = data.as<at::Tensor>();
       return;
     }
-    Target target{.live = live};
+    Target target{.keep_identity = is_trained(live)};
     if (live.defined()) target.device = live.device();
-    // A tensor that an optimizer trains must stay the one that the optimizer holds.
-    target.keep_identity = live.defined() && live.requires_grad() && live.is_leaf();
+    if (target.keep_identity || load_->options.mode == LoadMode::in_place || !is_shared(live))
+      target.live = live;
     if (target.keep_identity && (info->shape != live.sizes() || info->dtype != live.scalar_type() ||
                                  info->sparse != live.is_sparse())) {
       raise(mismatch(info->shape != live.sizes() ? Code::wrong_shape : Code::wrong_dtype, {}, "is",

@@ -18,7 +18,7 @@ class Conformer {
 
   Map record(const TableRules& table, const Map& wire, Scope scope, const Trail& trail) {
     Map out;
-    out.reserve(table.fields.size());
+    out.reserve(wire.size());
     scope.table = &table;
     scope.self = &out;
     const std::size_t earlier_problems = findings_.problems.size();
@@ -72,7 +72,7 @@ class Conformer {
   // The first alternative that is wanted and fits; failing that, the one whose problems say most.
   const FieldRules& choose(const TableRules& table, const FieldRules& first, const Value* found,
                            const Scope& scope, const Trail& here) const {
-    if (first.alternatives.size() == 1) return first;
+    if (first.alternatives.size() == 1) return table.fields[first.alternatives.front()];
     const FieldRules* first_wanted = nullptr;
     const FieldRules* first_leftover = nullptr;
     for (const std::size_t position : first.alternatives) {
@@ -90,7 +90,7 @@ class Conformer {
       }
     }
     if (first_wanted != nullptr) return *first_wanted;
-    return first_leftover != nullptr ? *first_leftover : first;
+    return first_leftover != nullptr ? *first_leftover : table.fields[first.alternatives.front()];
   }
 
   std::optional<Value> field_value(const FieldRules& field, const Value* found, const Scope& scope,
@@ -217,7 +217,7 @@ class Conformer {
 
 Map conform(const TableRules& table, const Map& wire, Scope scope, const at::Tensor& param,
             const Trail& trail, const Leniency& leniency, Findings& findings) {
-  return Conformer(param, leniency, findings).record(table, wire, std::move(scope), trail);
+  return Conformer(param, leniency, findings).record(table, wire, scope, trail);
 }
 
 bool is_no_state(const Map& wire) {

@@ -7,6 +7,8 @@
 
 namespace optstate::detail {
 
+bool is_shipped(std::string_view kind);
+
 /// The state's kind if its keys leave no doubt, else nothing: an old AdamW file looks like Adam's.
 std::string infer_kind(const StateDict& state);
 

@@ -14,7 +14,7 @@ std::optional<Value> initial_tensor(const FieldRules& field, const Scope& scope,
   if (!shape || !dtype || std::ranges::count(*shape, kAnySize) > 0) return std::nullopt;
   const Placement placement = placement_of(field, *shape, param);
   const at::Tensor tensor =
-      at::empty_strided(*shape, placement.strides.value_or(contiguous_strides(*shape)),
+      at::empty_strided(*shape, placement.strides.value_or(row_major_strides(*shape)),
                         at::TensorOptions(*dtype).device(placement.device));
   if (!field.init) return tensor.zero_();
   if (field.init->tree.op == expression::Op::name && field.init->tree.text == "param") {
@@ -81,7 +81,7 @@ Placement placement_of(const FieldRules& field, at::IntArrayRef shape, const at:
   if (param.defined() && field.spec.device != "cpu") placement.device = param.device();
   const std::string_view rule = field.spec.strides;
   if (rule == "contiguous") {
-    placement.strides = contiguous_strides(shape);
+    placement.strides = row_major_strides(shape);
   } else if (param.defined() && param.layout() == at::kStrided && param.sizes() == shape &&
              (rule == "param" || (rule.empty() && !field.shape))) {
     placement.strides = dense_strides(shape, param.strides());

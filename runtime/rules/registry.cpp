@@ -19,6 +19,7 @@
 #include "optstate/schemas/rprop.hpp"
 #include "optstate/schemas/sgd.hpp"
 #include "optstate/schemas/sparseadam.hpp"
+#include "rules/infer_kind.hpp"
 #include "state/failure.hpp"
 
 namespace optstate {
@@ -56,6 +57,8 @@ Registered& registered() {
 }
 
 }  // namespace
+
+bool detail::is_shipped(std::string_view kind) { return shipped().contains(kind); }
 
 const Schema* find_schema(std::string_view kind) {
   const std::scoped_lock lock(registered().mutex);

@@ -10,5 +10,7 @@ inline constexpr int kMaxDepth = 64;
 inline constexpr std::size_t kMaxRank = 64;
 inline constexpr std::uint64_t kMaxManifestBytes = std::uint64_t{1} << 30U;
 inline constexpr std::uint64_t kMaxValues = 50'000'000;
+/// How many times its stored bytes a large tensor with repeated elements may stand for.
+inline constexpr std::uint64_t kMaxExpansion = 1024;
 
 }  // namespace optstate::detail

@@ -190,7 +190,7 @@ bool same_layout(at::IntArrayRef shape, at::IntArrayRef a, at::IntArrayRef b) {
   return true;
 }
 
-c10::DimVector contiguous_strides(at::IntArrayRef shape) {
+c10::DimVector row_major_strides(at::IntArrayRef shape) {
   c10::DimVector strides(shape.size());
   std::int64_t next = 1;
   for (std::size_t i = shape.size(); i-- > 0;) {
@@ -203,7 +203,7 @@ c10::DimVector contiguous_strides(at::IntArrayRef shape) {
 c10::DimVector dense_strides(at::IntArrayRef shape, at::IntArrayRef strides) {
   c10::DimVector dense(strides);
   if (is_dense(shape, strides)) return dense;
-  if (std::ranges::count(strides, 0) > 0) return contiguous_strides(shape);
+  if (std::ranges::count(strides, 0) > 0) return row_major_strides(shape);
   std::int64_t next = 1;
   for (const std::int64_t dim : fastest_first(strides)) {
     dense[dim] = next;
@@ -251,7 +251,7 @@ Stored make_sparse(at::IntArrayRef shape, const SparseParts& parts) {
       values->shape.slice(1) != shape.slice(static_cast<std::size_t>(indices->shape[0]))) {
     fail(Code::bad_format, "a sparse tensor's indices and values do not fit its shape ", shape);
   }
-  checked_byte_span(values->dtype, shape, contiguous_strides(shape));
+  checked_byte_span(values->dtype, shape, row_major_strides(shape));
   return std::make_shared<StoredTensor>(StoredTensor{.dtype = values->dtype,
                                                      .shape = c10::DimVector(shape),
                                                      .indices = parts.indices.as<Stored>(),

@@ -91,7 +91,7 @@ std::uint64_t checked_byte_span(at::ScalarType dtype, at::IntArrayRef shape,
 bool is_dense(at::IntArrayRef shape, at::IntArrayRef strides);
 /// Whether both put each element at the same place; a dimension of size 1 has no say.
 bool same_layout(at::IntArrayRef shape, at::IntArrayRef a, at::IntArrayRef b);
-c10::DimVector contiguous_strides(at::IntArrayRef shape);
+c10::DimVector row_major_strides(at::IntArrayRef shape);
 /// `strides` if they are dense, else dense ones that keep their order of dimensions.
 c10::DimVector dense_strides(at::IntArrayRef shape, at::IntArrayRef strides);
 

@@ -163,6 +163,48 @@ TEST_CASE("tied module weights are stored once, and untied ones are not forced o
   CHECK(untied.parameters()[1].equal(tied.parameters()[0]));
 }
 
+TEST_CASE("a rebuilt container keeps trained tensors and generators, and a refusal spares them") {
+  const TempDir dir;
+  std::map<std::string, at::Tensor> saved = {{"w", torch::ones({2})}};
+  std::vector<at::Generator> one = {at::detail::createCPUGenerator(1)};
+  Checkpoint().add("rngs", one).add("params", saved).save(dir / "run");
+  const Named params = make_params({{"w", {2}}, {"added", {2}}});
+  std::map<std::string, at::Tensor> live(params.begin(), params.end());
+  const at::Generator held = at::detail::createCPUGenerator(2);
+  std::vector<at::Generator> two = {held, held.clone()};
+  Checkpoint checkpoint;
+  checkpoint.add("rngs", two).add("params", live);
+  CHECK(lines_of(error_of([&] { checkpoint.load(dir / "run"); })) ==
+        Names{"params: added: not in the file"});
+  CHECK(held.current_seed() == 2);
+  checkpoint.load(dir / "run", {.allow_missing = true});
+  CHECK(held.current_seed() == 1);
+  CHECK(live.at("added").is_same(params[1].second));
+  CHECK(params[0].second.equal(saved.at("w")));
+  two.clear();
+  CHECK_THAT(error_of([&] { checkpoint.load_entry(dir / "run", "rngs"); }).what(),
+             ContainsSubstring("undefined at::Generator"));
+}
+
+TEST_CASE("a load does not write through an alias, unless the values agree") {
+  const TempDir dir;
+  std::vector<at::Tensor> saved = {torch::ones({2, 2}), torch::zeros({4})};
+  Checkpoint().add("t", saved).save(dir / "run");
+  const at::Tensor base = torch::full({2, 2}, 7.0);
+  std::vector<at::Tensor> live = {base, base.view(-1)};
+  CHECK(error_of([&] {
+          Checkpoint().add("t", live).load(dir / "run", {.mode = LoadMode::in_place});
+        }).code() == Code::ambiguous);
+  Checkpoint().add("t", live).load(dir / "run");
+  CHECK(live[0].equal(saved[0]));
+  CHECK(base.eq(7).all().item<bool>());
+  saved[1].fill_(1);
+  Checkpoint().add("t", saved).save(dir / "run");
+  live = {base, base.view(-1)};
+  Checkpoint().add("t", live).load(dir / "run", {.mode = LoadMode::in_place});
+  CHECK(base.equal(saved[0]));
+}
+
 TEST_CASE("a random engine of another kind is refused") {
   const TempDir dir;
   std::mt19937 large(1);

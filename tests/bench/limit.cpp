@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "io/checksum.hpp"
+#include "warm_memory.hpp"
 
 namespace {
 
@@ -49,6 +50,7 @@ void run(const std::string& operation, const std::string& file, unsigned threads
   std::byte* memory = operation == "read" || operation == "hash" ? nullptr : noise(size);
   const std::byte* const source = operation == "copy" ? noise(size) : nullptr;
 
+  bench::warm_free_memory();
   const auto start = std::chrono::steady_clock::now();
   const int fd = open(path.c_str(), (writing ? O_RDWR | O_CREAT : O_RDONLY) | direct, 0600);
   check(fd >= 0 && (!writing || posix_fallocate(fd, 0, static_cast<off_t>(size)) == 0));

@@ -3,6 +3,7 @@
 usage: peer.py save|load[-step] torch|safetensors|dcp WORKLOAD FILE
 """
 
+import mmap
 import os
 import sys
 import time
@@ -28,6 +29,13 @@ def fill_state(optimizer, params):
             for part in moment.view(-1).split(len(noise)):
                 part.copy_(noise[: len(part)])
         optimizer.state[p] = {"step": torch.tensor(1.0), **moments}
+
+
+def warm_free_memory():
+    """As in warm_memory.hpp."""
+    with mmap.mmap(-1, 3 << 29, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[::4096] = bytes(len(memory) // 4096)
 
 
 def save(peer, optimizer, file):
@@ -67,6 +75,7 @@ def main(operation, peer, workload, file):
     if operation.endswith("step"):
         for p in params:
             p.grad = torch.full_like(p.detach().fill_(1), 0.5)
+    warm_free_memory()
     start = time.perf_counter()
     (save if operation == "save" else load)(peer, optimizer, file)
     if operation.endswith("step"):

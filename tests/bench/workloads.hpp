@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "warm_memory.hpp"
+
 namespace bench {
 
 using Named = std::vector<std::pair<std::string, at::Tensor>>;
@@ -61,6 +63,7 @@ void measure(Action action) {
     if (torch::cuda::is_available()) torch::cuda::synchronize();
   };
   settle();
+  warm_free_memory();
   std::ofstream("/proc/self/clear_refs") << "5";
   const std::int64_t before = status_kib("VmRSS");
   const auto start = std::chrono::steady_clock::now();

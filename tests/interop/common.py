@@ -71,6 +71,11 @@ def save_model(params, path="model.pt"):
     return path
 
 
+def bits_of(tensor):
+    flat = tensor.detach().resolve_conj().reshape(-1)
+    return flat.clone(memory_format=torch.contiguous_format).view(torch.uint8)
+
+
 def assert_same(a, b, where=""):
     """The same keys, types and bits."""
     assert type(a) is type(b), where
@@ -79,8 +84,7 @@ def assert_same(a, b, where=""):
         if a.is_sparse:
             assert_same([a._indices(), a._values()], [b._indices(), b._values()], where)
         else:
-            x, y = (t.detach().resolve_conj().reshape(-1).clone().view(torch.uint8) for t in (a, b))
-            assert torch.equal(x, y), where
+            assert torch.equal(bits_of(a), bits_of(b)), where
     elif isinstance(a, dict):
         assert a.keys() == b.keys(), where
         for key in a:

@@ -4,7 +4,8 @@
 //
 // MODEL is a dict of tensors, which become the parameters in reverse order unless they are matched
 // by position. OPTIMIZER may be "-". OUT gets {"model", "optimizer", "flat", "sections"}, and
-// OUT.archive what torch::save writes. The loss is the one in tests/interop/common.py.
+// by position OUT.archive gets what torch::save writes. The loss is the one in
+// tests/interop/common.py.
 #include <torch/torch.h>
 
 #include <iostream>
@@ -102,7 +103,7 @@ void run(const std::vector<std::string>& arguments) {
       .add("flat", flat)
       .add("sections", sections)
       .save(arguments[4]);
-  torch::save(*optimizer, arguments[4] + ".archive");
+  if (options.by_position) torch::save(*optimizer, arguments[4] + ".archive");
 }
 
 }  // namespace

@@ -66,6 +66,8 @@ def test_python_then_cpp_then_python(cls, options):
 def test_a_libtorch_archive_resumes_exactly(cls):
     kind = cls.__name__.lower()
     options = next(o for c, o in reversed(CROSSING) if c is cls)
+    if cls is optim.LBFGS:  # torch::save itself fails until the history is full.
+        options = {"lr": 0.05, "max_iter": 3, "history_size": 2}
     params, optimizer = trained(cls, 0, **options)
     torch.save(optimizer.state_dict(), "start.pt")
     driver(kind, save_model(params), "start.pt", "half.pt", 2, "--by-position")

@@ -132,6 +132,10 @@ def test_pickles_past_the_limits_are_refused():
     for _ in range(50):
         doubling = [doubling, doubling]
     assert "expand" in optstate("inspect", zip_of(pickle.dumps(doubling, 2)), status=1)
+    torch.save(torch.ones(1).expand(2**36), "wide.pt")
+    assert "far larger than its storage" in optstate("inspect", "wide.pt", status=1)
+    torch.save({"w.param_group_id": 0, 1: 2}, "odd.pt")
+    assert "1: 2" in optstate("inspect", "odd.pt")
     deep = b"\x80\x02N" + b"\x85" * 100_000 + b"."
     assert "nest" in optstate("inspect", zip_of(deep), status=1)
 

@@ -89,6 +89,27 @@ TEST_CASE("state that could not be loaded is not saved, and the old file stays")
   CHECK(read_file(dir / "run") == old_bytes);
 }
 
+TEST_CASE("state outside every group is not dropped silently") {
+  Trainer trainer(small_params(), 1);
+  trainer.optimizer.param_groups()[0].params().pop_back();
+  CHECK_THAT(error_of([&] { trainer.handle.state_dict(); }).what(),
+             ContainsSubstring("scale: has state but is in no group"));
+}
+
+TEST_CASE("whatever is saved loads again") {
+  const TempDir dir;
+  Trainer trainer;
+  StateDict state = trainer.handle.state_dict();
+  state.groups[0].options["weight_decay"] = 0;
+  state.groups[0].options["decoupled_weight_decay"] = false;
+  trainer.handle.load_state_dict(state);
+  static_cast<torch::optim::AdamWOptions&>(trainer.optimizer.param_groups()[0].options())
+      .weight_decay(0.1);
+  const std::string file = GENERATE("run.optstate", "run.pt", "run.safetensors");
+  save(dir / file, trainer.handle, {.groups = GENERATE(true, false)});
+  CHECK(load(dir / file, trainer.handle).loaded.size() == 4);
+}
+
 TEST_CASE("a parameter with no name is not saved") {
   const TempDir dir;
   Named params = small_params();

@@ -138,6 +138,15 @@ TEST_CASE("older state gets defaults, earlier names, backfill and a migration") 
         Names{"was saved by version 3 of the features schema, and this program has version 2"});
 }
 
+TEST_CASE("a schema's version survives every format") {
+  const TempDir dir;
+  const std::string file = GENERATE("run.optstate", "run.pt", "run.safetensors");
+  FeaturesTrainer trainer = stepped(1);
+  trainer.handle.add_hooks({.after_save = [](StateDict& state) { state.version = 3; }});
+  save(dir / file, trainer.handle);
+  CHECK(error_of([&] { load(dir / file, trainer.handle); }).code() == Code::wrong_version);
+}
+
 TEST_CASE("the predicate sees the file's data before anything is overwritten") {
   const TempDir dir;
   FeaturesTrainer source = stepped(1);

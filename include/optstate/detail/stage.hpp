@@ -23,6 +23,7 @@ class Stage {
   Stage into(std::vector<Commit>& commits) const;
   /// Reads tensors at once, for code that looks at their data.
   Stage eagerly() const;
+  bool is_eager() const { return eager_; }
 
   /// Runs `action`, and records what it throws. Returns whether it succeeded.
   bool attempt(const std::function<void()>& action) const;
@@ -36,6 +37,9 @@ class Stage {
   const Map* entries(const Value& saved) const;
   /// Also applies the missing and unexpected policies.
   const Map* fields(const Value& saved, std::span<const std::string_view> names) const;
+
+  /// For a map's tensor that the file lacks: one that is being trained follows the missing policy.
+  bool keeps_missing(KeyView key, const at::Tensor& live) const;
 
   /// The tensor that will hold `saved`: `live` itself, or a new one on its device.
   at::Tensor tensor(const Value& saved, const at::Tensor& live) const;

@@ -92,7 +92,7 @@ Value capture(const T& object) {
 template <class T>
 void stage(const Value& saved, T& live, const Stage& here);
 
-/// A new object that holds `saved`, with what `saved` lacks taken from `base`.
+/// A new object that holds `saved` at once, with what `saved` lacks taken from `base`.
 template <class T>
 T staged_copy(const Value& saved, T base, const Stage& here) {
   std::vector<Commit> commits;
@@ -101,26 +101,45 @@ T staged_copy(const Value& saved, T base, const Stage& here) {
   return base;
 }
 
-// Where the live container has the same keys, its items are loaded where they stand, so tensors
-// keep their devices and handles their identity. Otherwise it is rebuilt from new items.
+/// Swaps `rebuilt` in after the changes that were staged on its items.
+template <class T>
+void commit_swap(T& live, std::shared_ptr<T> rebuilt, const Stage& here) {
+  here.on_commit([&live, rebuilt] {
+    using std::swap;
+    swap(live, *rebuilt);
+  });
+}
+
+// A container with other keys or another length is rebuilt. Its items start as copies of the live
+// ones, so tensors keep their devices, and parameters and generators their identity.
 template <MapLike T>
 void stage_container(const Value& saved, T& live, const Stage& here) {
+  using Item = typename T::mapped_type;
   const Map* const entries = here.entries(saved);
   if (entries == nullptr) return;
-  if (std::equal(live.begin(), live.end(), entries->begin(), entries->end(),
-                 [&](const auto& item, const auto&) { return entries->contains(item.first); })) {
-    for (auto& [key, item] : live) stage(entries->at(key), item, here.at(key));
-    return;
+  const auto is_saved = [&](const auto& item) { return entries->contains(item.first); };
+  std::shared_ptr<T> rebuilt;
+  if (live.size() != entries->size() || !std::all_of(live.begin(), live.end(), is_saved)) {
+    rebuilt = std::make_shared<T>();
+    for (const auto& entry : *entries) {
+      here.at(entry.first).attempt([&] {
+        (*rebuilt)[decode_key<typename T::key_type>(entry.first)];
+      });
+    }
+    for (const auto& item : live) {
+      if constexpr (std::same_as<Item, at::Tensor>) {
+        if (!is_saved(item) && here.keeps_missing(item.first, item.second))
+          (*rebuilt)[item.first] = item.second;
+      }
+      if constexpr (std::copyable<Item>) {
+        if (is_saved(item)) (*rebuilt)[item.first] = item.second;
+      }
+    }
   }
-  T rebuilt;
-  for (const auto& entry : *entries) {
-    const Stage there = here.at(entry.first);
-    there.attempt([&] {
-      rebuilt[decode_key<typename T::key_type>(entry.first)] =
-          staged_copy(entry.second, typename T::mapped_type{}, there);
-    });
+  for (auto& [key, item] : rebuilt ? *rebuilt : live) {
+    if (const Value* const value = entries->find(key)) stage(*value, item, here.at(key));
   }
-  here.on_commit(assignment(live, std::move(rebuilt)));
+  if (rebuilt) commit_swap(live, rebuilt, here);
 }
 
 template <Sequence T>
@@ -128,23 +147,28 @@ void stage_container(const Value& saved, T& live, const Stage& here) {
   using Item = typename T::value_type;
   const std::vector<Value>* const items = here.items(saved, std::nullopt);
   if (items == nullptr) return;
-  if constexpr (!Leaf<Item>) {
-    if (items->size() == live.size()) {
-      auto item = live.begin();
-      for (std::size_t i = 0; i < items->size(); ++i) stage((*items)[i], *item++, here.at(i));
-      return;
+  const auto rebuilt = Leaf<Item> || items->size() != live.size() ? std::make_shared<T>() : nullptr;
+  if constexpr (Leaf<Item>) {
+    for (std::size_t i = 0; i < items->size(); ++i)
+      rebuilt->push_back(staged_copy((*items)[i], Item{}, here.at(i)));
+  } else {
+    if constexpr (std::copyable<Item>) {
+      if (rebuilt) *rebuilt = live;
     }
+    if (rebuilt) rebuilt->resize(items->size());
+    auto item = (rebuilt ? *rebuilt : live).begin();
+    for (std::size_t i = 0; i < items->size(); ++i) stage((*items)[i], *item++, here.at(i));
   }
-  T rebuilt;
-  for (std::size_t i = 0; i < items->size(); ++i) {
-    rebuilt.push_back(staged_copy((*items)[i], Item{}, here.at(i)));
-  }
-  here.on_commit(assignment(live, std::move(rebuilt)));
+  if (rebuilt) commit_swap(live, rebuilt, here);
 }
 
 template <class T>
 void stage_through_saver(const Value& saved, T& live, const Stage& here) {
   here.attempt([&] {
+    if constexpr (std::same_as<T, at::Generator>) {
+      // Inside another Saver's state, which is filled at once, this may be the live handle.
+      if (here.is_eager() && live.defined()) live = live.clone();
+    }
     const std::size_t earlier_problems = here.problem_count();
     auto state = staged_copy(saved, Saver<T>::save(live), here.eagerly());
     if (here.problem_count() == earlier_problems && here.has_data(saved)) {
@@ -171,7 +195,9 @@ void stage(const Value& saved, T& live, const Stage& here) {
     } else if (live) {
       stage(saved, *live, here);
     } else {
-      here.on_commit(assignment(live, T(staged_copy(saved, typename T::value_type{}, here))));
+      const auto rebuilt = std::make_shared<T>(std::in_place);
+      stage(saved, **rebuilt, here);
+      commit_swap(live, rebuilt, here);
     }
   } else if constexpr (MapLike<T> || Sequence<T>) {
     stage_container(saved, live, here);
