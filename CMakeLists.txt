@@ -3,7 +3,6 @@ project(optstate VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Saves and restores PyTorch optimizer state by parameter name")
 
 option(OPTSTATE_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)
-set(OPTSTATE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/BuildSettings.cmake)
 include(cmake/Dependencies.cmake)

@@ -23,8 +23,3 @@ endif()
 if(OPTSTATE_DEVELOPER)
   add_compile_options(-Werror)
 endif()
-if(OPTSTATE_SANITIZE)
-  # GCC's flow warnings misfire on instrumented code.
-  add_compile_options(-fsanitize=${OPTSTATE_SANITIZE} -fno-sanitize-recover=all -g1 -Wno-error)
-  add_link_options(-fsanitize=${OPTSTATE_SANITIZE})
-endif()

@@ -44,12 +44,13 @@ void require_loadable(const StateDict& state, const LiveOptimizer& live) {
                                  .message = "has state but is in no group; erase that state, or "
                                             "keep it in its group with no gradient"});
   }
+  const bool has_predicate = live.schema->rules().hooks.predicate != nullptr;
   StateDict records;
   if (check_structure(state, findings.problems)) {
-    records =
-        conform_all(state, *live.schema, {.allow_pending = live.creates_missing_fields}, findings);
+    records = conform_all(state, *live.schema, {.allow_pending = live.creates_missing_fields},
+                          findings, has_predicate ? Keep::records : Keep::findings_only);
   }
-  if (findings.problems.empty() && live.schema->rules().hooks.predicate != nullptr) {
+  if (findings.problems.empty() && has_predicate) {
     for (const LiveOptimizer::Param& param : live.params) {
       if (const ParamState* saved = records.params.find(param.names.front())) {
         run_predicate(*live.schema, param.names.front(), param.tensor,

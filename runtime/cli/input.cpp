@@ -66,7 +66,8 @@ bool check_rules(const std::string& key, const StateDict& state, Problems& probl
   if (schema == nullptr) return false;
   detail::Findings findings;
   if (detail::check_identity(state, *schema, findings.problems)) {
-    detail::conform_all(state, *schema, {.allow_pending = state.version > 0}, findings);
+    detail::conform_all(state, *schema, {.allow_pending = state.version > 0}, findings,
+                        detail::Keep::findings_only);
   }
   for (Problem& problem : findings.problems) {
     problem.entry = key;

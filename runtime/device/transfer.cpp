@@ -83,20 +83,18 @@ bool Transfer::fill_live(const Value& source, const Target& target) {
     fill(without_repeats(live.detach(), live), without_repeats(whole, live), true);
     return true;
   }
-  const Placed* const earlier =
-      find_placed(live_by_address_, reinterpret_cast<std::uintptr_t>(live.const_data_ptr()));
-  if (earlier == nullptr) {
-    record(live_by_address_, reinterpret_cast<std::uintptr_t>(live.const_data_ptr()),
-           {source, live});
-  } else if (same_view(earlier->tensor, live) && same_source(earlier->source, source)) {
-    return true;
-  } else if (mode_ == LoadMode::automatic && !target.keep_identity) {
-    return false;
-  } else if (!can_both_hold(earlier->tensor, fetch(earlier->source), live, fetch(source))) {
-    fail(Code::ambiguous,
-         "is tied to another tensor, but the two were saved with different values");
-  } else if (same_view(earlier->tensor, live)) {
-    return true;
+  const std::uint64_t address = address_of(live);
+  if (const Placed* earlier = find_placed(live_by_address_, address)) {
+    const bool same_memory = same_view(earlier->tensor, live);
+    if (same_memory && same_source(earlier->source, source)) return true;
+    if (mode_ == LoadMode::automatic && !target.keep_identity) return false;
+    if (!can_both_hold(earlier->tensor, fetch(earlier->source), live, fetch(source))) {
+      fail(Code::ambiguous,
+           "is tied to another tensor, but the two were saved with different values");
+    }
+    if (same_memory) return true;
+  } else {
+    record(live_by_address_, address, {source, live});
   }
   fill(live, source, true);
   return true;

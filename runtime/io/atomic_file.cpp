@@ -11,7 +11,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kTemporaryMark = ".optstate-tmp-";
-constexpr std::size_t kSuffixLength = 16;
 constexpr std::size_t kLongestStem = 200;  // A name has 255 bytes at most.
 
 // Also follows a link whose target does not exist yet.
@@ -24,6 +23,17 @@ fs::path final_target(const fs::path& path) {
     target = target.parent_path() / fs::read_symlink(target, error);
   }
   return target;
+}
+
+// Succeeds where the file system has no way to sync a directory.
+void sync_directory(const fs::path& directory) {
+  const Descriptor descriptor(directory, O_RDONLY | O_DIRECTORY);
+  if (!descriptor.is_open() && errno == EACCES) return;  // Writable but not readable.
+  if (!descriptor.is_open() || (retrying([&] { return os().fsync(descriptor.get()); }) != 0 &&
+                                errno != EINVAL && errno != ENOTSUP && errno != ENOSYS)) {
+    fail_with_errno(
+        "the new file is in place, but may not outlast a power loss: fsync of its directory");
+  }
 }
 
 }  // namespace
@@ -59,25 +69,6 @@ void replace_file(const fs::path& path, const std::function<void(File&)>& fill) 
     throw;
   }
   sync_directory(target.parent_path());
-}
-
-void sync_directory(const fs::path& directory) {
-  const Descriptor descriptor(directory, O_RDONLY | O_DIRECTORY);
-  if (!descriptor.is_open() && errno == EACCES) return;  // Writable but not readable.
-  if (!descriptor.is_open() || (retrying([&] { return os().fsync(descriptor.get()); }) != 0 &&
-                                errno != EINVAL && errno != ENOTSUP && errno != ENOSYS)) {
-    fail_with_errno(
-        "the new file is in place, but may not outlast a power loss: fsync of its directory");
-  }
-}
-
-std::optional<std::string> target_of_temporary(std::string_view name) {
-  const std::size_t mark = name.rfind(kTemporaryMark);
-  if (!name.starts_with('.') || mark == 0 || mark == std::string_view::npos ||
-      name.size() != mark + kTemporaryMark.size() + kSuffixLength) {
-    return std::nullopt;
-  }
-  return std::string(name.substr(1, mark - 1));
 }
 
 }  // namespace optstate::detail

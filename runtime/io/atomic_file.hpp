@@ -2,9 +2,6 @@
 
 #include <filesystem>
 #include <functional>
-#include <optional>
-#include <string>
-#include <string_view>
 
 #include "io/file.hpp"
 
@@ -14,11 +11,5 @@ namespace optstate::detail {
 /// The old file is never touched, since tensors may map it. A symlink's target is what gets
 /// replaced, and it keeps its permissions. On failure the temporary file is removed.
 void replace_file(const std::filesystem::path& path, const std::function<void(File&)>& fill);
-
-/// Succeeds where the file system has no way to sync a directory.
-void sync_directory(const std::filesystem::path& directory);
-
-/// If `name` is that of a temporary file of replace_file(), the name that it was meant to get.
-std::optional<std::string> target_of_temporary(std::string_view name);
 
 }  // namespace optstate::detail

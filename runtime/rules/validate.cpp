@@ -58,7 +58,7 @@ std::vector<std::size_t> group_positions(const StateDict& state) {
 }
 
 StateDict conform_all(const StateDict& state, const Schema& schema, const Leniency& leniency,
-                      Findings& findings) {
+                      Findings& findings, Keep keep) {
   const SchemaRules& rules = schema.rules();
   StateDict records{.kind = std::string(schema.kind()),
                     .version = schema.version(),
@@ -83,11 +83,14 @@ StateDict conform_all(const StateDict& state, const Schema& schema, const Lenien
   Leniency ungrouped = leniency;
   ungrouped.types_only = true;
   const std::vector<std::size_t> groups = group_positions(state);
-  records.params.reserve(state.params.size());
+  if (keep == Keep::records) records.params.reserve(state.params.size());
+  ParamState discarded;
+  std::size_t next = 0;
   for (const auto& [name, param] : state.params) {
-    const std::size_t position = records.params.size();
-    ParamState& record = records.params[name];
-    record = {.aliases = param.aliases, .shape = param.shape, .dtype = param.dtype};
+    const std::size_t position = next++;
+    ParamState& record = keep == Keep::records ? records.params[name] : discarded;
+    if (keep == Keep::records)
+      record = {.aliases = param.aliases, .shape = param.shape, .dtype = param.dtype};
     if (is_no_state(param.state)) continue;
     if (rules.spec.first_param_only && position > 0) {
       findings.problems.push_back(

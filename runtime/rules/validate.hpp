@@ -18,10 +18,15 @@ bool needs_migration(const StateDict& state, const Schema& schema);
 /// Reports members of groups that are not among the parameters.
 bool check_structure(const StateDict& state, Problems& problems);
 
+enum class Keep : std::uint8_t {
+  records,
+  findings_only,  // The result has no parameters, which saves a copy of them all.
+};
+
 /// The state as records, with every finding. Shapes and dtypes are checked against those in
 /// `state.params`, where it has them.
 StateDict conform_all(const StateDict& state, const Schema& schema, const Leniency& leniency,
-                      Findings& findings);
+                      Findings& findings, Keep keep = Keep::records);
 
 /// The inverse of conform_all().
 StateDict all_to_wire(StateDict records, const Schema& schema, bool python_forms = false);

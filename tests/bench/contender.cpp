@@ -31,10 +31,10 @@ void fill_state(optstate::Keyed& optimizer) {
 }
 
 void run_save(const std::string& operation, torch::optim::AdamW& adamw, optstate::Keyed& optimizer,
-              const bench::Named& params, const std::string& file) {
+              const std::string& file) {
   fill_state(optimizer);
   if (operation == "save") {
-    bench::measure([&] { optstate::save(file, optstate::keyed(adamw, params)); });
+    bench::measure([&] { optstate::save(file, optimizer); });
   } else if (operation == "save-async") {
     optstate::save_async(file, optimizer).wait();
     optstate::SaveHandle handle;
@@ -65,7 +65,7 @@ void run(const std::string& operation, const std::string& workload, const std::s
   torch::optim::AdamW adamw(tensors);
   optstate::Keyed optimizer = optstate::keyed(adamw, params);
   if (!operation.starts_with("load")) {
-    run_save(operation, adamw, optimizer, params, file);
+    run_save(operation, adamw, optimizer, file);
     return;
   }
   const auto has = [&](const char* word) { return operation.find(word) != std::string::npos; };
@@ -77,8 +77,7 @@ void run(const std::string& operation, const std::string& workload, const std::s
     if (has("libtorch")) {
       torch::load(adamw, file);
     } else {
-      optstate::Keyed fresh = optstate::keyed(adamw, params);
-      optstate::load(file, fresh, options);
+      optstate::load(file, optimizer, options);
     }
     if (has("step")) adamw.step();
   });

@@ -103,7 +103,7 @@ T staged_copy(const Value& saved, T base, const Stage& here) {
 
 /// Swaps `rebuilt` in after the changes that were staged on its items.
 template <class T>
-void commit_swap(T& live, std::shared_ptr<T> rebuilt, const Stage& here) {
+void commit_swap(T& live, const std::shared_ptr<T>& rebuilt, const Stage& here) {
   here.on_commit([&live, rebuilt] {
     using std::swap;
     swap(live, *rebuilt);
