@@ -152,7 +152,7 @@ std::optional<Map> options_after_load(const Version& version, const std::filesys
   return static_cast<RecordOptions&>(optimizer.param_groups()[0].options()).record;
 }
 
-TEST_CASE("--compat's verdict agrees with real loads across versions") {
+TEST_CASE("the compat verdict agrees with real loads across versions") {
   const TempDir dir;
   const Version base(compile_schema(dir / "base.fbs", kBaseSchema).value());
   // Old files at the edges of what the old schema allows; the last leaves all to the defaults.
