@@ -11,7 +11,8 @@ include_directories(SYSTEM ${BUNDLE}/include ${BUNDLE}/include/private ${TORCH}/
 link_directories(${BUNDLE}/lib ${TORCH}/lib)
 # Nothing names a symbol of torch_cuda, which registers itself when it is loaded.
 add_link_options(-pthread -Wl,--no-as-needed -Wl,--allow-shlib-undefined)
-link_libraries(torch torch_cpu c10 z deflate)
+# The C++ runtime comes first: the wheel exports a std::filesystem::remove_all that crashes.
+link_libraries(stdc++ torch torch_cpu c10 z deflate)
 
 file(GLOB sources ${root}/runtime/*/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/runtime/cli/")
