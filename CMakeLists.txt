@@ -4,6 +4,8 @@ project(optstate VERSION 0.1.0 LANGUAGES C CXX
 
 option(OPTSTATE_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)
 
+set(OPTSTATE_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
+
 include(cmake/BuildSettings.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/OptstateAddSchema.cmake)

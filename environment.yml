@@ -18,6 +18,10 @@ dependencies:
   - nlohmann_json=3.12
   - libdeflate=1.25
   - zlib=1.3
+  # The Python package
+  - pybind11=3.0
+  - pip=26.2
+  - scikit-build-core=1.1
   # Tests and benchmarks
   - catch2=3.16
   - python=3.13
@@ -26,8 +30,9 @@ dependencies:
   - safetensors=0.7
   - pytest=9.1
   - matplotlib-base=3.11
-  # Linters
+  # Linters, sanitizers and fuzzers
   - clang-tools=22.1
-  - clang=22.1
+  - clangxx=22.1
+  - compiler-rt=22.1
   - ruff=0.16
   - mypy=1.20

@@ -23,3 +23,13 @@ endif()
 if(OPTSTATE_DEVELOPER)
   add_compile_options(-Werror)
 endif()
+if(OPTSTATE_SANITIZE)
+  add_compile_options(-fsanitize=${OPTSTATE_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${OPTSTATE_SANITIZE})
+endif()
+
+# Parsing libtorch's headers is most of the cost, so a build that is made only once joins sources.
+if(NOT DEFINED CMAKE_UNITY_BUILD AND NOT OPTSTATE_DEVELOPER)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)

@@ -15,7 +15,7 @@ add_custom_target(optstate_headers DEPENDS ${shipped_headers} ${manifest_header}
 
 file(GLOB sources CONFIGURE_DEPENDS
      state/*.cpp rules/*.cpp io/*.cpp device/*.cpp format/*.cpp interop/*.cpp load/*.cpp
-     adapters/*.cpp)
+     sharding/*.cpp adapters/*.cpp)
 add_library(optstate SHARED ${sources})
 add_library(optstate::optstate ALIAS optstate)
 add_dependencies(optstate optstate_headers)
@@ -40,7 +40,8 @@ target_precompile_headers(optstate PRIVATE
   <ATen/core/Tensor.h> <torch/optim/optimizer.h> <algorithm> <filesystem> <map> <mutex> <thread>)
 
 # XXH3 is three times as fast with AVX2, which checksum.cpp picks at run time.
-set_source_files_properties(io/checksum.cpp io/checksum_avx2.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(io/checksum.cpp io/checksum_avx2.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                            SKIP_UNITY_BUILD_INCLUSION ON)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(io/checksum_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()

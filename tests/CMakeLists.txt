@@ -30,6 +30,7 @@ foreach(file IN LISTS python_tests)
 endforeach()
 
 add_subdirectory(bench)
+add_subdirectory(fuzz)
 
 get_property(schema_targets GLOBAL PROPERTY OPTSTATE_SCHEMA_TARGETS)
 add_custom_target(generated_headers)

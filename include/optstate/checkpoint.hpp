@@ -60,11 +60,13 @@ class Checkpoint {
                         const LoadOptions& options = {});
 
  private:
+  friend struct detail::Access;
+
   std::vector<detail::Member> members() const;
   void add_source(const std::string& name, detail::MemberSource source);
   void add_optimizer(const std::string& name, Keyed& optimizer);
   void add_optimizer(const std::string& name, Combined& optimizers);
-  void add_module(const std::string& name, std::function<detail::NamedTensors()> tensors);
+  void add_module(const std::string& name, std::function<NamedTensors()> tensors);
   void add_value(const std::string& name, std::function<Value()> capture,
                  std::function<void(const Value&, detail::Stage&)> stage);
 

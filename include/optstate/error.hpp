@@ -29,6 +29,8 @@ enum class Code : std::uint8_t {
   usage,        ///< The caller's arguments contradict each other.
   cancelled,
   partly_loaded,  ///< Storage failed while live tensors were being overwritten. See LoadMode.
+  timeout,        ///< A rank, or the store, did not answer.
+  busy,           ///< The directory has another writer, or the checkpoint was replaced meanwhile.
 };
 
 struct Problem {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "optstate/bind.hpp"
-#include "optstate/detail/named_tensors.hpp"
+#include "optstate/named_tensors.hpp"
 #include "optstate/options.hpp"
 #include "optstate/report.hpp"
 #include "optstate/state_dict.hpp"
@@ -18,8 +18,9 @@
 namespace optstate {
 
 namespace detail {
+struct Access;
 class KeyedOptimizer;
-}
+}  // namespace detail
 
 /// A move-only handle. It rereads the optimizer's groups on each call, and owns the names and the
 /// group keys that libtorch has no place for. Like the optimizer, it is not thread-safe: do not
@@ -38,7 +39,6 @@ class Keyed {
     std::function<void(const LoadReport&)> after_load{};
   };
 
-  explicit Keyed(std::unique_ptr<detail::KeyedOptimizer> implementation);
   Keyed(Keyed&& other) noexcept;
   Keyed& operator=(Keyed&& other) noexcept;
   ~Keyed();
@@ -52,7 +52,7 @@ class Keyed {
   /// Adds a group of parameters that keyed() was given, or that come with `more_names`. Its
   /// options override the optimizer's defaults, and are kept even where libtorch's own
   /// add_param_group() would drop them.
-  void add_param_group(const ParamGroup& group, const detail::NamedTensors& more_names = {});
+  void add_param_group(const ParamGroup& group, const NamedTensors& more_names = {});
 
   /// A group's keys that the schema does not declare, such as `initial_lr`. They are saved and
   /// loaded with the options. The reference lasts as long as the handle.
@@ -71,9 +71,10 @@ class Keyed {
   /// Hooks run in the order that they were added.
   void add_hooks(Hooks hooks);
 
-  detail::KeyedOptimizer& implementation() const { return *implementation_; }
-
  private:
+  friend struct detail::Access;
+  explicit Keyed(std::unique_ptr<detail::KeyedOptimizer> implementation);
+
   std::unique_ptr<detail::KeyedOptimizer> implementation_;
 };
 
@@ -82,14 +83,14 @@ class Keyed {
 ///
 /// `named_parameters` is any range of names and tensors. It may hold more than the optimizer
 /// does, and a tied tensor under each of its names.
-Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters);
+Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters);
 
 /// For a hand-written optimizer.
-Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters,
+Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters,
             const Binding& binding);
 
 /// For a subclass of a libtorch optimizer: naming the schema says that it holds no more state.
-Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters,
+Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters,
             const Schema& schema);
 
 namespace detail {
@@ -101,7 +102,7 @@ Keyed make_keyed(const OptimizerFactory& factory, const NamedTensors& named_para
 
 /// Builds an optimizer that the handle owns. With no `groups`, all parameters form one.
 template <class OptimizerClass, class Defaults>
-Keyed make_keyed(const detail::NamedTensors& named_parameters, const Defaults& defaults,
+Keyed make_keyed(const NamedTensors& named_parameters, const Defaults& defaults,
                  const std::vector<ParamGroup>& groups = {}) {
   return detail::make_keyed(
       [&](std::vector<at::Tensor> params) {

@@ -10,6 +10,8 @@
 
 namespace optstate {
 
+class Ranks;
+
 enum class LoadMode : std::uint8_t {
   /// `in_place` for each tensor that already exists, `direct` for the others.
   automatic,
@@ -43,12 +45,15 @@ struct LoadOptions {
   /// A group takes each option on which its members' saved groups agree, and keeps the others.
   bool allow_regrouping = false;
   bool allow_casts = false;
+  /// A value or buffer that differed between the saving ranks, such as a generator, loads only on
+  /// as many ranks. With this, on any other number each rank gets the first one's.
+  bool allow_first_rank_values = false;
   /// Refuses any difference in which state fields exist, and so a fresh optimizer too.
   bool require_same_fields = false;
 
-  /// By option: `.options = {{"lr", OptionPolicy::keep_live}}`.
-  Dict<OptionPolicy> options{};
-  OptionPolicy other_options = OptionPolicy::take_saved;
+  /// By option: `.policies = {{"lr", OptionPolicy::keep_live}}`.
+  Dict<OptionPolicy> policies{};
+  OptionPolicy default_policy = OptionPolicy::take_saved;
 
   Renames renames{};
 
@@ -62,6 +67,9 @@ struct LoadOptions {
   /// A cap on threads, the caller's included. Zero derives it from the CPU affinity.
   int max_threads = 0;
   Progress progress{};
+
+  /// Makes the load collective, and each rank takes its own shards of any file. Borrowed.
+  const Ranks* ranks = nullptr;
 };
 
 struct SaveOptions {
@@ -69,6 +77,10 @@ struct SaveOptions {
   bool groups = true;
   int max_threads = 0;
   Progress progress{};
+
+  /// Makes the save collective, and the path a directory with a file for each rank. Borrowed until
+  /// the call returns, also by a background save.
+  const Ranks* ranks = nullptr;
 };
 
 }  // namespace optstate

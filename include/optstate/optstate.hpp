@@ -3,11 +3,13 @@
 
 #include "optstate/bind.hpp"
 #include "optstate/checkpoint.hpp"
+#include "optstate/checkpoint_directory.hpp"
 #include "optstate/combined.hpp"
 #include "optstate/error.hpp"
 #include "optstate/flat.hpp"
 #include "optstate/keyed.hpp"
 #include "optstate/optimizer.hpp"
+#include "optstate/ranks.hpp"
 #include "optstate/rename.hpp"
 #include "optstate/save_load.hpp"
 #include "optstate/schedulers.hpp"

@@ -5,8 +5,9 @@
 namespace optstate {
 
 namespace detail {
+struct Access;
 class BackgroundSave;
-}
+}  // namespace detail
 
 /// A save that is being written in the background. Move-only; use it from one thread at a time.
 ///
@@ -17,7 +18,6 @@ class [[nodiscard]] SaveHandle {
  public:
   /// Stands for no save: it is done, and has not failed.
   SaveHandle() noexcept;
-  explicit SaveHandle(std::unique_ptr<detail::BackgroundSave> save) noexcept;
   SaveHandle(SaveHandle&& other) noexcept;
   SaveHandle& operator=(SaveHandle&& other) noexcept;
   ~SaveHandle();
@@ -31,6 +31,9 @@ class [[nodiscard]] SaveHandle {
   void cancel();
 
  private:
+  friend struct detail::Access;
+  explicit SaveHandle(std::unique_ptr<detail::BackgroundSave> save) noexcept;
+
   std::unique_ptr<detail::BackgroundSave> save_;
 };
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "optstate/detail/convert.hpp"
-#include "optstate/detail/named_tensors.hpp"
 #include "optstate/error.hpp"
+#include "optstate/named_tensors.hpp"
 #include "optstate/state_dict.hpp"
 
 namespace optstate {
@@ -27,7 +27,7 @@ struct SchemaHooks {
 /// or find_schema().
 class Schema {
  public:
-  /// `spec` must outlive the schema.
+  /// For generated code only, as is rules(). `spec` must outlive the schema.
   explicit Schema(const detail::SchemaSpec& spec, detail::SchemaHooks hooks = {});
 
   std::string_view kind() const;
@@ -76,6 +76,6 @@ std::vector<std::string> schema_kinds();
 /// Everything that would stop `state` from loading over these parameters; empty when valid.
 /// Parameters that `state` does not mention are no problem, since an optimizer may own a subset.
 Problems validate(const StateDict& state, const Schema& schema,
-                  const detail::NamedTensors& named_parameters);
+                  const NamedTensors& named_parameters);
 
 }  // namespace optstate

@@ -95,7 +95,7 @@ Snapshot<S> unflatten(const Flat& flat) {
 }
 
 template <class S>
-Problems validate(const Snapshot<S>& typed, const detail::NamedTensors& named_parameters) {
+Problems validate(const Snapshot<S>& typed, const NamedTensors& named_parameters) {
   return validate(state_dict(typed), schema_of<S>(), named_parameters);
 }
 

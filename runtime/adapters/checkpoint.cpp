@@ -59,7 +59,7 @@ void Checkpoint::add_source(const std::string& name, detail::MemberSource source
 
 void Checkpoint::add_optimizer(const std::string& name, Keyed& optimizer) {
   add_source(name, [name, &optimizer] {
-    return std::vector<Member>{{name, &optimizer.implementation()}};
+    return std::vector<Member>{{name, &detail::Access::implementation(optimizer)}};
   });
 }
 
@@ -67,8 +67,7 @@ void Checkpoint::add_optimizer(const std::string& name, Combined& optimizers) {
   add_source(name, [name, &optimizers] { return detail::members_of(optimizers, name); });
 }
 
-void Checkpoint::add_module(const std::string& name,
-                            std::function<detail::NamedTensors()> tensors) {
+void Checkpoint::add_module(const std::string& name, std::function<NamedTensors()> tensors) {
   add_source(name, owning(name, std::make_shared<detail::ModuleParticipant>(std::move(tensors))));
 }
 

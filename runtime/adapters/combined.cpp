@@ -16,7 +16,7 @@ Combined& Combined::add(std::string prefix, Keyed optimizer) {
         for (const at::Tensor& param : group.params()) owners[param.unsafeGetTensorImpl()] = &other;
       }
     }
-    const detail::LiveOptimizer live = optimizer.implementation().describe();
+    const detail::LiveOptimizer live = detail::Access::implementation(optimizer).describe();
     for (const detail::LiveOptimizer::Param& param : live.params) {
       const auto owner = owners.find(param.tensor.unsafeGetTensorImpl());
       if (owner == owners.end()) continue;
@@ -63,8 +63,8 @@ std::vector<detail::Member> detail::members_of(const Combined& optimizers,
                                                const std::string& name) {
   std::vector<Member> members;
   for (const auto& [prefix, part] : optimizers.parts()) {
-    members.push_back(
-        {name.empty() ? prefix : c10::str(name, ".", prefix), &part.implementation()});
+    members.push_back({name.empty() ? prefix : c10::str(name, ".", prefix),
+                       &detail::Access::implementation(part)});
   }
   return members;
 }

@@ -4,6 +4,9 @@
 
 #include "adapters/builtin.hpp"
 #include "adapters/keyed_optimizer.hpp"
+#include "optstate/tree.hpp"
+#include "sharding/live_tensor.hpp"
+#include "state/renaming.hpp"
 
 namespace optstate {
 namespace {
@@ -32,7 +35,7 @@ void Keyed::zero_grad(bool set_to_none) { optimizer().zero_grad(set_to_none); }
 Map& Keyed::extra_options(std::size_t group) { return implementation_->extra_options(group); }
 void Keyed::add_hooks(Hooks hooks) { implementation_->add_hooks(std::move(hooks)); }
 
-void Keyed::add_param_group(const ParamGroup& group, const detail::NamedTensors& more_names) {
+void Keyed::add_param_group(const ParamGroup& group, const NamedTensors& more_names) {
   detail::doing("cannot add the group",
                 [&] { implementation_->add_param_group(group, more_names); });
 }
@@ -58,16 +61,31 @@ LoadReport Keyed::load_state_dict(StateDict state, const LoadOptions& options) {
                                detail::Selection::lone_optimizer, options);
 }
 
-Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters,
+std::string format_tree(const Keyed& optimizer, const Ranks& ranks) {
+  Dict<std::string> labels;
+  for (const detail::LiveTensor& tensor :
+       detail::live_tensors(detail::Access::implementation(optimizer).tensors(), &ranks)) {
+    if (tensor.box)
+      labels[tensor.names.front()] = part_name(tensor.global_names.front(), &*tensor.box) + " of " +
+                                     detail::shape_text(tensor.shape);
+  }
+  StateDict state = optimizer.state_dict();
+  detail::rename_params(state, [&](const std::string& name) {
+    return labels.contains(name) ? labels.at(name) : name;
+  });
+  return format_tree(state);
+}
+
+Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters,
             const Binding& binding) {
   if (binding.adapter == nullptr || !binding.adapter->accepts(optimizer)) {
     refuse_class(optimizer, "the binding is for another class");
   }
-  return Keyed(
+  return detail::Access::wrap<Keyed>(
       std::make_unique<detail::KeyedOptimizer>(optimizer, binding.adapter, named_parameters));
 }
 
-Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters) {
+Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters) {
   if (const auto* carrier = dynamic_cast<const detail::CarriesSchema*>(&optimizer)) {
     return keyed(optimizer, named_parameters, Binding{carrier->adapter()});
   }
@@ -86,7 +104,7 @@ Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& name
                "as the third argument");
 }
 
-Keyed keyed(torch::optim::Optimizer& optimizer, const detail::NamedTensors& named_parameters,
+Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters,
             const Schema& schema) {
   const auto* const carrier = dynamic_cast<const detail::CarriesSchema*>(&optimizer);
   if (carrier != nullptr && carrier->adapter()->schema().kind() == schema.kind())
@@ -107,7 +125,7 @@ Keyed make_keyed(const OptimizerFactory& factory, const NamedTensors& named_para
   std::unique_ptr<torch::optim::Optimizer> optimizer = factory({});
   optimizer->param_groups().clear();
   Keyed handle = keyed(*optimizer, named_parameters);
-  handle.implementation().own(std::move(optimizer));
+  detail::Access::implementation(handle).own(std::move(optimizer));
   for (const ParamGroup& group : groups) handle.add_param_group(group);
   if (groups.empty()) {
     ParamGroup all;
@@ -122,7 +140,7 @@ Keyed make_keyed(const OptimizerFactory& factory, const NamedTensors& named_para
 }
 
 std::vector<Member> members_of(const Keyed& optimizer) {
-  return {{kRootEntry, &optimizer.implementation()}};
+  return {{kRootEntry, &detail::Access::implementation(optimizer)}};
 }
 
 void throw_wrong_class(const std::type_info& found, const std::type_info& wanted) {

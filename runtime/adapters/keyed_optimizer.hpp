@@ -13,6 +13,7 @@
 #include "load/save.hpp"
 #include "optstate/combined.hpp"
 #include "optstate/keyed.hpp"
+#include "state/access.hpp"
 
 namespace optstate::detail {
 
@@ -36,6 +37,8 @@ class KeyedOptimizer final : public Participant {
                  const NamedTensors& named_parameters);
 
   const Schema* schema() const override { return &adapter_->schema(); }
+  Split split() const override { return split_of(*schema()); }
+  NamedTensors tensors() const override { return named_params(describe()); }
   Entry capture(const SaveOptions& options) const override;
   void stage(Entry& saved, Load& load) override;
 

@@ -35,32 +35,6 @@ StateDict state_dict_of(const LiveOptimizer& live) {
   return state;
 }
 
-// Whatever is saved must load again, so it passes the same rules first.
-void require_loadable(const StateDict& state, const LiveOptimizer& live) {
-  Findings findings;
-  for (const std::string& name : live.ungrouped) {
-    findings.problems.push_back({.code = Code::unsupported,
-                                 .path = {name},
-                                 .message = "has state but is in no group; erase that state, or "
-                                            "keep it in its group with no gradient"});
-  }
-  const bool has_predicate = live.schema->rules().hooks.predicate != nullptr;
-  StateDict records;
-  if (check_structure(state, findings.problems)) {
-    records = conform_all(state, *live.schema, {.allow_pending = live.creates_missing_fields},
-                          findings, has_predicate ? Keep::records : Keep::findings_only);
-  }
-  if (findings.problems.empty() && has_predicate) {
-    for (const LiveOptimizer::Param& param : live.params) {
-      if (const ParamState* saved = records.params.find(param.names.front())) {
-        run_predicate(*live.schema, param.names.front(), param.tensor,
-                      live.groups[param.group].options, saved->state, findings.problems);
-      }
-    }
-  }
-  if (!findings.problems.empty()) throw Error("", std::move(findings.problems));
-}
-
 }  // namespace
 
 Entry KeyedOptimizer::capture(const SaveOptions& options) const {

@@ -20,6 +20,7 @@ struct Arguments {
   std::string kind;
   std::filesystem::path names_file;
   Renames renames;
+  bool to_dcp = false;
   bool json = false;
   bool finite = false;
 };

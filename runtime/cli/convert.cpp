@@ -3,6 +3,7 @@
 
 #include "cli/input.hpp"
 #include "cli/names_file.hpp"
+#include "interop/dcp.hpp"
 #include "interop/formats.hpp"
 #include "interop/select.hpp"
 #include "io/atomic_file.hpp"
@@ -52,7 +53,8 @@ void name_parameters(StateDict& state, const std::filesystem::path& names_file) 
 }  // namespace
 
 int convert(const Arguments& arguments) {
-  Document document = with_addressable_optimizer(open_input(arguments.input, arguments), arguments);
+  Document document = with_addressable_optimizer(
+      open_input(arguments.input, arguments, Unmerged::refuse), arguments);
   Problems problems;
   std::size_t renamed = 0;
   for (auto& [name, entry] : document) {
@@ -80,6 +82,10 @@ int convert(const Arguments& arguments) {
   }
   if (!problems.empty()) throw Error("", std::move(problems));
   verify_tensors(document, progress_bar("verifying"));
+  if (arguments.to_dcp) {
+    detail::write_dcp(arguments.second, document, {.progress = progress_bar("writing")});
+    return kFine;
+  }
   const detail::Filler fill =
       detail::filler_for(detail::format_for(arguments.second).value(), std::move(document));
   detail::replace_file(arguments.second, [&](detail::File& file) {

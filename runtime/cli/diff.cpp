@@ -15,12 +15,18 @@ namespace {
 
 using detail::Trail;
 
-std::string tensor_difference(const at::Tensor& a, const at::Tensor& b) {
-  if (a.is_sparse()) return "the sparse tensors differ";
-  if (!is_numeric(a.scalar_type())) return "the bits differ";
+// Of two dense tensors with one dtype and shape. Empty if their bits are equal.
+std::string tensor_difference(const Value& a, const Value& b) {
+  const detail::TensorInfo info = *detail::info_of(a);
+  bool same_bits = true;
   double largest = 0;
   std::int64_t count = 0;
-  for_each_slice(a, b, [&](const at::Tensor& part_a, const at::Tensor& part_b) {
+  for_each_slice(detail::Box::whole(info.shape), [&](const detail::Box& box) {
+    const at::Tensor part_a = slice_of(a, box);
+    const at::Tensor part_b = slice_of(b, box);
+    if (Value(part_a) == Value(part_b)) return;
+    same_bits = false;
+    if (!is_numeric(info.dtype)) return;
     const at::Tensor x = widened(part_a);
     const at::Tensor y = widened(part_b);
     const at::Tensor equal = x.eq(y).logical_or(x.isnan().logical_and(y.isnan()));
@@ -28,8 +34,10 @@ std::string tensor_difference(const at::Tensor& a, const at::Tensor& b) {
     const auto here = x.sub(y).abs().masked_fill(equal, 0).max().item<double>();
     if (std::isnan(here) || here > largest) largest = here;
   });
+  if (same_bits) return {};
+  if (!is_numeric(info.dtype)) return "the bits differ";
   if (count == 0) return "equal as doubles, but not in their bits";
-  return c10::str(count, " of ", a.numel(), " elements differ, by at most ", largest);
+  return c10::str(count, " of ", info.numel(), " elements differ, by at most ", largest);
 }
 
 class Differ {
@@ -98,15 +106,21 @@ class Differ {
     } else if (items_a != nullptr && items_b != nullptr && items_a->size() == items_b->size()) {
       for (std::size_t i = 0; i < items_a->size(); ++i)
         values((*items_a)[i], (*items_b)[i], trail / i);
+    } else if (are_comparable_tensors(a, b)) {
+      if (const std::string difference = tensor_difference(a, b); !difference.empty())
+        report(trail, difference);
     } else if (a != b && !same_number(a, b)) {
-      const bool alike = to_string(a) == to_string(b);
-      if (alike && a.is<at::Tensor>() && b.is<at::Tensor>()) {
-        report(trail, tensor_difference(a.as<at::Tensor>(), b.as<at::Tensor>()));
-      } else {
-        report(trail, alike ? to_string(a) + ", with other contents"
-                            : to_string(a) + " -> " + to_string(b));
-      }
+      report(trail, to_string(a) == to_string(b) ? to_string(a) + ", with other contents"
+                                                 : to_string(a) + " -> " + to_string(b));
     }
+  }
+
+  // Tensors of one element show their values instead.
+  static bool are_comparable_tensors(const Value& a, const Value& b) {
+    const std::optional<detail::TensorInfo> x = detail::info_of(a);
+    const std::optional<detail::TensorInfo> y = detail::info_of(b);
+    return x && y && !x->sparse && !y->sparse && x->dtype == y->dtype && x->shape == y->shape &&
+           to_string(a) == to_string(b);
   }
 
   void optimizers(StateDict& a, StateDict& b, const Trail& trail) {

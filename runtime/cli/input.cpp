@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <iostream>
 
@@ -11,6 +12,8 @@
 #include "interop/select.hpp"
 #include "rules/infer_kind.hpp"
 #include "rules/validate.hpp"
+#include "sharding/merge.hpp"
+#include "sharding/sharded_files.hpp"
 #include "state/size_text.hpp"
 #include "state/walk.hpp"
 
@@ -27,10 +30,29 @@ bool finish_reading(detail::Transfer& transfer, const Document& document) {
   return transfer.all_verified();
 }
 
+Document read_merged(const std::filesystem::path& path, const std::string& key, Unmerged unmerged) {
+  Problems apart;
+  Document document = detail::merge_sharded(path, apart);
+  std::erase_if(apart, [&](const Problem& problem) {
+    return !key.starts_with(problem.entry) && !key.empty();
+  });
+  Problems unsound;
+  std::ranges::copy_if(apart, std::back_inserter(unsound),
+                       [](const Problem& problem) { return problem.code == Code::unsupported; });
+  if (unmerged == Unmerged::refuse && !unsound.empty()) throw Error("", std::move(unsound));
+  for (const Problem& problem : apart)
+    std::cerr << "note: kept apart: " << to_string(problem) << '\n';
+  return document;
+}
+
 }  // namespace
 
-Document open_input(const std::filesystem::path& path, const Arguments& arguments) {
-  Document document = detail::select(detail::read_document(path), arguments.key);
+Document open_input(const std::filesystem::path& path, const Arguments& arguments,
+                    Unmerged unmerged) {
+  Document document =
+      detail::select(detail::is_sharded(path) ? read_merged(path, arguments.key, unmerged)
+                                              : detail::read_document(path),
+                     arguments.key);
   if (detail::optimizer_keys(document) != std::vector<std::string>{""}) return document;
   Document lone;
   lone.insert(detail::kRootEntry,
@@ -86,12 +108,13 @@ bool verify_tensors(const Document& document, const Progress& progress) {
 
 bool map_tensors_in(Document& document, const Progress& progress) {
   detail::Transfer transfer(LoadMode::map, /*verify=*/true, {.progress = progress}, 0);
-  const detail::TensorReplacer place = [&](const Value& tensor) {
-    return transfer.place(tensor, {});
-  };
   Document mapped = document;
-  for (auto& [name, entry] : mapped)
-    std::visit([&](auto& held) { detail::replace_tensors(held, place); }, entry);
+  detail::replace_tensors(mapped, [&](const Value& tensor) -> Value {
+    const auto* const stored = tensor.get_if<detail::Stored>();
+    if (stored == nullptr || !(*stored)->pieces) return transfer.place(tensor, {});
+    transfer.verify(*stored);
+    return tensor;
+  });
   const bool verified = finish_reading(transfer, document);
   document = std::move(mapped);
   return verified;

@@ -11,8 +11,12 @@
 
 namespace optstate::cli {
 
+/// What to do about shards that cannot be merged.
+enum class Unmerged : std::uint8_t { refuse, keep_apart };
+
 /// The part that --key selects. If that is one optimizer, in any layout, it is a StateDict.
-detail::Document open_input(const std::filesystem::path& path, const Arguments& arguments);
+detail::Document open_input(const std::filesystem::path& path, const Arguments& arguments,
+                            Unmerged unmerged = Unmerged::keep_apart);
 
 /// Records the kind that --optimizer names, or else one that the keys leave no doubt about.
 void settle_kind(StateDict& state, const Arguments& arguments);
@@ -24,7 +28,8 @@ Dict<StateDict> optimizers_in(const detail::Document& document, const Arguments&
 bool check_rules(const std::string& key, const StateDict& state, Problems& problems);
 
 /// Each verifies every checksum, throws an Error that names damaged tensors, and returns whether
-/// there were checksums for all. The second turns the tensors into views of a mapping.
+/// there were checksums for all. The second turns the tensors into views of a mapping, but for
+/// those that are in pieces.
 bool verify_tensors(const detail::Document& document, const Progress& progress);
 bool map_tensors_in(detail::Document& document, const Progress& progress);
 

@@ -5,8 +5,11 @@
 
 #include "cli/input.hpp"
 #include "interop/formats.hpp"
+#include "io/directory.hpp"
 #include "optstate/tree.hpp"
 #include "rules/conform.hpp"
+#include "sharding/sharded_files.hpp"
+#include "state/pieces.hpp"
 #include "state/size_text.hpp"
 #include "state/walk.hpp"
 
@@ -67,7 +70,7 @@ Json json_of(const Map& map) {
   // Appended directly: the keys are already distinct, and ordered_json's look-up is linear.
   Json::object_t out;
   for (const auto& [key, item] : map)
-    out.Container::emplace_back(key.is_name() ? key.name() : to_string(key), json_of(item));
+    out.Container::emplace_back(detail::key_text(key), json_of(item));
   return out;
 }
 
@@ -75,6 +78,11 @@ Json json_of(const Value& value) {
   if (const auto info = detail::info_of(value)) {
     Json out = {{"dtype", detail::dtype_name(info->dtype)}, {"shape", info->shape.vec()}};
     if (info->sparse) out["sparse"] = true;
+    if (const auto* stored = value.get_if<detail::Stored>(); stored && (*stored)->pieces) {
+      for (const auto& [box, open] : *(*stored)->pieces)
+        out["shards"].push_back({{"offsets", at::IntArrayRef(box.offsets).vec()},
+                                 {"sizes", at::IntArrayRef(box.sizes).vec()}});
+    }
     if (const Value number = detail::number_of(value); !number.is<None>())
       out["value"] = json_of(number);
     return out;
@@ -139,12 +147,25 @@ void print_optimizer(const std::string& key, const StateDict& state) {
   print_indented(format_tree(state));
 }
 
+std::pair<std::string_view, std::uint64_t> format_and_size(const std::filesystem::path& path) {
+  if (!detail::is_existing_directory(path)) {
+    const std::shared_ptr<detail::File> file = detail::File::open(path);
+    return {name_of(detail::detect_format(*file)), file->size()};
+  }
+  std::uint64_t total = 0;
+  for (const std::string& name : detail::list_directory(path)) {
+    std::error_code not_a_file;
+    const std::uint64_t size = std::filesystem::file_size(path / name, not_a_file);
+    total += not_a_file ? 0 : size;
+  }
+  return {detail::is_sharded(path) ? "optstate sharded" : "dcp", total};
+}
+
 }  // namespace
 
 int inspect(const Arguments& arguments) {
-  const std::shared_ptr<detail::File> file = detail::File::open(arguments.input);
-  const std::string_view format = name_of(detail::detect_format(*file));
   const detail::Document document = open_input(arguments.input, arguments);
+  const auto [format, file_bytes] = format_and_size(arguments.input);
   const Dict<StateDict> optimizers = optimizers_in(document, arguments);
   const Sizes sizes = sizes_of(document);
   Map others;
@@ -156,7 +177,7 @@ int inspect(const Arguments& arguments) {
     Json found = Json::array();
     for (const auto& [key, state] : optimizers) found.push_back(json_of(key, state));
     const Json out = {{"format", format},
-                      {"file_bytes", file->size()},
+                      {"file_bytes", file_bytes},
                       {"tensors", sizes.tensors},
                       {"tensor_bytes", sizes.bytes},
                       {"optimizers", std::move(found)},
@@ -164,7 +185,7 @@ int inspect(const Arguments& arguments) {
     std::cout << out.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
     return kFine;
   }
-  std::cout << arguments.input.string() << ": " << format << ", " << detail::size_text(file->size())
+  std::cout << arguments.input.string() << ": " << format << ", " << detail::size_text(file_bytes)
             << ", " << counted(sizes.tensors, "tensor") << '\n';
   for (const auto& [key, state] : optimizers) print_optimizer(key, state);
   if (!others.empty()) std::cout << '\n' << format_tree(rest);

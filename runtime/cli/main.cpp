@@ -45,8 +45,8 @@ int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app(
       "Looks into, checks, compares and converts checkpoints. Reads optstate, torch.save, "
-      "torch::save and "
-      "safetensors files, told by content. Nothing in a file is ever executed.",
+      "torch::save and safetensors files, and sharded optstate and DCP directories, told by "
+      "content. Nothing in a file is ever executed.",
       "optstate");
   app.require_subcommand(1);
   app.set_version_flag("--version", OPTSTATE_VERSION);
@@ -69,10 +69,10 @@ int run(int argc, char** argv) {
       app.add_subcommand("convert", "Write a checkpoint in another format");
   converting->add_option("IN", arguments.input)->required();
   converting->add_option("OUT", arguments.second, "Ends in .optstate, .pt or .safetensors")
-      ->required()
-      ->check([](const std::string& path) {
-        return detail::format_for(path) ? "" : "it must end in .optstate, .pt or .safetensors";
-      });
+      ->required();
+  std::string to;
+  converting->add_option("--to", to, "Write OUT as a PyTorch Distributed Checkpoint directory")
+      ->check(CLI::IsMember({"dcp"}, CLI::ignore_case));
   converting
       ->add_option("--names", arguments.names_file,
                    "For a file with no parameter names: one on each line, in its order")
@@ -88,6 +88,10 @@ int run(int argc, char** argv) {
 
   try {
     app.parse(argc, argv);
+    arguments.to_dcp = !to.empty();
+    if (converting->parsed() && !arguments.to_dcp && !detail::format_for(arguments.second))
+      throw CLI::ValidationError(
+          "OUT", "it must end in .optstate, .pt or .safetensors, unless --to dcp is given");
     for (const std::string& rule : renames) arguments.renames.push_back(parse_rename(rule));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kFine : kWrongUsage;

@@ -1,24 +1,35 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
+
+#include "device/transfer.hpp"
+#include "state/pieces.hpp"
 
 namespace optstate::cli {
 
-/// Calls `visit` on matching parts of two tensors of one shape, each small enough to widen.
+/// The part of a strided tensor in `box`. One that is still in its files has been verified.
+inline at::Tensor slice_of(const Value& tensor, const detail::Box& box) {
+  const Value part = detail::window(tensor, box);
+  return part.is<at::Tensor>() ? part.as<at::Tensor>()
+                               : detail::fetch_now(part, /*verify=*/false, 1);
+}
+
+/// Calls `visit` on boxes that tile `box`, each small enough to hold and to widen.
 template <class Visit>
-void for_each_slice(const at::Tensor& a, const at::Tensor& b, const Visit& visit) {
-  constexpr std::int64_t kMostElements = std::int64_t{1} << 18U;
-  if (a.numel() <= kMostElements) {
-    if (a.numel() > 0) visit(a, b);
-  } else if (a.size(0) == 1) {
-    for_each_slice(a[0], b[0], visit);
-  } else {
-    const std::int64_t half = a.size(0) / 2;
-    for_each_slice(a.slice(0, 0, half), b.slice(0, 0, half), visit);
-    for_each_slice(a.slice(0, half), b.slice(0, half), visit);
+void for_each_slice(detail::Box box, const Visit& visit) {
+  constexpr std::int64_t kMostElements = std::int64_t{1} << 19U;
+  if (box.numel() <= kMostElements) {
+    if (box.numel() > 0) visit(box);
+    return;
   }
+  std::size_t dim = 0;
+  while (box.sizes[dim] == 1) ++dim;
+  const std::int64_t size = box.sizes[dim];
+  box.sizes[dim] = size / 2;
+  for_each_slice(box, visit);
+  box.offsets[dim] += size / 2;
+  box.sizes[dim] = size - (size / 2);
+  for_each_slice(box, visit);
 }
 
 /// Whether ATen can compute with the dtype's values, as opposed to only carrying its bits.

@@ -7,14 +7,16 @@
 namespace optstate::cli {
 namespace {
 
-void check_finite(const std::string& entry, const detail::Trail& trail, const at::Tensor& tensor,
+void check_finite(const std::string& entry, const detail::Trail& trail, const Value& tensor,
                   Problems& problems) {
-  const at::Tensor values = tensor.is_sparse() ? tensor._values() : tensor;
-  if (!is_numeric(values.scalar_type()) || c10::isIntegralType(values.scalar_type(), true)) return;
+  const Value values =
+      detail::info_of(tensor)->sparse ? detail::sparse_parts(tensor).values : tensor;
+  const detail::TensorInfo info = *detail::info_of(values);
+  if (!is_numeric(info.dtype) || c10::isIntegralType(info.dtype, true)) return;
   std::int64_t nans = 0;
   std::int64_t infinities = 0;
-  for_each_slice(values, values, [&](const at::Tensor& part, const at::Tensor&) {
-    const at::Tensor wide = widened(part);
+  for_each_slice(detail::Box::whole(info.shape), [&](const detail::Box& box) {
+    const at::Tensor wide = widened(slice_of(values, box));
     nans += wide.isnan().sum().item<std::int64_t>();
     infinities += wide.isinf().sum().item<std::int64_t>();
   });
@@ -22,7 +24,7 @@ void check_finite(const std::string& entry, const detail::Trail& trail, const at
   problems.push_back({.code = Code::bad_value,
                       .path = trail.path(),
                       .message = c10::str("has ", nans, " NaN and ", infinities, " inf among ",
-                                          values.numel(), " elements"),
+                                          info.numel(), " elements"),
                       .entry = entry});
 }
 
@@ -47,17 +49,18 @@ int verify(const Arguments& arguments) {
     }
   }
   bool has_checksums = false;
+  bool is_intact = false;
   try {
     const Progress bar = progress_bar("verifying");
     has_checksums =
         arguments.finite ? map_tensors_in(document, bar) : verify_tensors(document, bar);
+    is_intact = true;
   } catch (const Error& error) {
     problems.insert(problems.end(), error.problems().begin(), error.problems().end());
   }
   for (const auto& entry : document) {
     detail::visit_tensors(entry.second, [&](const detail::Trail& trail, const Value& tensor) {
-      if (arguments.finite && tensor.is<at::Tensor>())
-        check_finite(entry.first, trail, tensor.as<at::Tensor>(), problems);
+      if (arguments.finite && is_intact) check_finite(entry.first, trail, tensor, problems);
     });
   }
   if (!problems.empty()) throw Error("", std::move(problems));

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "device/piece.hpp"
+#include "device/window.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -23,10 +24,16 @@ void add_overlaps(const ReadJob& job, bool verify, std::vector<Overlap>& overlap
   const std::uint64_t begin = job.source->offset;
   const std::uint64_t end = begin + job.source->byte_span();
   const bool whole_blocks = verify && payload.checksum != Checksum::none;
+  const StoredTensor& source = *job.source;
+  const bool has_gaps = job.destination.defined() && !is_dense(source.shape, source.strides);
+  const auto touches = [&](const Block& run) {
+    return run.offset < end && run.end() > begin && (!has_gaps || has_element_in(source, run));
+  };
   auto block = std::ranges::upper_bound(payload.blocks, begin, {}, &Block::end);
   for (; begin < end && block != payload.blocks.end() && block->offset < end; ++block) {
+    if (!touches(*block)) continue;
     for (std::uint64_t at = block->offset; at < block->end(); at += kChunkBytes) {
-      const bool touched = at < end && at + kChunkBytes > begin;
+      const bool touched = touches({at, std::min(kChunkBytes, block->end() - at)});
       if (touched || whole_blocks)
         overlaps.push_back({&payload, at, &*block, touched ? &job : nullptr});
     }
@@ -37,13 +44,13 @@ void add_overlaps(const ReadJob& job, bool verify, std::vector<Overlap>& overlap
 class CacheProbe {
  public:
   bool is_cached(const Payload& payload, std::uint64_t offset) {
-    if (payload_ != &payload) mapping_.emplace(*payload.file);
-    payload_ = &payload;
+    if (file_ != payload.file.get()) mapping_.emplace(*payload.file);
+    file_ = payload.file.get();
     return mapping_->is_cached(offset);
   }
 
  private:
-  const Payload* payload_ = nullptr;
+  const File* file_ = nullptr;
   std::optional<Mapping> mapping_;
 };
 
@@ -97,15 +104,15 @@ std::uint64_t ChunkReader::move_chunk(const Chunk& chunk, bool overwriting, Cach
                                       Ring& ring) const {
   const Checksum kind = is_verified(chunk) ? chunk.payload->checksum : Checksum::none;
   const File& file = *chunk.payload->file;
-  if (const auto mapped = mappings_.find(chunk.payload);
-      chunk.jobs.empty() && mapped != mappings_.end()) {
+  if (const auto mapped = mappings_.find(&file); chunk.jobs.empty() && mapped != mappings_.end()) {
     return checksum_of(kind, {mapped->second->data() + chunk.offset, chunk.size});
   }
   if (chunk.jobs.size() == 1 && chunk.jobs[0]->overwrites == overwriting) {
     const auto& [source, destination, overwrites] = *chunk.jobs[0];
     if (source->offset <= chunk.offset &&
         chunk.offset + chunk.size <= source->offset + destination.nbytes() &&
-        is_byte_for_byte(destination, {source->dtype, source->strides}, *streams_)) {
+        is_byte_for_byte(destination, {source->dtype, source->strides}, *streams_) &&
+        is_dense(source->shape, source->strides)) {
       const std::span bytes(
           static_cast<std::byte*>(destination.mutable_data_ptr()) + (chunk.offset - source->offset),
           chunk.size);
@@ -122,6 +129,10 @@ std::uint64_t ChunkReader::move_chunk(const Chunk& chunk, bool overwriting, Cach
   for (const ReadJob* job : chunk.jobs) {
     if (job->overwrites != overwriting) continue;
     const StoredTensor& source = *job->source;
+    if (!is_dense(source.shape, source.strides)) {
+      copy_window(job->destination, source, chunk.offset, buffer, *streams_);
+      continue;
+    }
     const std::uint64_t size =
         static_cast<std::uint64_t>(job->destination.numel()) * c10::elementSize(source.dtype);
     const std::uint64_t begin = std::max(chunk.offset, source.offset);

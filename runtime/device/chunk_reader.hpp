@@ -13,7 +13,7 @@
 namespace optstate::detail {
 
 struct ReadJob {
-  Stored source;  // Dense.
+  Stored source;  // In one place. With a destination, dense or a window (window.hpp).
   /// Of the same shape, with any strides, dtype and device. Undefined to verify only.
   at::Tensor destination{};
   /// A live tensor, which is not written until every checksum has passed.
@@ -25,7 +25,7 @@ struct Damage {
   Block block;
 };
 
-using Mappings = std::map<const Payload*, std::shared_ptr<Mapping>>;
+using Mappings = std::map<const File*, std::shared_ptr<Mapping>>;
 
 class ChunkReader {
  public:

@@ -1,6 +1,7 @@
 #include "device/damage.hpp"
 
 #include "device/transfer.hpp"
+#include "state/pieces.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -8,6 +9,10 @@ namespace {
 
 bool is_hit(const StoredTensor& stored, const Damage& damage) {
   if (stored.indices) return is_hit(*stored.indices, damage) || is_hit(*stored.values, damage);
+  if (stored.pieces) {
+    return std::ranges::any_of(*stored.pieces,
+                               [&](const Piece& piece) { return is_hit(*piece.open(), damage); });
+  }
   return stored.payload.get() == damage.payload && stored.offset < damage.block.end() &&
          damage.block.offset < stored.offset + stored.byte_span() && stored.byte_span() > 0;
 }

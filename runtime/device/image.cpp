@@ -3,29 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "device/gather.hpp"
 #include "device/piece.hpp"
 
 namespace optstate::detail {
 namespace {
 
-// Where the order of elements changes, they are gathered through a mapping that lasts one piece.
-void read_stored(const StoredTensor& stored, const Extent& extent, std::uint64_t offset,
-                 std::span<std::byte> out, Streams& streams) {
-  const File& file = *stored.payload->file;
-  if (same_layout(stored.shape, stored.strides, extent.strides)) {
-    file.read(stored.offset + offset, out);
-    return;
-  }
-  const Mapping mapping(file);
-  const c10::Storage storage(c10::Storage::use_byte_size_t(), stored.byte_span(),
-                             at::DataPtr(mapping.data() + stored.offset, at::kCPU));
-  copy_piece(Direction::out_of_tensor,
-             tensor_over(storage, stored.dtype, stored.shape, stored.strides),
-             {stored.dtype, extent.strides}, offset, out, streams);
-}
-
-void assemble(const Image& image, const Block& chunk, std::span<std::byte> buffer,
-              Streams& streams) {
+void assemble_chunk(const Image& image, const Block& chunk, std::span<std::byte> buffer,
+                    Streams& streams) {
   auto extent = std::ranges::upper_bound(image.extents, chunk.offset, {},
                                          [](const Extent& e) { return e.offset + e.size; });
   std::uint64_t filled = chunk.offset;
@@ -40,7 +25,7 @@ void assemble(const Image& image, const Block& chunk, std::span<std::byte> buffe
       copy_piece(Direction::out_of_tensor, *tensor, {tensor->scalar_type(), extent->strides},
                  offset, out, streams);
     } else if (const auto* stored = extent->source.get_if<Stored>()) {
-      read_stored(**stored, *extent, offset, out, streams);
+      gather_stored(*stored, extent->strides, offset, out, streams);
     } else {
       std::memcpy(out.data(), extent->source.as<Bytes>().data.data() + offset, out.size());
     }
@@ -74,14 +59,14 @@ Extent extent_of(const Value& tensor, bool row_major) {
   return extent;
 }
 
+Extent extent_of_bytes(std::string bytes) {
+  const std::uint64_t size = bytes.size();
+  return {.size = size, .source = Bytes{std::move(bytes)}};
+}
+
 void Image::append(Extent extent) {
   extent.offset = size();
   extents.push_back(std::move(extent));
-}
-
-void Image::append(std::string bytes) {
-  const std::uint64_t count = bytes.size();
-  append(Extent{.size = count, .source = Bytes{std::move(bytes)}});
 }
 
 void Image::cut_evenly() {
@@ -96,7 +81,7 @@ void render(const Image& image, Bound bound, const Pace& pace, const ChunkSink& 
     Ring ring(*streams, chunks.size() > 8);
     for (auto next = queue.next(0); next; next = queue.next(chunks[*next].size)) {
       const std::span<std::byte> buffer = ring.acquire(chunks[*next].size);
-      assemble(image, chunks[*next], buffer, *streams);
+      assemble_chunk(image, chunks[*next], buffer, *streams);
       ring.drain();
       sink(*next, buffer);
     }
@@ -115,7 +100,7 @@ void render_into(const Image& image, std::byte* memory, const Pace& pace) {
   run_workers(chunks.size(), Bound::by_cpu, pace, 0, total_bytes(image), [&](TaskQueue& queue) {
     for (auto next = queue.next(0); next; next = queue.next(chunks[*next].size)) {
       const Block& chunk = chunks[*next];
-      assemble(image, chunk, {memory + chunk.offset, chunk.size}, *streams);
+      assemble_chunk(image, chunk, {memory + chunk.offset, chunk.size}, *streams);
     }
   });
 }

@@ -23,6 +23,7 @@ struct Extent {
 
 /// At offset zero. Unless `row_major`, the tensor keeps its order of dimensions.
 Extent extent_of(const Value& tensor, bool row_major);
+Extent extent_of_bytes(std::string bytes);
 
 /// Extents are in order and do not overlap; what lies between them is zero. Chunks are in order,
 /// have at most kChunkBytes, and cut no element in two.
@@ -35,7 +36,7 @@ struct Image {
   }
   /// Each puts its argument right after the last extent.
   void append(Extent extent);
-  void append(std::string bytes);
+  void append(std::string bytes) { append(extent_of_bytes(std::move(bytes))); }
   /// Cuts the whole image at multiples of kChunkBytes.
   void cut_evenly();
 };

@@ -103,8 +103,7 @@ void copy_piece(Direction direction, const at::Tensor& tensor, const StoredAs& s
   }
   const bool staged = streams.is_staged(tensor);
   const bool as_bits = tensor.scalar_type() == stored.dtype && !is_lazy(tensor);
-  const c10::Storage host(c10::Storage::use_byte_size_t(), buffer.size(),
-                          at::DataPtr(buffer.data(), at::kCPU));
+  const c10::Storage host = borrowed_storage(buffer);
   const Dimensions dimensions(tensor, stored.strides);
   const auto first = static_cast<std::int64_t>(offset / c10::elementSize(stored.dtype));
   const auto count = static_cast<std::int64_t>(buffer.size() / c10::elementSize(stored.dtype));
@@ -123,6 +122,30 @@ void copy_piece(Direction direction, const at::Tensor& tensor, const StoredAs& s
       to.copy_(from);
     }
     done += part.numel();
+  }
+}
+
+void copy_on_this_thread(const at::Tensor& to, const at::Tensor& from, Streams& streams) {
+  if (streams.is_staged(to)) {
+    const bool as_bits = to.scalar_type() == from.scalar_type() && !is_lazy(to);
+    streams.copy(plain_view(to, as_bits, to.sizes(), to.strides(), 0),
+                 plain_view(from, as_bits, from.sizes(), from.strides(), 0));
+    return;
+  }
+  if (to.numel() <= kSerialElements) {
+    copy_whole(to, from);
+    return;
+  }
+  const auto dim =
+      std::ranges::find_if(to.sizes(), [](auto size) { return size > 1; }) - to.sizes().begin();
+  const std::int64_t step =
+      std::max<std::int64_t>(kSerialElements / (to.numel() / to.size(dim)), 1);
+  c10::DimVector shape(to.sizes());
+  for (std::int64_t first = 0; first < to.size(dim); first += step) {
+    shape[dim] = std::min(step, to.size(dim) - first);
+    copy_on_this_thread(plain_view(to, false, shape, to.strides(), first * to.stride(dim)),
+                        plain_view(from, false, shape, from.strides(), first * from.stride(dim)),
+                        streams);
   }
 }
 

@@ -25,6 +25,9 @@ enum class Direction : std::uint8_t { into_tensor, out_of_tensor };
 void copy_piece(Direction direction, const at::Tensor& tensor, const StoredAs& stored,
                 std::uint64_t offset, std::span<std::byte> buffer, Streams& streams);
 
+/// As copy_whole(), but through `streams` for a staged tensor, and never on ATen's threads.
+void copy_on_this_thread(const at::Tensor& to, const at::Tensor& from, Streams& streams);
+
 /// `to.copy_(from)` for any dtype, past autograd.
 void copy_whole(const at::Tensor& to, const at::Tensor& from);
 

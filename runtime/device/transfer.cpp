@@ -8,7 +8,9 @@
 #include <unordered_set>
 
 #include "device/piece.hpp"
+#include "device/window.hpp"
 #include "state/failure.hpp"
+#include "state/pieces.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -67,6 +69,7 @@ at::Tensor Transfer::place_sparse(const Value& source, const Target& target) {
   sparse_.back()._coalesced_(parts.coalesced);
   if (!target.keep_identity) return sparse_.back();
   copies_.push_back({target.live, sparse_.back(), true});
+  overwrites_any_ = true;
   return target.live;
 }
 
@@ -139,10 +142,12 @@ at::Tensor Transfer::make_new(const Value& source, const Target& target) {
   return tensor;
 }
 
-// Undefined for bytes that are misaligned, need a cast, or already belong to another tensor.
+// Undefined for bytes that are in pieces or misaligned, need a cast, or already belong to another
+// tensor.
 at::Tensor Transfer::map(const Stored& source) {
-  if (source->cast_to || source->offset % c10::elementSize(source->dtype) != 0) return {};
-  std::shared_ptr<Mapping>& mapping = mappings_[source->payload.get()];
+  if (source->pieces || source->cast_to || source->offset % c10::elementSize(source->dtype) != 0)
+    return {};
+  std::shared_ptr<Mapping>& mapping = mappings_[source->payload->file.get()];
   if (mapping == nullptr) mapping = std::make_shared<Mapping>(*source->payload->file);
   const std::size_t size = source->byte_span();
   const std::byte* const begin = mapping->data() + source->offset;
@@ -168,20 +173,30 @@ void Transfer::verify(const Stored& source) {
     verify(source->values);
     return;
   }
+  if (source->pieces) {
+    for (const Piece& piece : *source->pieces) verify(piece.open());
+    return;
+  }
   all_verified_ = all_verified_ && verify_ && source->payload->checksum != Checksum::none;
   jobs_.push_back({source});
 }
 
 void Transfer::fill(const at::Tensor& destination, const Value& source, bool overwrites) {
+  overwrites_any_ = overwrites_any_ || overwrites;
   if (const auto* data = source.get_if<at::Tensor>()) {
     if (same_view(destination, *data)) return;
     copies_.push_back({destination, *data, overwrites});
-  } else if (const Stored& stored = source.as<Stored>(); is_dense(stored->shape, stored->strides)) {
+  } else if (const Stored& stored = source.as<Stored>(); stored->pieces) {
+    for (const Piece& piece : *stored->pieces)
+      fill(view_of(destination, piece.box), piece.open(), overwrites);
+    return;
+  } else if (is_window(stored->shape, stored->strides)) {
     verify(stored);
     jobs_.back().destination = destination;
     jobs_.back().overwrites = overwrites;
   } else {
-    // A view with gaps or repeats, as torch.save writes them: its whole span is read first.
+    // A view whose elements repeat or interleave, as torch.save writes them: its whole span is read
+    // first.
     const auto length =
         static_cast<std::int64_t>(stored->byte_span() / c10::elementSize(stored->dtype));
     const at::Tensor span = allocate(stored->dtype, {length}, {1}, at::kCPU);
@@ -255,10 +270,11 @@ void verify_now(const std::vector<Stored>& tensors, const Pace& pace) {
 }
 
 Problem damage_problem(const Damage& damage, const std::string& subject) {
-  return {
-      .code = Code::damaged,
-      .message = c10::str(subject, subject.empty() ? "" : " ", "is damaged: the checksum of bytes ",
-                          damage.block.offset, " to ", damage.block.end(), " differs")};
+  const std::string& part = damage.payload->file->part_name;
+  return {.code = Code::damaged,
+          .message = c10::str(subject, subject.empty() ? "" : " ",
+                              "is damaged: the checksum of bytes ", damage.block.offset, " to ",
+                              damage.block.end(), part.empty() ? "" : " of " + part, " differs")};
 }
 
 }  // namespace optstate::detail

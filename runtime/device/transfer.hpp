@@ -44,6 +44,7 @@ class Transfer {
 
   std::uint64_t bytes_mapped() const { return bytes_mapped_; }
   std::uint64_t bytes_copied() const { return bytes_copied_; }
+  bool overwrites_any() const { return overwrites_any_; }
   bool all_verified() const { return all_verified_; }
 
  private:
@@ -85,6 +86,7 @@ class Transfer {
   std::optional<ChunkReader> reader_;
   std::uint64_t bytes_mapped_ = 0;
   std::uint64_t bytes_copied_ = 0;
+  bool overwrites_any_ = false;
   bool all_verified_ = true;
 };
 

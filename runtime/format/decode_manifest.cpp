@@ -88,11 +88,7 @@ class Decoder {
     const auto [known, is_new] = layouts_.try_emplace(saved);
     StoredTensor& described = known->second;
     if (!is_new) return described;
-    const std::optional<at::ScalarType> dtype = find_dtype(saved->dtype()->string_view());
-    if (!dtype)
-      fail(Code::unsupported, "this libtorch has no dtype ",
-           saved->dtype()->string_view().substr(0, 40));
-    described.dtype = *dtype;
+    described.dtype = dtype_named(saved->dtype()->string_view());
     described.shape = numbers(saved->shape());
     described.strides =
         saved->strides() ? numbers(saved->strides()) : row_major_strides(described.shape);
@@ -107,7 +103,8 @@ class Decoder {
     if (saved->size() > kMaxRank)
       fail(Code::limit, "a tensor has more than ", kMaxRank, " dimensions");
     c10::DimVector out(saved->size());
-    std::memcpy(out.data(), saved->Data(), out.size() * sizeof(std::int64_t));
+    std::copy_n(saved->Data(), out.size() * sizeof(std::int64_t),
+                reinterpret_cast<std::uint8_t*>(out.data()));
     return out;
   }
 
@@ -207,7 +204,8 @@ Document decode_manifest(std::span<const std::byte> manifest,
   flatbuffers::Verifier::Options limits;
   limits.max_depth = (2 * kMaxDepth) + 16;
   // Each value takes at least 12 bytes, and is visited with at most one key and one layout.
-  limits.max_tables = static_cast<flatbuffers::uoffset_t>((manifest.size() / 4) + 16);
+  limits.max_tables = static_cast<flatbuffers::uoffset_t>(
+      std::min<std::uint64_t>(manifest.size() / 4, 3 * kMaxValues) + 16);
   const auto* const bytes = reinterpret_cast<const std::uint8_t*>(manifest.data());
   flatbuffers::Verifier verifier(bytes, manifest.size(), limits);
   require_in_manifest(m::VerifyManifestBuffer(verifier),

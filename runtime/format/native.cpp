@@ -14,15 +14,10 @@ std::uint64_t checksum_of_front(std::span<const std::byte> front) {
   return checksum_of(Checksum::xxh3, front.subspan(Header::kChecksummedFrom));
 }
 
-Header read_header(const File& file) {
-  Header header;
-  std::memcpy(&header, file.read_text(0, sizeof header).data(), sizeof header);
-  if (header.format_version != kFormatVersion) {
-    fail(Code::wrong_version, "it has format version ", header.format_version,
-         ", and this program reads version ", kFormatVersion, "; it is newer, or damaged");
-  }
+void check_sizes(const Header& header, const File& file) {
   if (header.manifest_size > kMaxManifestBytes || header.payload_size > (std::uint64_t{1} << 60U) ||
-      header.chunk_count > header.payload_size / kBlockBytes) {
+      header.chunk_count > header.payload_size / kBlockBytes ||
+      header.chunk_count > kMaxManifestBytes / sizeof(Header::Chunk)) {
     fail(Code::damaged, "the header is damaged: it gives impossible sizes");
   }
   const std::uint64_t expected = header.payload_offset() + header.payload_size;
@@ -32,10 +27,37 @@ Header read_header(const File& file) {
         file.size() < expected ? "the file is truncated: it has" : "the file is too long: it has",
         counted(file.size(), "byte"), std::to_string(expected)));
   }
-  return header;
+}
+
+// A flipped bit in the version must not pass for a newer file: a resume skips only damage.
+bool has_damaged_version(Header header, const File& file) {
+  header.format_version = kFormatVersion;
+  try {
+    check_sizes(header, file);
+  } catch (const Error&) {
+    return false;
+  }
+  std::string front = file.read_text(0, header.payload_offset());
+  std::memcpy(front.data(), &header, sizeof header);
+  return checksum_of_front(std::as_bytes(std::span(front))) == header.checksum;
 }
 
 }  // namespace
+
+Header read_header(const File& file) {
+  Header header;
+  std::memcpy(&header, file.read_text(0, sizeof header).data(), sizeof header);
+  if (std::string_view(header.magic.data(), header.magic.size()) != kMagic)
+    fail(Code::bad_format, "it is not an optstate file");
+  if (header.format_version != kFormatVersion) {
+    if (has_damaged_version(header, file))
+      fail(Code::damaged, "the header is damaged: its checksum differs");
+    fail(Code::wrong_version, "it has format version ", header.format_version,
+         ", and this program reads version ", kFormatVersion, "; it is newer, or damaged");
+  }
+  check_sizes(header, file);
+  return header;
+}
 
 Document read_native(const std::shared_ptr<File>& file) {
   const Header header = read_header(*file);
@@ -65,6 +87,8 @@ Document read_native(const std::shared_ptr<File>& file) {
 NativeImage::NativeImage(const Document& document) {
   PayloadPlan plan;
   manifest_ = encode_manifest(document, plan);
+  if (plan.image().chunks.size() > kMaxManifestBytes / sizeof(Header::Chunk))
+    fail(Code::limit, "it is too large for one file; shard it");
   header_ = {.format_version = kFormatVersion,
              .manifest_size = manifest_.size(),
              .chunk_count = plan.image().chunks.size(),
@@ -79,7 +103,7 @@ void NativeImage::detach_into(std::byte* memory, const Pace& pace) {
   detached_ = memory;
 }
 
-void NativeImage::write(File& file, const Pace& pace) const {
+std::uint64_t NativeImage::write(File& file, const Pace& pace) const {
   const std::uint64_t start = header_.payload_offset();
   const Cache cache = cache_for_writing(start + payload_size());
   file.reserve(start + payload_size());
@@ -109,6 +133,7 @@ void NativeImage::write(File& file, const Pace& pace) const {
   const std::uint64_t checksum = checksum_of_front(front);
   std::memcpy(&front[offsetof(Header, checksum)], &checksum, sizeof checksum);
   file.write(0, front, cache);
+  return checksum;
 }
 
 }  // namespace optstate::detail

@@ -13,6 +13,8 @@ namespace optstate::detail {
 /// The byte tensor in which an optstate::Optimizer puts a whole file when torch::save is called.
 inline constexpr const char* kEmbeddedKey = "optstate";
 
+Header read_header(const File& file);
+
 /// Reads the header and the manifest, and no tensor.
 Document read_native(const std::shared_ptr<File>& file);
 
@@ -27,8 +29,8 @@ class NativeImage {
   /// reads only that, so the tensors are free to change.
   void detach_into(std::byte* memory, const Pace& pace);
 
-  /// `file` must be empty.
-  void write(File& file, const Pace& pace) const;
+  /// `file` must be empty. Returns the header's checksum, which stands for the whole file.
+  std::uint64_t write(File& file, const Pace& pace) const;
 
  private:
   Header header_;

@@ -1,13 +1,14 @@
 #include "interop/formats.hpp"
 
 #include "format/native.hpp"
+#include "interop/dcp.hpp"
 #include "interop/python_layout.hpp"
 #include "interop/safetensors.hpp"
 #include "interop/torch_files.hpp"
+#include "io/directory.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
-namespace {
 
 void require_plain_tensors(const Document& document) {
   Problems problems;
@@ -21,8 +22,6 @@ void require_plain_tensors(const Document& document) {
   });
   if (!problems.empty()) throw Error("", std::move(problems));
 }
-
-}  // namespace
 
 std::string_view name_of(Format format) {
   switch (format) {
@@ -58,10 +57,16 @@ std::optional<Format> format_for(const std::filesystem::path& path) {
 }
 
 Document read_document(const std::filesystem::path& path) {
+  if (is_existing_directory(path)) {
+    if (is_dcp(path)) return read_dcp(path);
+    fail(Code::io,
+         "it is a directory with no checkpoint's manifest; a first save that did not finish leaves "
+         "none");
+  }
   const std::shared_ptr<File> file = File::open(path);
   switch (detect_format(*file)) {
     case Format::native: return read_native(file);
-    case Format::torch_zip: return document_of(read_torch_zip(file));
+    case Format::torch_zip: return document_of(read_torch_zip(file, {0, file->size()}));
     case Format::torch_legacy: return document_of(read_torch_legacy(file));
     case Format::safetensors: break;
   }

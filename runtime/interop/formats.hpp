@@ -25,6 +25,9 @@ std::optional<Format> format_for(const std::filesystem::path& path);
 /// Tensors stay in the file, which stays open as long as they last.
 Document read_document(const std::filesystem::path& path);
 
+/// Throws Error, with paths, for tensors that no file can hold.
+void require_plain_tensors(const Document& document);
+
 /// Fills an empty file.
 using Filler = std::function<void(File&, const Pace&)>;
 

@@ -83,8 +83,7 @@ class StructureWriter {
     Json pairs = Json::array();
     for (const auto& [key, item] : entries) {
       pairs.push_back(key.is_name() ? Json(key.name()) : Json(key.index()));
-      pairs.push_back(
-          value(item, under(name, key.is_name() ? key.name() : to_string(key)), depth + 1));
+      pairs.push_back(value(item, under(name, key_text(key)), depth + 1));
     }
     Json out = {{"dict", std::move(pairs)}};
     if (entries.subclass) out["class"] = object(*entries.subclass, name, depth);

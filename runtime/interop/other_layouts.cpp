@@ -93,7 +93,7 @@ StateDict from_numbered_groups(const Flat& flat) {
     Value copy = *members;
     for (const Value& id : to_items(copy)) {
       const Key key = id.is<std::string>() ? Key(id.as<std::string>()) : Key(id.as<std::int64_t>());
-      ids.insert(key.is_name() ? key.name() : to_string(key), key);
+      ids.insert(key_text(key), key);
     }
   }
   Map states;

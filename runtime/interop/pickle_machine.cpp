@@ -7,7 +7,7 @@
 
 #include "interop/byte_cursor.hpp"
 #include "interop/pickle_opcodes.hpp"
-#include "state/limits.hpp"
+#include "interop/pickle_screen.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -29,9 +29,6 @@ class Machine {
       if (!push_scalar(op) && !push_container(op) && !apply(op)) {
         fail(Code::bad_format, "the pickle has opcode ", static_cast<int>(op),
              ", which protocols 2 to 5 do not write to files");
-      }
-      if (nodes_.size() + stack_.size() + marks_.size() > kMaxValues) {
-        fail(Code::limit, "the pickle has more than ", kMaxValues, " values");
       }
     }
     return pop();
@@ -239,34 +236,31 @@ class Machine {
 }  // namespace
 
 Pickle::Pickle(std::string_view& bytes) {
+  screen_pickle(bytes);
   Machine machine(bytes, nodes_);
   root_ = machine.run();
   const std::uint64_t size = bytes.size() - machine.rest().size();
   bytes = machine.rest();
-  measure(root_, 0, std::min(kMaxValues, 2'000'000 + (4 * size)));
+  measure(root_, 0, size);
 }
 
 // Finds what the graph would cost as a tree, before any of it is built.
-void Pickle::measure(PickleNode*& node, int depth, std::uint64_t most_weight) {
+void Pickle::measure(PickleNode*& node, int depth, std::uint64_t size) {
   if (node->on_path) {
     node = &nodes_.emplace_back(
         PickleNode{.kind = Kind::unsupported, .text = "an object that contains itself"});
   }
-  // A level of values takes up to two of nodes, and a tensor several more.
-  constexpr int kMostLevels = (2 * kMaxDepth) + 16;
-  if (depth + node->height > kMostLevels)
-    fail(Code::limit, "values nest more than ", kMaxDepth, " deep");
+  require_pickle_within_caps(size, depth + node->height, 0);
   if (node->weight > 0) return;
   node->on_path = true;
   std::uint64_t weight = 1 + (node->text.size() / 64);
   for (PickleNode*& item : node->items) {
     if (item == nullptr) continue;
-    measure(item, depth + 1, most_weight);
+    measure(item, depth + 1, size);
     weight += item->weight;
     node->height = std::max(node->height, static_cast<std::uint8_t>(item->height + 1));
   }
-  if (weight > most_weight)
-    fail(Code::limit, "the pickle's shared references expand to far more than its size");
+  require_pickle_within_caps(size, 0, weight);
   node->on_path = false;
   node->weight = static_cast<std::uint32_t>(weight);
 }

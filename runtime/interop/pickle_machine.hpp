@@ -56,7 +56,7 @@ class Pickle {
   const std::deque<PickleNode>& nodes() const { return nodes_; }
 
  private:
-  void measure(PickleNode*& node, int depth, std::uint64_t most_weight);
+  void measure(PickleNode*& node, int depth, std::uint64_t size);
 
   std::deque<PickleNode> nodes_;
   PickleNode* root_ = nullptr;

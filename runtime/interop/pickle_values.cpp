@@ -182,12 +182,7 @@ class Converter {
     const StorageId id = storage_id(*arguments[0]);
     StoredTensor stored{
         .dtype = id.dtype, .shape = dimensions(arguments[2]), .strides = dimensions(arguments[3])};
-    if (names_dtype) {
-      const std::string_view name = of_kind(arguments[6], Kind::global).items[1]->text;
-      const std::optional<at::ScalarType> dtype = find_dtype(name);
-      if (!dtype) fail(Code::unsupported, "this libtorch has no dtype ", name.substr(0, 40));
-      stored.dtype = *dtype;
-    }
+    if (names_dtype) stored.dtype = dtype_named(of_kind(arguments[6], Kind::global).items[1]->text);
     const StorageBytes storage = storages_(id.key);
     const std::uint64_t item_size = c10::elementSize(stored.dtype);
     const std::uint64_t span = stored.byte_span();
@@ -263,6 +258,10 @@ StorageId storage_id(const PickleNode& persistent) {
   const at::ScalarType other = name == "QInt32Storage" ? at::kInt : at::kByte;
   return {name, of_kind(id.items[2], Kind::string).text,
           known == kStorageClasses.end() ? other : known->second};
+}
+
+StorageBytes no_storages(std::string_view /*key*/) {
+  fail(Code::bad_format, "its metadata holds a tensor");
 }
 
 Value value_of_pickle(const PickleNode& root, const StorageLookup& storages) {

@@ -9,8 +9,6 @@
 namespace optstate::detail {
 namespace {
 
-std::string key_text(const Key& key) { return key.is_name() ? key.name() : to_string(key); }
-
 std::string joined_key(const std::string& parent, const std::string& child) {
   return parent.empty() ? child : parent + "." + child;
 }

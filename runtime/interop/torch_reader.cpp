@@ -8,8 +8,8 @@
 
 namespace optstate::detail {
 
-Value read_torch_zip(const std::shared_ptr<File>& file) {
-  const ZipReader zip(file);
+Value read_torch_zip(const std::shared_ptr<File>& file, const Block& place) {
+  const ZipReader zip(file, place);
   // The top folder has any name, and re-zipping may add more above it.
   std::vector<std::string> folders;
   for (const auto& entry : zip.members()) {
@@ -44,9 +44,6 @@ Value read_torch_legacy(const std::shared_ptr<File>& file) {
   const Pickle system(rest);
   const Pickle object(rest);
   const Pickle keys(rest);
-  const StorageLookup no_storages = [](std::string_view) -> StorageBytes {
-    fail(Code::bad_format, "its header holds a tensor");
-  };
   const Value about = value_of_pickle(system.root(), no_storages);
   if (const Value* little = about.as<Map>().find("little_endian");
       little != nullptr && *little != Value(true)) {

@@ -46,6 +46,9 @@ struct StorageBytes {
 /// Throws Error for an unknown key.
 using StorageLookup = std::function<StorageBytes(std::string_view key)>;
 
+/// The lookup for a pickle that may hold no tensor.
+StorageBytes no_storages(std::string_view key);
+
 /// Turns a pickle into a Value whose tensors stay in the file.
 Value value_of_pickle(const PickleNode& root, const StorageLookup& storages);
 

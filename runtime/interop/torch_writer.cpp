@@ -4,6 +4,7 @@
 
 #include "interop/byte_cursor.hpp"
 #include "interop/pickle_opcodes.hpp"
+#include "interop/pickle_screen.hpp"
 #include "interop/torch_files.hpp"
 #include "interop/torch_storage.hpp"
 #include "interop/zip.hpp"
@@ -20,6 +21,7 @@ class Pickler {
     out_ += '\2';
     value(root, {}, 0);
     emit(Opcode::stop);
+    screen_pickle(out_);  // What the reader would refuse is not written.
     return std::move(out_);
   }
 
@@ -134,9 +136,15 @@ class Pickler {
 
   void items(Opcode closing, std::span<const Value> values, const Trail& trail, int depth) {
     if (values.empty() && closing != Opcode::tuple) return;
-    marked(closing, [&] {
-      for (std::size_t i = 0; i < values.size(); ++i) value(values[i], trail / i, depth + 1);
-    });
+    // In batches, as Python writes them, so that a reader's stack stays short.
+    const std::size_t batch = closing == Opcode::tuple ? values.size() : 1000;
+    std::size_t i = 0;
+    do {
+      marked(closing, [&] {
+        for (const std::size_t end = std::min(i + batch, values.size()); i < end; ++i)
+          value(values[i], trail / i, depth + 1);
+      });
+    } while (i < values.size());
   }
 
   void begin_object(const Object& object, const Trail& trail, int depth) {
@@ -234,12 +242,9 @@ class Pickler {
   DistinctTensors storages_;
 };
 
-Extent extent_of_bytes(std::string bytes) {
-  const std::uint64_t size = bytes.size();
-  return {.size = size, .source = Bytes{std::move(bytes)}};
-}
-
 }  // namespace
+
+std::string pickle_of(const Value& root) { return Pickler().run(root); }
 
 void write_torch_zip(File& file, const Value& root, const Pace& pace) {
   Pickler pickler;

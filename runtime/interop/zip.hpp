@@ -29,7 +29,8 @@ class ZipReader {
     Block block;
   };
 
-  explicit ZipReader(const std::shared_ptr<File>& file);
+  /// `place` is the run of the file that holds the zip.
+  ZipReader(const std::shared_ptr<File>& file, const Block& place);
 
   const Dict<Member>& members() const { return members_; }
 
@@ -41,7 +42,7 @@ class ZipReader {
   std::uint64_t file_size_;
 };
 
-/// Writes stored entries, each aligned to 64 bytes as torch.save's are. `file` must be empty.
+/// Appends a zip of stored entries, each aligned to 64 bytes from its start as torch.save's are.
 void write_zip(File& file, std::vector<std::pair<std::string, Extent>> entries, const Pace& pace);
 
 }  // namespace optstate::detail

@@ -23,7 +23,21 @@ struct ZipEntry {
   uint64_t offset = 0;  // Of the local header, and then of the data.
 };
 
-std::string read_directory(const File& file) {
+// The zip's own bytes, by offsets from its start.
+struct ZipBytes {
+  const File& file;
+  Block place;
+
+  uint64_t size() const { return place.size; }
+  std::string read_text(uint64_t offset, uint64_t count) const {
+    if (offset > size() || count > size() - offset)
+      fail(Code::damaged, "the zip is truncated: it has ", size(), " bytes, too few for ", count,
+           " at offset ", offset);
+    return file.read_text(place.offset + offset, count);
+  }
+};
+
+std::string read_directory(const ZipBytes& file) {
   constexpr uint64_t kEndBytes = 22;
   constexpr uint64_t kLocatorBytes = 20;
   const uint64_t tail_size = std::min(file.size(), kLocatorBytes + kEndBytes + 0xFFFF);
@@ -84,7 +98,7 @@ ZipEntry read_entry(ByteCursor& in) {
 }
 
 // The local header's padding is its own, so the data's place cannot be told from the directory.
-void locate_data(const File& file, ZipEntry& entry) {
+void locate_data(const ZipBytes& file, ZipEntry& entry) {
   constexpr uint64_t kBestDeflateRatio = 1032;
   const std::string header = file.read_text(entry.offset, kZipLocalHeaderBytes);
   ByteCursor in(header, "a zip entry's header");
@@ -131,8 +145,10 @@ void inflate_entry(const File& zip, const ZipEntry& entry, File& scratch, uint64
 
 }  // namespace
 
-ZipReader::ZipReader(const std::shared_ptr<File>& file) : file_size_(file->size()) {
-  const std::string directory = read_directory(*file);
+ZipReader::ZipReader(const std::shared_ptr<File>& file, const Block& place)
+    : file_size_(place.size) {
+  const ZipBytes bytes{*file, place};
+  const std::string directory = read_directory(bytes);
   std::vector<ZipEntry> entries;
   for (ByteCursor in(directory, "the zip directory"); !in.rest().empty();)
     entries.push_back(read_entry(in));
@@ -149,8 +165,9 @@ ZipReader::ZipReader(const std::shared_ptr<File>& file) : file_size_(file->size(
   for (ZipEntry& entry : entries) {
     if (entry.offset < previous_end)
       fail(Code::damaged, "the zip entry ", entry.name, " overlaps another");
-    locate_data(*file, entry);
+    locate_data(bytes, entry);
     previous_end = entry.offset + entry.packed_size;
+    entry.offset += place.offset;
     const bool packed = entry.deflated && entry.size > 0;
     const Member member{packed ? inflated : stored,
                         {packed ? scratch_size : entry.offset, entry.size, entry.crc}};

@@ -100,7 +100,8 @@ void write_zip(File& file, std::vector<std::pair<std::string, Extent>> entries, 
     image.append(std::move(extent));
   }
   image.cut_evenly();
-  file.reserve(image.size());
+  const uint64_t start = file.size();
+  if (start == 0) file.reserve(image.size());
 
   struct Part {
     WrittenEntry* entry;
@@ -119,7 +120,7 @@ void write_zip(File& file, std::vector<std::pair<std::string, Extent>> entries, 
           {&*entry, size, checksum_of(Checksum::crc32, bytes.subspan(begin - chunk.offset, size))});
     }
     // Through the page cache, since the headers are about to be patched.
-    file.write(chunk.offset, bytes);
+    file.write(start + chunk.offset, bytes);
   });
   for (const std::vector<Part>& chunk : parts) {
     for (const auto& [entry, size, crc] : chunk) {
@@ -129,10 +130,10 @@ void write_zip(File& file, std::vector<std::pair<std::string, Extent>> entries, 
   }
   for (const WrittenEntry& entry : written) {
     const auto crc = static_cast<uint32_t>(entry.data.checksum);
-    file.write(entry.header_offset + kCrcInLocalHeader, std::as_bytes(std::span(&crc, 1)));
+    file.write(start + entry.header_offset + kCrcInLocalHeader, std::as_bytes(std::span(&crc, 1)));
   }
   const std::string tail = directory(written, image.size());
-  file.write(image.size(), std::as_bytes(std::span(tail)));
+  file.write(start + image.size(), std::as_bytes(std::span(tail)));
 }
 
 }  // namespace optstate::detail

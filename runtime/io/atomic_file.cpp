@@ -1,7 +1,6 @@
 #include "io/atomic_file.hpp"
 
-#include <fcntl.h>
-
+#include "io/directory.hpp"
 #include "io/os.hpp"
 #include "state/failure.hpp"
 
@@ -25,18 +24,15 @@ fs::path final_target(const fs::path& path) {
   return target;
 }
 
-// Succeeds where the file system has no way to sync a directory.
-void sync_directory(const fs::path& directory) {
-  const Descriptor descriptor(directory, O_RDONLY | O_DIRECTORY);
-  if (!descriptor.is_open() && errno == EACCES) return;  // Writable but not readable.
-  if (!descriptor.is_open() || (retrying([&] { return os().fsync(descriptor.get()); }) != 0 &&
-                                errno != EINVAL && errno != ENOTSUP && errno != ENOSYS)) {
-    fail_with_errno(
-        "the new file is in place, but may not outlast a power loss: fsync of its directory");
-  }
-}
-
 }  // namespace
+
+std::optional<std::string> target_of_temporary(const std::string& name) {
+  const std::size_t mark = name.rfind(kTemporaryMark);
+  if (!name.starts_with('.') || mark == std::string::npos || mark == 0 ||
+      !is_random_suffix(name.substr(mark + kTemporaryMark.size())))
+    return std::nullopt;
+  return name.substr(1, mark - 1);
+}
 
 void replace_file(const fs::path& path, const std::function<void(File&)>& fill) {
   if (!path.has_filename()) fail(Code::io, "the path names no file");
@@ -68,7 +64,8 @@ void replace_file(const fs::path& path, const std::function<void(File&)>& fill) 
     retrying([&] { return os().unlink(temporary.c_str()); });
     throw;
   }
-  sync_directory(target.parent_path());
+  sync_directory(target.parent_path(),
+                 "the new file is in place, but may not outlast a power loss: ");
 }
 
 }  // namespace optstate::detail

@@ -137,4 +137,8 @@ std::string random_suffix() {
   return digits;
 }
 
+bool is_random_suffix(std::string_view text) {
+  return text.size() == 16 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 }  // namespace optstate::detail

@@ -70,6 +70,9 @@ class File {
   void reserve(std::uint64_t size);
   void sync_and_close();
 
+  /// For messages about one of a checkpoint's several files; else empty.
+  std::string part_name;
+
  private:
   template <class Byte, class Call>
   void transfer(std::uint64_t offset, std::span<Byte> bytes, Cache cache, Call call) const;
@@ -82,5 +85,6 @@ class File {
 
 /// Sixteen random hexadecimal digits, for temporary names.
 std::string random_suffix();
+bool is_random_suffix(std::string_view text);
 
 }  // namespace optstate::detail

@@ -35,6 +35,8 @@ int Os::fchmod(int fd, mode_t mode) { return ::fchmod(fd, mode); }
 int Os::fsync(int fd) { return ::fsync(fd); }
 int Os::rename(const char* from, const char* to) { return std::rename(from, to); }
 int Os::unlink(const char* path) { return ::unlink(path); }
+int Os::mkdir(const char* path) { return ::mkdir(path, 0777); }
+int Os::rmdir(const char* path) { return ::rmdir(path); }
 void* Os::mmap(int fd, std::size_t size) {
   const int flags = MAP_PRIVATE | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0);
   return ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);

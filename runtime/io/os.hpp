@@ -25,6 +25,8 @@ class Os {
   virtual int fsync(int fd);
   virtual int rename(const char* from, const char* to);
   virtual int unlink(const char* path);
+  virtual int mkdir(const char* path);
+  virtual int rmdir(const char* path);
   /// Private, readable and writable. Anonymous if `fd` is negative.
   virtual void* mmap(int fd, std::size_t size);
 };

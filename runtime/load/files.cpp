@@ -4,18 +4,27 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
-#include <deque>
 
 #include "interop/formats.hpp"
 #include "interop/select.hpp"
+#include "load/distributed_load.hpp"
 #include "load/unmatched.hpp"
+#include "sharding/sharded_files.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
 namespace {
 
+// The saved entries that the members will load, and what is left over on either side.
+struct Pairings {
+  std::vector<Pairing> pairs;
+  std::vector<std::string> missing;
+  std::vector<std::string> unexpected;
+  Problems problems;
+};
+
 // An upper bound on the new CPU tensors of a load with no casts.
-std::size_t tensor_bytes(const Document& document) {
+std::size_t tensor_bytes(const std::vector<Pairing>& pairs) {
   std::size_t total = 0;
   const TensorVisitor count = [&](const Trail&, const Value& tensor) {
     const TensorInfo info = *info_of(tensor);
@@ -23,7 +32,7 @@ std::size_t tensor_bytes(const Document& document) {
     const std::size_t size = static_cast<std::size_t>(info.numel()) * c10::elementSize(info.dtype);
     total += size + (size >= kLargeTensorBytes ? kBlockBytes : kTensorAlignment);
   };
-  visit_tensors(document, count);
+  for (const Pairing& pair : pairs) visit_tensors(pair.saved, count);
   // Expanded views can claim any size. Address space is plentiful, but not without end.
   return std::min(total, std::size_t{1} << 40U);
 }
@@ -35,41 +44,95 @@ bool is_bare(const Document& document, const std::vector<Member>& members,
       document.contains(kRootEntry) ? std::get_if<Value>(&document.at(kRootEntry)) : nullptr;
   if (members.size() != 1 || root == nullptr || !root->is<Map>()) return false;
   const Value* const named = root->as<Map>().find(members.front().name);
-  const bool is_module = members.front().participant->is_module();
+  const bool is_module = members.front().participant->split() == Split::by_tensor;
   if (named != nullptr && (named->is<Map>() || !is_module)) return false;
   return is_module || !options.key.empty();
 }
 
-void stage_entries(Document& document, const std::vector<Member>& members, Selection selection,
-                   std::deque<Entry>& converted, Load& load) {
-  std::vector<std::string> missing;
+void pair_member(const Member& member, const std::string& name, Entry saved, Pairings& out) {
+  const Schema* const schema = member.participant->schema();
+  if (schema == nullptr && std::holds_alternative<StateDict>(saved)) {
+    out.problems.push_back({.code = Code::wrong_type,
+                            .message = "is an optimizer in the file, but not here",
+                            .entry = member.name});
+    return;
+  }
+  try {
+    if (schema != nullptr && std::holds_alternative<Value>(saved))
+      saved = take_optimizer({{kRootEntry, saved}}, schema);
+    out.pairs.push_back({member.name, member.participant, name, std::move(saved)});
+  } catch (const Error& error) {
+    for (const Problem& problem : error.problems())
+      out.problems.emplace_back(problem).entry = member.name;
+  }
+}
+
+Pairings pair_entries(Document document, const std::vector<Member>& members, Selection selection,
+                      const LoadOptions& options) {
+  Pairings out;
+  if (selection == Selection::lone_optimizer) {
+    Participant* const optimizer = members.front().participant;
+    out.pairs.push_back(
+        {"", optimizer, "", take_optimizer(std::move(document), optimizer->schema())});
+    return out;
+  }
+  if (!is_bare(document, members, options)) document = with_entries(std::move(document));
+  std::vector<bool> claimed(document.size());
   for (const Member& member : members) {
-    Entry* saved = document.find(member.name);
-    if (saved == nullptr && members.size() == 1) saved = document.find(kRootEntry);
-    if (saved == nullptr) {
-      missing.push_back(member.name);
+    const std::string name =
+        document.contains(member.name) || members.size() > 1 ? member.name : kRootEntry;
+    if (!document.contains(name)) {
+      out.missing.push_back(member.name);
       continue;
     }
-    const Schema* const schema = member.participant->schema();
-    if (std::holds_alternative<StateDict>(*saved) == (schema != nullptr)) {
-      load.stage(member.name, *member.participant, *saved);
-    } else if (schema == nullptr) {
-      load.add({.code = Code::wrong_type,
-                .message = "is an optimizer in the file, but not here",
-                .entry = member.name});
-    } else if (load.attempt(Trail(member.name), [&] {
-                 converted.emplace_back(take_optimizer({{kRootEntry, *saved}}, schema));
-               })) {
-      load.stage(member.name, *member.participant, converted.back());
-    }
+    claimed[document.position(name)] = true;
+    pair_member(member, name, std::move(document.at(name)), out);
   }
-  std::vector<std::string> unexpected;
   for (const auto& entry : document) {
-    const bool claimed = std::ranges::count(members, entry.first, &Member::name) > 0 ||
-                         (entry.first == kRootEntry && members.size() == 1);
-    if (!claimed && selection == Selection::all_entries) unexpected.push_back(entry.first);
+    if (!claimed[document.position(entry.first)] && selection == Selection::all_entries)
+      out.unexpected.push_back(entry.first);
   }
-  report_unmatched(missing, unexpected, {}, "the checkpoint", /*suggest=*/false, load);
+  return out;
+}
+
+using Opener = std::function<Document(DistributedLoad*)>;
+
+LoadReport run_load(const std::string& action, const Opener& open, bool is_distributed,
+                    const std::vector<Member>& members, Selection selection,
+                    const LoadOptions& options) {
+  // Tensors made in inference mode could never be trained.
+  const c10::InferenceMode training(false);
+  const at::NoGradGuard no_grad;
+  std::optional<DistributedLoad> distributed;
+  LoadOptions local_options = options;
+  if (is_distributed) {
+    distributed.emplace(options);
+    local_options.renames.clear();
+  }
+  Pairings entries;
+  std::optional<Load> load;
+  const auto run = [&] {
+    entries =
+        pair_entries(open(distributed ? &*distributed : nullptr), members, selection, options);
+    std::vector<LoadReport::Renamed> renamed;
+    if (distributed) renamed = distributed->localize(entries.pairs, entries.unexpected);
+    load.emplace(local_options, tensor_bytes(entries.pairs));
+    load->report.renamed = std::move(renamed);
+    if (distributed) load->agree = [&] { distributed->collective().agree(); };
+    load->add(std::move(entries.problems));
+    for (Pairing& pair : entries.pairs) load->stage(pair.label, *pair.participant, pair.saved);
+    report_unmatched(entries.missing, entries.unexpected, {}, "the checkpoint", /*suggest=*/false,
+                     *load);
+    load->apply();
+  };
+  doing(action, [&] { distributed ? distributed->collective().guard(run) : run(); });
+  return load.value().finish();
+}
+
+Document selected(Document whole, const LoadOptions& options, DistributedLoad* distributed) {
+  Document document = select(std::move(whole), options.key);
+  if (distributed != nullptr) distributed->note_unsharded(document);
+  return document;
 }
 
 }  // namespace
@@ -77,35 +140,21 @@ void stage_entries(Document& document, const std::vector<Member>& members, Selec
 LoadReport load_document(const std::string& action, const std::function<Document()>& open,
                          const std::vector<Member>& members, Selection selection,
                          const LoadOptions& options) {
-  // Tensors made in inference mode could never be trained.
-  const c10::InferenceMode training(false);
-  const at::NoGradGuard no_grad;
-  Document document;
-  std::deque<Entry> converted;
-  std::optional<Load> load;
-  doing(action, [&] {
-    document = select(open(), options.key);
-    if (selection != Selection::lone_optimizer && !is_bare(document, members, options)) {
-      document = with_entries(std::move(document));
-    }
-    load.emplace(options, tensor_bytes(document));
-    if (selection == Selection::lone_optimizer) {
-      Participant& optimizer = *members.front().participant;
-      load->stage("", optimizer,
-                  converted.emplace_back(take_optimizer(std::move(document), optimizer.schema())));
-    } else {
-      stage_entries(document, members, selection, converted, *load);
-    }
-    load->apply();
-  });
-  return load.value().finish();
+  const Opener opener = [&](DistributedLoad* distributed) {
+    return selected(open(), options, distributed);
+  };
+  return run_load(action, opener, options.ranks != nullptr, members, selection, options);
 }
 
 LoadReport load_file(const std::filesystem::path& path, const std::vector<Member>& members,
                      Selection selection, const LoadOptions& options) {
-  return load_document(
-      "cannot load " + path.string(), [&] { return read_document(path); }, members, selection,
-      options);
+  const bool sharded = is_sharded(path);
+  const Opener opener = [&](DistributedLoad* distributed) {
+    return sharded ? distributed->open_sharded(path)
+                   : selected(read_document(path), options, distributed);
+  };
+  return run_load("cannot load " + path.string(), opener, sharded || options.ranks != nullptr,
+                  members, selection, options);
 }
 
 }  // namespace optstate::detail

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "rules/evaluate.hpp"
+#include "sharding/index.hpp"
 
 namespace optstate::detail {
 
@@ -35,6 +36,12 @@ struct LiveOptimizer {
   /// Empty if the parameter has no state.
   std::function<Map(const at::Tensor& param)> state_of{};
 };
+
+Split split_of(const Schema& schema);
+NamedTensors named_params(const LiveOptimizer& live);
+
+/// Whatever is saved must load again, so it passes the same rules first. Throws Error.
+void require_loadable(const StateDict& state, const LiveOptimizer& live);
 
 inline constexpr std::size_t kNoMatch = std::numeric_limits<std::size_t>::max();
 

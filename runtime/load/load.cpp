@@ -72,9 +72,41 @@ void Load::fail_for(const std::vector<Damage>& damage) const {
   throw Error("", name_damage(damage, sources_));
 }
 
+void Load::run_trials_and_agree() {
+  std::vector<Commit> undo(trials.size());
+  try {
+    for (std::size_t i = 0; i < trials.size(); ++i) trials[i](undo[i]);
+    agree();
+  } catch (...) {
+    for (auto step = undo.rbegin(); step != undo.rend(); ++step) {
+      if (*step) (*step)();
+    }
+    throw;
+  }
+}
+
+void Load::overwrite() {
+  try {
+    doing("", [&] {
+      if (const std::vector<Damage> damage = transfer_.overwrite(); !damage.empty())
+        fail_for(damage);
+    });
+    agree();
+  } catch (const Error& error) {
+    if (error.code() == Code::partly_loaded || (trials.empty() && !transfer_.overwrites_any()))
+      throw;
+    Problems problems = error.problems();
+    problems.insert(problems.begin(),
+                    {.code = Code::partly_loaded,
+                     .message = "the file verified, but copying it failed: live tensors are partly "
+                                "overwritten, so load again before training"});
+    throw Error("", std::move(problems));
+  }
+}
+
 void Load::apply() {
   const std::vector<std::string> known(known_options.begin(), known_options.end());
-  for (const auto& [name, policy] : options.options) {
+  for (const auto& [name, policy] : options.policies) {
     if (known.empty() || known_options.contains(name)) continue;
     const std::string_view closest = expression::closest_name(name, known);
     add({.code = Code::usage,
@@ -83,22 +115,13 @@ void Load::apply() {
   }
   if (!problems_.empty()) throw Error("", std::move(problems_), hint);
   report.dry_run = options.dry_run;
-  if (options.dry_run) return;
-
-  if (const std::vector<Damage> damage = transfer_.read(); !damage.empty()) fail_for(damage);
-  try {
-    doing("", [&] {
-      if (const std::vector<Damage> damage = transfer_.overwrite(); !damage.empty())
-        fail_for(damage);
-    });
-  } catch (const Error& error) {
-    Problems problems = error.problems();
-    problems.insert(problems.begin(),
-                    {.code = Code::partly_loaded,
-                     .message = "the file verified, but copying it failed: live tensors are partly "
-                                "overwritten, so load again before training"});
-    throw Error("", std::move(problems));
+  if (options.dry_run) {
+    agree();
+    return;
   }
+  if (const std::vector<Damage> damage = transfer_.read(); !damage.empty()) fail_for(damage);
+  run_trials_and_agree();
+  overwrite();
   [&]() noexcept {
     for (const Commit& commit : commits) commit();
   }();

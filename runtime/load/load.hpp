@@ -10,6 +10,7 @@
 #include "device/transfer.hpp"
 #include "optstate/detail/adapter.hpp"
 #include "optstate/report.hpp"
+#include "sharding/index.hpp"
 #include "state/document.hpp"
 #include "state/failure.hpp"
 
@@ -24,8 +25,10 @@ class Participant {
 
   /// Null unless it is an optimizer.
   virtual const Schema* schema() const { return nullptr; }
-  /// Whether a file that is one bare dict of tensors can stand for it.
-  virtual bool is_module() const { return false; }
+  /// How a sharded checkpoint divides it. Only a module is split by tensor.
+  virtual Split split() const { return Split::not_at_all; }
+  /// An optimizer's parameters or a module's tensors, under each of their names.
+  virtual NamedTensors tensors() const { return {}; }
   virtual Entry capture(const SaveOptions& options) const = 0;
   /// Checks `saved` and prepares the change, through `load`. Changes nothing that is live. An
   /// optimizer is given a StateDict, and anything else a Value.
@@ -71,11 +74,17 @@ class Load {
   const LoadOptions& options;
   LoadReport report;
   std::string hint;
+  /// Changes that can fail, made once all has been verified. Each first sets how to undo it.
+  std::vector<std::function<void(Commit& undo)>> trials;
+  /// With ranks: returns only if all of them have come as far.
+  std::function<void()> agree = [] {};
   std::vector<Commit> commits;
   std::vector<std::function<void(const LoadReport&)>> hooks;
   std::set<std::string> known_options;  // To catch a misspelt policy.
 
  private:
+  void run_trials_and_agree();
+  void overwrite();
   [[noreturn]] void fail_for(const std::vector<Damage>& damage) const;
 
   Transfer transfer_;

@@ -76,16 +76,9 @@ void report_regrouped(std::size_t group, const Members& members, const StateDict
 
 bool supply_names(StateDict& saved, const LiveOptimizer& live, Load& load) {
   if (saved.has_names) return true;
-  std::vector<std::string> names = load.options.names;
-  if (names.empty() && load.options.by_position) {
-    for (const LiveOptimizer::Param& param : live.params) names.push_back(param.names.front());
-  } else if (names.empty() && !saved.params.empty()) {
-    load.add({.code = Code::missing,
-              .message = "it has no parameter names; list them in the saved order in "
-                         "LoadOptions::names, or set LoadOptions::by_position to match by order"});
-    return false;
-  }
-  return load.attempt({}, [&] { assign_names(saved, names); });
+  std::vector<std::string> names;
+  for (const LiveOptimizer::Param& param : live.params) names.push_back(param.names.front());
+  return load.attempt({}, [&] { name_by_options(saved, names, load.options); });
 }
 
 std::vector<std::size_t> match_params(const StateDict& saved, const LiveOptimizer& live,

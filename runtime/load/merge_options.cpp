@@ -66,9 +66,9 @@ class OptionMerger {
 
  private:
   OptionPolicy policy_for(const std::string& name, const std::string& wire_key) const {
-    const OptionPolicy* policy = load_.options.options.find(name);
-    if (policy == nullptr) policy = load_.options.options.find(wire_key);
-    return policy == nullptr ? load_.options.other_options : *policy;
+    const OptionPolicy* policy = load_.options.policies.find(name);
+    if (policy == nullptr) policy = load_.options.policies.find(wire_key);
+    return policy == nullptr ? load_.options.default_policy : *policy;
   }
 
   const Trail& trail_;

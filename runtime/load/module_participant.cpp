@@ -5,6 +5,7 @@
 #include "load/unmatched.hpp"
 #include "rules/check_tensor.hpp"
 #include "state/renaming.hpp"
+#include "state/walk.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -75,8 +76,7 @@ void ModuleParticipant::stage(Entry& saved, Load& load) {
   std::vector<std::string> unexpected;
   std::size_t position = 0;
   for (const auto& entry : entries) {
-    if (!claimed[position++])
-      unexpected.push_back(entry.first.is_name() ? entry.first.name() : to_string(entry.first));
+    if (!claimed[position++]) unexpected.push_back(key_text(entry.first));
   }
   report_unmatched(missing, unexpected, {}, "the module", /*suggest=*/true, load);
 }

@@ -30,6 +30,7 @@ class Planner {
     load_.report.loaded.reserve(load_.report.loaded.size() + matches.size());
     for (std::size_t i = 0; i < matches.size(); ++i) plan_param(i, matches[i]);
     if (load_.wants_data() && rules_.hooks.predicate != nullptr) check_predicate();
+    plan_.matches = matches;
     return std::move(plan_);
   }
 

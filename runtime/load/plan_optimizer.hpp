@@ -15,6 +15,8 @@ struct OptimizerPlan {
   std::vector<Map> groups;
   /// An empty record clears the state. Nothing leaves it as it is.
   std::vector<std::optional<Map>> states;
+  /// For each live parameter, its position among the saved ones, or kNoMatch.
+  std::vector<std::size_t> matches;
 };
 
 /// Refuses state of another kind or version, migrates it, and names and renames its parameters.

@@ -1,20 +1,18 @@
 #include "load/save.hpp"
 
-#include <ATen/core/grad_mode.h>
-
-#include <atomic>
-#include <cstdio>
-#include <thread>
-
 #include "format/native.hpp"
+#include "format/payload_plan.hpp"
 #include "interop/formats.hpp"
 #include "io/atomic_file.hpp"
-#include "load/save_order.hpp"
+#include "load/background_save.hpp"
+#include "sharding/sharded_save.hpp"
+#include "state/access.hpp"
 #include "state/walk.hpp"
 
-namespace optstate {
-namespace detail {
+namespace optstate::detail {
 namespace {
+
+namespace fs = std::filesystem;
 
 Document capture_all(const std::vector<Member>& members, const SaveOptions& options) {
   Document document;
@@ -33,6 +31,30 @@ Document capture_all(const std::vector<Member>& members, const SaveOptions& opti
   return document;
 }
 
+// Turns the document's tensors into copies in the memory that it returns.
+std::shared_ptr<Mapping> detach_tensors(Document& document, int max_threads) {
+  require_plain_tensors(document);
+  PayloadPlan plan;
+  std::vector<Extent> extents;
+  replace_tensors(document, [&](const Value& tensor) {
+    extents.push_back(info_of(tensor)->sparse ? Extent() : plan.add(tensor));
+    return tensor;
+  });
+  plan.end_chunk();
+  std::shared_ptr<Mapping> memory = snapshot_memory(plan.size());
+  render_into(plan.image(), memory->data(), {.max_threads = max_threads});
+  auto next = extents.begin();
+  replace_tensors(document, [&](const Value& tensor) {
+    const TensorInfo info = *info_of(tensor);
+    const Extent& extent = *next++;
+    if (info.sparse || info.numel() == 0) return fetch_now(tensor, /*verify=*/false, max_threads);
+
+    return tensor_over(borrowed_storage({memory->data() + extent.offset, extent.size}), info.dtype,
+                       info.shape, extent.strides);
+  });
+  return memory;
+}
+
 // The result reads no live tensor.
 Filler snapshot_for(Format format, Document document, int max_threads) {
   if (format == Format::native) {
@@ -41,115 +63,98 @@ Filler snapshot_for(Format format, Document document, int max_threads) {
     image->detach_into(memory->data(), {.max_threads = max_threads});
     return [image, memory](File& file, const Pace& pace) { image->write(file, pace); };
   }
-  const at::NoGradGuard no_grad;
-  Transfer transfer(LoadMode::direct, /*verify=*/false, {.max_threads = max_threads}, 0);
-  const TensorReplacer copy = [&](const Value& tensor) { return transfer.place(tensor, {}); };
-  for (auto& [name, entry] : document)
-    std::visit([&](auto& held) { replace_tensors(held, copy); }, entry);
-  transfer.read();
-  return filler_for(format, std::move(document));
+  const std::shared_ptr<Mapping> memory = detach_tensors(document, max_threads);
+  return [memory, fill = filler_for(format, std::move(document))](File& file, const Pace& pace) {
+    fill(file, pace);
+  };
+}
+
+std::vector<HeldEntry> describe_held(const std::vector<Member>& members, const Document& document,
+                                     const Ranks& ranks) {
+  std::vector<HeldEntry> held;
+  for (const auto& [name, participant] : members) {
+    held.push_back({name, participant->split(), live_tensors(participant->tensors(), &ranks)});
+    if (held.back().split != Split::not_at_all) continue;
+    visit_tensors(document.at(name), [&, &name = name](const Trail& trail, const Value& tensor) {
+      if (!Access::shards(ranks).contains(tensor.as<at::Tensor>().unsafeGetTensorImpl())) return;
+      raise({.code = Code::unsupported,
+             .path = trail.path(),
+             .message = "is a shard, which only a module or an optimizer may hold",
+             .entry = name});
+    });
+  }
+  return held;
+}
+
+enum class When : std::uint8_t { now, later };
+
+Write prepare_sharded(const fs::path& target, const std::vector<Member>& members,
+                      const SaveOptions& options, When when, const Committed& committed) {
+  const auto collective = std::make_shared<Collective>(options.ranks);
+  std::shared_ptr<Mapping> memory;
+  std::shared_ptr<const Share> share;
+  collective->guard([&] {
+    throw_unheard_failure();
+    if (format_for(target).value_or(Format::native) != Format::native)
+      fail(Code::usage, "a sharded checkpoint is a directory; convert it to get this format");
+    Document document = capture_all(members, options);
+    const std::vector<HeldEntry> held = describe_held(members, document, *options.ranks);
+    if (when == When::later) memory = detach_tensors(document, options.max_threads);
+    share = std::make_shared<const Share>(std::move(document), held);
+  });
+  return [target, collective, share, memory, committed](const Pace& pace) {
+    collective->guard([&] { save_sharded(target, *share, *collective, pace, committed); });
+  };
+}
+
+Write prepare_single(const fs::path& target, const std::vector<Member>& members,
+                     const SaveOptions& options, When when, const Committed& committed) {
+  throw_unheard_failure();
+  if (!target.has_filename()) fail(Code::io, "the path names no file");
+  const Format format = format_for(target).value_or(Format::native);
+  Document document = capture_all(members, options);
+  Filler fill = when == When::later ? snapshot_for(format, std::move(document), options.max_threads)
+                                    : filler_for(format, std::move(document));
+  return [target, fill = std::move(fill), committed](const Pace& pace) {
+    replace_file(target, [&](File& file) { fill(file, pace); });
+    if (committed) committed();
+  };
+}
+
+Write prepare_write(const fs::path& path, const std::vector<Member>& members,
+                    const SaveOptions& options, When when, const Committed& committed) {
+  const std::string action = "cannot save " + path.string();
+  Write write;
+  doing(action, [&] {
+    if (path.empty()) fail(Code::io, "the path names no file");
+    // Absolute now, since the working directory may change before the save's turn comes.
+    write = (options.ranks ? prepare_sharded : prepare_single)(fs::absolute(path), members, options,
+                                                               when, committed);
+  });
+  return
+      [action, write = std::move(write)](const Pace& pace) { doing(action, [&] { write(pace); }); };
+}
+
+// Ranks may be threads of one process, and must not wait for each other here.
+fs::path queue_of(const fs::path& path, const SaveOptions& options) {
+  return options.ranks == nullptr ? path : path / std::to_string(options.ranks->rank());
 }
 
 }  // namespace
 
-class BackgroundSave {
- public:
-  BackgroundSave(const std::filesystem::path& path, Filler fill, const SaveOptions& options) {
-    const Pace pace{options.max_threads,
-                    [this, progress = options.progress](std::uint64_t done, std::uint64_t total) {
-                      return (!progress || progress(done, total)) && !cancelled_;
-                    }};
-    // Absolute now, since the working directory may change before the save's turn comes.
-    thread_ = std::jthread([this, pace, action = "cannot save " + path.string(),
-                            target = std::filesystem::absolute(path), fill = std::move(fill),
-                            turn = std::make_unique<Turn>(path)]() mutable {
-      try {
-        turn->wait();
-        doing(action, [&] { replace_file(target, [&](File& file) { fill(file, pace); }); });
-      } catch (...) {
-        failure_ = std::current_exception();
-      }
-      fill = nullptr;
-      turn.reset();
-      done_ = true;
-    });
-  }
-  BackgroundSave(const BackgroundSave&) = delete;
-  BackgroundSave& operator=(const BackgroundSave&) = delete;
-
-  ~BackgroundSave() {
-    if (heard_) return;
-    try {
-      wait();
-    } catch (const Error& error) {
-      if (error.code() != Code::cancelled) report(error.what());
-    } catch (...) {
-      report("its progress callback threw");
-    }
-  }
-
-  void wait() {
-    if (thread_.joinable()) thread_.join();
-    heard_ = true;
-    if (failure_) std::rethrow_exception(failure_);
-  }
-  bool done() const { return done_; }
-  void cancel() { cancelled_ = true; }
-
- private:
-  static void report(const char* what) {
-    std::fprintf(stderr, "optstate: a background save failed: %s\n", what);
-    remember_unheard_failure(what);
-  }
-
-  std::atomic<bool> cancelled_ = false;
-  std::atomic<bool> done_ = false;
-  bool heard_ = false;
-  std::exception_ptr failure_;
-  std::jthread thread_;
-};
-
-void save_file(const std::filesystem::path& path, const std::vector<Member>& members,
-               const SaveOptions& options) {
-  doing("cannot save " + path.string(), [&] {
-    throw_unheard_failure();
-    const Filler fill =
-        filler_for(format_for(path).value_or(Format::native), capture_all(members, options));
-    const Turn turn(path);
-    turn.wait();
-    replace_file(path, [&](File& file) { fill(file, {options.max_threads, options.progress}); });
-  });
+void save_file(const fs::path& path, const std::vector<Member>& members, const SaveOptions& options,
+               const Committed& committed) {
+  const Write write = prepare_write(path, members, options, When::now, committed);
+  const Turn turn(queue_of(path, options));
+  turn.wait();
+  write({options.max_threads, options.progress});
 }
 
-SaveHandle save_file_async(const std::filesystem::path& path, const std::vector<Member>& members,
-                           const SaveOptions& options) {
-  Filler fill;
-  doing("cannot save " + path.string(), [&] {
-    throw_unheard_failure();
-    if (!path.has_filename()) fail(Code::io, "the path names no file");
-    fill = snapshot_for(format_for(path).value_or(Format::native), capture_all(members, options),
-                        options.max_threads);
-  });
-  return SaveHandle(std::make_unique<BackgroundSave>(path, std::move(fill), options));
+SaveHandle save_file_async(const fs::path& path, const std::vector<Member>& members,
+                           const SaveOptions& options, const Committed& committed) {
+  Write write = prepare_write(path, members, options, When::later, committed);
+  return write_in_background(std::move(write), std::make_unique<Turn>(queue_of(path, options)),
+                             options);
 }
 
-}  // namespace detail
-
-SaveHandle::SaveHandle() noexcept = default;
-SaveHandle::SaveHandle(std::unique_ptr<detail::BackgroundSave> save) noexcept
-    : save_(std::move(save)) {}
-SaveHandle::SaveHandle(SaveHandle&& other) noexcept = default;
-SaveHandle& SaveHandle::operator=(SaveHandle&& other) noexcept = default;
-SaveHandle::~SaveHandle() = default;
-
-void SaveHandle::wait() {
-  if (save_) save_->wait();
-}
-
-bool SaveHandle::done() const { return !save_ || save_->done(); }
-
-void SaveHandle::cancel() {
-  if (save_) save_->cancel();
-}
-
-}  // namespace optstate
+}  // namespace optstate::detail

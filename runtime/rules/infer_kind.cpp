@@ -91,7 +91,9 @@ std::string infer_kind(const StateDict& state) {
 
 std::string better_kind(const StateDict& state, const Schema& schema) {
   const std::vector<std::string> kinds = likely_kinds(state);
-  if (kinds.empty()) return {};
+  // A schema that declares nothing stands for an unknown class, which any keys may belong to.
+  const SchemaRules& rules = schema.rules();
+  if (kinds.empty() || (rules.group.fields.empty() && rules.state.fields.empty())) return {};
   const bool better =
       misfit_of(state, *find_schema(kinds.front())).foreign < misfit_of(state, schema).foreign;
   return better ? kinds.front() : "";

@@ -151,7 +151,7 @@ StateDict from_records(StateDict records, const Schema& schema) {
 }  // namespace detail
 
 Problems validate(const StateDict& state, const Schema& schema,
-                  const detail::NamedTensors& named_parameters) {
+                  const NamedTensors& named_parameters) {
   detail::Findings findings;
   Problems& problems = findings.problems;
   if (!detail::check_identity(state, schema, problems) ||

@@ -135,6 +135,30 @@ void assign_names(StateDict& state, const std::vector<std::string>& names) {
   state.has_names = true;
 }
 
+void name_by_options(StateDict& state, const std::vector<std::string>& live_names,
+                     const LoadOptions& options) {
+  if (options.names.empty() && !options.by_position && !state.params.empty()) {
+    fail(Code::missing,
+         "it has no parameter names; list them in the saved order in "
+         "LoadOptions::names, or set LoadOptions::by_position to match by order");
+  }
+  assign_names(state, options.names.empty() && options.by_position ? live_names : options.names);
+}
+
+void rename_params(StateDict& state,
+                   const std::function<std::string(const std::string&)>& function) {
+  for (auto& [name, param] : std::exchange(state.params, {})) {
+    param.aliases.clear();
+    if (!state.params.insert(function(name), std::move(param)))
+      raise({.code = Code::ambiguous,
+             .path = {function(name)},
+             .message = "two parameters have this name"});
+  }
+  for (ParamGroup& group : state.groups) {
+    for (std::string& name : group.params) name = function(name);
+  }
+}
+
 Renames suggest_rename(std::span<const std::string> missing,
                        std::span<const std::string> unexpected) {
   if (missing.empty() || unexpected.empty()) return {};

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "optstate/error.hpp"
-#include "optstate/rename.hpp"
+#include "optstate/options.hpp"
 #include "optstate/report.hpp"
 
 namespace optstate::detail {
@@ -22,6 +22,14 @@ std::vector<LoadReport::Renamed> apply_renames(StateDict& state, const Renames& 
 /// Gives names to a state that has only ids. Throws Error unless there is one for each parameter,
 /// all different.
 void assign_names(StateDict& state, const std::vector<std::string>& names);
+
+/// As assign_names(), with the names that the options list, or `live_names` under `by_position`.
+void name_by_options(StateDict& state, const std::vector<std::string>& live_names,
+                     const LoadOptions& options);
+
+/// Gives each parameter the name that `function` returns, in the groups too. Drops its aliases.
+void rename_params(StateDict& state,
+                   const std::function<std::string(const std::string&)>& function);
 
 /// The rule that turns the most `unexpected` names into `missing` ones; none if no rule helps.
 Renames suggest_rename(std::span<const std::string> missing,

@@ -70,9 +70,11 @@ at::IntArrayRef strides_of(const Value& source) {
 
 std::uint64_t address_of(const Value& source) {
   const auto* const stored = source.get_if<Stored>();
-  return stored != nullptr
-             ? (*stored)->offset
-             : reinterpret_cast<std::uintptr_t>(source.as<at::Tensor>().const_data_ptr());
+  const auto number = [](const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
+  if (stored == nullptr) return number(source.as<at::Tensor>().const_data_ptr());
+  const StoredTensor& s = **stored;
+  return s.pieces ? number(s.pieces.get())
+                  : s.offset + (number(s.payload.get()) * 0x9E3779B97F4A7C15U);
 }
 
 bool same_view(const at::Tensor& a, const at::Tensor& b) {
@@ -86,8 +88,9 @@ bool same_source(const Value& a, const Value& b) {
   if (!a.is<Stored>()) return same_view(a.as<at::Tensor>(), b.as<at::Tensor>());
   const StoredTensor& x = *a.as<Stored>();
   const StoredTensor& y = *b.as<Stored>();
-  return x.payload == y.payload && x.offset == y.offset && x.dtype == y.dtype &&
-         x.cast_to == y.cast_to && x.shape == y.shape && x.strides == y.strides;
+  return x.payload == y.payload && x.pieces == y.pieces && x.offset == y.offset &&
+         x.dtype == y.dtype && x.cast_to == y.cast_to && x.shape == y.shape &&
+         x.strides == y.strides;
 }
 
 std::pair<std::size_t, bool> DistinctTensors::add(const Value& tensor) {
@@ -149,6 +152,12 @@ std::optional<at::ScalarType> find_dtype(std::string_view name) {
   }();
   const at::ScalarType* const found = known.find(name);
   return found == nullptr ? std::nullopt : std::optional(*found);
+}
+
+at::ScalarType dtype_named(std::string_view name) {
+  const std::optional<at::ScalarType> dtype = find_dtype(name);
+  if (!dtype) fail(Code::unsupported, "this libtorch has no dtype ", name.substr(0, 40));
+  return *dtype;
 }
 
 std::string shape_text(at::IntArrayRef shape) { return c10::str(shape); }
@@ -219,6 +228,10 @@ at::Tensor tensor_over(c10::Storage storage, at::ScalarType dtype, at::IntArrayR
                                                                c10::scalarTypeToTypeMeta(dtype));
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, strides, offset);
   return tensor;
+}
+
+c10::Storage borrowed_storage(std::span<std::byte> bytes) {
+  return {c10::Storage::use_byte_size_t(), bytes.size(), at::DataPtr(bytes.data(), at::kCPU)};
 }
 
 void require_plain(const at::Tensor& tensor) {

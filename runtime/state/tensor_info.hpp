@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,7 @@
 namespace optstate::detail {
 
 struct Payload;
+struct Piece;
 
 /// Where a tensor's bytes lie. Readers check every extent when they make one.
 struct StoredTensor {
@@ -33,6 +35,9 @@ struct StoredTensor {
   Stored indices{};
   Stored values{};
   bool coalesced = false;
+
+  /// A tensor that lies in several places has these in place of a payload, and is row-major.
+  std::shared_ptr<const std::vector<Piece>> pieces{};
 
   /// From the first element to the end of the last.
   std::uint64_t byte_span() const;
@@ -51,7 +56,7 @@ TensorInfo info_of(const at::Tensor& tensor);
 /// Nothing if the value is no tensor.
 std::optional<TensorInfo> info_of(const Value& value);
 
-/// These four take strided tensors only. An address is in memory or in the tensor's file.
+/// These four take strided tensors only. A stored tensor's address is only a hash of its place.
 at::IntArrayRef strides_of(const Value& source);
 std::uint64_t address_of(const Value& source);
 /// Whether both are the same elements in the same place, as tied weights are.
@@ -79,6 +84,8 @@ bool is_real_number_dtype(at::ScalarType dtype);
 /// As `torch` spells it: "float32". Quantized dtypes have no plain storage and are never found.
 std::string dtype_name(at::ScalarType dtype);
 std::optional<at::ScalarType> find_dtype(std::string_view name);
+/// Throws Error where find_dtype() finds nothing.
+at::ScalarType dtype_named(std::string_view name);
 
 std::string shape_text(at::IntArrayRef shape);
 
@@ -98,6 +105,9 @@ c10::DimVector dense_strides(at::IntArrayRef shape, at::IntArrayRef strides);
 /// A plain tensor over `storage`, with no autograd history. `offset` is in elements.
 at::Tensor tensor_over(c10::Storage storage, at::ScalarType dtype, at::IntArrayRef shape,
                        at::IntArrayRef strides, std::int64_t offset = 0);
+
+/// Over memory that the caller keeps alive.
+c10::Storage borrowed_storage(std::span<std::byte> bytes);
 
 /// Throws Error for a tensor that has no plain bytes to save: quantized, meta, nested and so on.
 void require_plain(const at::Tensor& tensor);

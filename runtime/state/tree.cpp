@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "optstate/detail/convert.hpp"
+#include "state/pieces.hpp"
 #include "state/walk.hpp"
 
 namespace optstate {
@@ -82,6 +83,10 @@ void format_node(const std::string& label, const Value& value, const std::string
     format_children(value, indent + "  ", text);
   } else {
     text += " " + to_string(value) + "\n";
+    const auto* const stored = value.get_if<detail::Stored>();
+    if (stored == nullptr || !(*stored)->pieces || (*stored)->pieces->size() < 2) return;
+    for (const detail::Piece& piece : *(*stored)->pieces)
+      text += indent + "  shard " + box_text(piece.box) + "\n";
   }
 }
 

@@ -40,6 +40,8 @@ const std::vector<Value>* items_of(const Value& value) {
   return value.get_if<List>();
 }
 
+std::string key_text(const Key& key) { return key.is_name() ? key.name() : to_string(key); }
+
 void visit_tensors(const Value& value, const Trail& trail, const TensorVisitor& visit) {
   if (is_tensor(value)) {
     visit(trail, value);
@@ -97,6 +99,11 @@ void replace_tensors(StateDict& state, const TensorReplacer& replace) {
   replace_tensors(state.global, replace);
   for (ParamGroup& group : state.groups) replace_tensors(group.options, replace);
   for (auto& [name, param] : state.params) replace_tensors(param.state, replace);
+}
+
+void replace_tensors(Document& document, const TensorReplacer& replace) {
+  for (auto& entry : document)
+    std::visit([&](auto& held) { replace_tensors(held, replace); }, entry.second);
 }
 
 bool holds_tensor(const Value& value) {

@@ -12,6 +12,9 @@ namespace optstate::detail {
 /// The items of a list or tuple, else null.
 const std::vector<Value>* items_of(const Value& value);
 
+/// Not escaped, unlike to_string().
+std::string key_text(const Key& key);
+
 using TensorVisitor = std::function<void(const Trail&, const Value& tensor)>;
 void visit_tensors(const Value& value, const Trail& trail, const TensorVisitor& visit);
 void visit_tensors(const StateDict& state, const TensorVisitor& visit);
@@ -23,6 +26,7 @@ using TensorReplacer = std::function<Value(const Value& tensor)>;
 void replace_tensors(Value& value, const TensorReplacer& replace);
 void replace_tensors(Map& entries, const TensorReplacer& replace);
 void replace_tensors(StateDict& state, const TensorReplacer& replace);
+void replace_tensors(Document& document, const TensorReplacer& replace);
 
 bool holds_tensor(const Value& value);
 

@@ -220,10 +220,10 @@ TEST_CASE("each option is taken, kept or required equal; a dry run only reports"
   save(dir / "run", source.handle);
   Trainer target(small_params(), 0, t::AdamWOptions(0.01));
   CHECK(lines_of(error_of([&] {
-          load(dir / "run", target.handle, {.options = {{"eps", OptionPolicy::require_equal}}});
+          load(dir / "run", target.handle, {.policies = {{"eps", OptionPolicy::require_equal}}});
         })) == Names{"param_groups[0]: eps is 0.25, expected 1e-08"});
   CHECK_THAT(error_of([&] {
-               load(dir / "run", target.handle, {.options = {{"epsi", OptionPolicy::keep_live}}});
+               load(dir / "run", target.handle, {.policies = {{"epsi", OptionPolicy::keep_live}}});
              }).what(),
              ContainsSubstring("there is 'eps'"));
 
@@ -231,7 +231,7 @@ TEST_CASE("each option is taken, kept or required equal; a dry run only reports"
   write_file(dir / "no_payload", bytes.replace(4096, 4096, 4096, 'x'));
   LoadOptions options{
       .dry_run = true,
-      .options = {{"lr", OptionPolicy::keep_live}, {"betas", OptionPolicy::keep_live}}};
+      .policies = {{"lr", OptionPolicy::keep_live}, {"betas", OptionPolicy::keep_live}}};
   const LoadReport dry = load(dir / "no_payload", target.handle, options);
   CHECK(target.optimizer.state().empty());
   options.dry_run = false;

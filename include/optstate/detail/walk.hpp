@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "optstate/detail/convert.hpp"
-#include "optstate/detail/named_tensors.hpp"
 #include "optstate/detail/stage.hpp"
+#include "optstate/named_tensors.hpp"
 #include "optstate/saver.hpp"
 
 namespace optstate::detail {

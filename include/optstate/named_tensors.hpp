@@ -8,7 +8,8 @@
 #include <utility>
 #include <vector>
 
-namespace optstate::detail {
+namespace optstate {
+namespace detail {
 
 template <class Item>
 concept OrderedDictItem = requires(const Item& item) {
@@ -21,6 +22,8 @@ concept NamedPair = requires(const Item& item) {
   std::string(std::get<0>(item));
   { std::get<1>(item) } -> std::convertible_to<at::Tensor>;
 };
+
+}  // namespace detail
 
 /// A parameter type that takes any range of names and tensors: named_parameters(), a map, a
 /// vector of pairs or a braced list.
@@ -36,11 +39,11 @@ struct NamedTensors {
   NamedTensors(Range&& range) {
     for (const auto& item : range) {
       using Found = std::remove_cvref_t<decltype(item)>;
-      static_assert(OrderedDictItem<Found> || NamedPair<Found>,
+      static_assert(detail::OrderedDictItem<Found> || detail::NamedPair<Found>,
                     "optstate: pass names with the tensors, such as model->named_parameters()");
-      if constexpr (OrderedDictItem<Found>) {
+      if constexpr (detail::OrderedDictItem<Found>) {
         items.emplace_back(std::string(item.key()), item.value());
-      } else if constexpr (NamedPair<Found>) {
+      } else if constexpr (detail::NamedPair<Found>) {
         items.emplace_back(std::string(std::get<0>(item)), std::get<1>(item));
       }
     }
@@ -49,4 +52,4 @@ struct NamedTensors {
   std::vector<Item> items;
 };
 
-}  // namespace optstate::detail
+}  // namespace optstate

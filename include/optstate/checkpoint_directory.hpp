@@ -1,0 +1,79 @@
+// A run's checkpoints, by step.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "optstate/error.hpp"
+#include "optstate/options.hpp"
+#include "optstate/report.hpp"
+
+namespace optstate {
+
+class Checkpoint;
+
+namespace detail {
+class Rotation;
+}
+
+struct DirectoryOptions {
+  /// How many of the newest checkpoints stay. At least 1.
+  std::int64_t keep_last = 3;
+  /// A step that is a multiple of this stays for good. Zero keeps none so.
+  std::int64_t keep_every = 0;
+  /// Only resumes, takes no lock and removes nothing, so it can run beside a writer.
+  bool read_only = false;
+  /// Makes checkpoints sharded, and the constructor, saves and resume() collective. Borrowed for
+  /// the directory's lifetime.
+  const Ranks* ranks = nullptr;
+};
+
+struct Resumed {
+  struct Skipped {
+    std::int64_t step;
+    Error error;
+  };
+  /// Nothing if there was no checkpoint.
+  std::optional<std::int64_t> step{};
+  LoadReport report{};
+  /// Newer checkpoints that are damaged, newest first.
+  std::vector<Skipped> skipped{};
+};
+
+/// Owns the names `step-NUMBER.optstate` in a directory, and touches no other file. An old
+/// checkpoint is removed only once a newer one is durable. Move-only, and not thread-safe.
+class CheckpointDirectory {
+ public:
+  /// Creates the directory, locks it until destruction, and clears what killed saves left there.
+  /// Throws Error, with Code::busy if it has another writer.
+  explicit CheckpointDirectory(const std::filesystem::path& path,
+                               const DirectoryOptions& options = {});
+  CheckpointDirectory(CheckpointDirectory&& other) noexcept;
+  CheckpointDirectory& operator=(CheckpointDirectory&& other) noexcept;
+  /// Waits for a background save, as a SaveHandle does.
+  ~CheckpointDirectory();
+
+  /// Loads the newest checkpoint that is not damaged. Any other failure, such as a mismatch with
+  /// the model, is thrown; so is one for a directory whose checkpoints are all damaged.
+  Resumed resume(Checkpoint& checkpoint, const LoadOptions& options = {});
+
+  /// Each first calls wait(). A step may be saved again, but one below the newest checkpoint's is
+  /// refused unless resume() skipped that one, since the next resume would pass it over.
+  void save(std::int64_t step, const Checkpoint& checkpoint, const SaveOptions& options = {});
+  void save_async(std::int64_t step, const Checkpoint& checkpoint, const SaveOptions& options = {});
+
+  /// Returns once the background save is durable, or throws its Error, once.
+  void wait();
+
+  /// The steps that have a complete checkpoint, in rising order.
+  std::vector<std::int64_t> steps() const;
+  std::filesystem::path path_of(std::int64_t step) const;
+
+ private:
+  std::unique_ptr<detail::Rotation> rotation_;
+};
+
+}  // namespace optstate

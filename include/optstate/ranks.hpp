@@ -1,0 +1,69 @@
+// The processes of a distributed run, and the parts of tensors that this one holds.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace c10d {
+class Store;
+}
+
+namespace optstate {
+
+class Keyed;
+
+namespace detail {
+struct Access;
+struct Connection;
+}  // namespace detail
+
+/// Where a local tensor lies in a global one. The box has the local tensor's sizes.
+struct Shard {
+  std::vector<std::int64_t> shape{};  ///< Of the global tensor.
+  std::vector<std::int64_t> offsets{};
+  /// The global tensor's name, if not the local one's. Several shards on one rank need it.
+  std::string name{};
+};
+
+/// Pass one as `ranks` in SaveOptions or LoadOptions. That call is then collective: every rank
+/// makes it, in the same order among such calls, and all succeed or throw the same Error.
+///
+/// A copy shares the connection and has its own declarations. Not thread-safe.
+class Ranks {
+ public:
+  static constexpr std::chrono::milliseconds kDefaultTimeout = std::chrono::minutes(10);
+
+  /// Collective. Uses keys under `optstate/`. `timeout` is how long a rank waits for the others at
+  /// any one point, so it must cover the slowest one's reading or writing.
+  Ranks(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
+        std::chrono::milliseconds timeout = kDefaultTimeout);
+
+  /// Collective. Connects to the store that torchrun's variables name, or is one rank alone if
+  /// RANK is not set.
+  static Ranks from_environment(std::chrono::milliseconds timeout = kDefaultTimeout);
+
+  int rank() const;
+  int size() const;
+
+  /// Declares a parameter or buffer, and so its optimizer state, to be a shard; and keeps it alive.
+  /// Any other tensor is whole on each rank that has its name. Throws Error if the box does not
+  /// lie inside `shard.shape`.
+  Ranks& declare(const at::Tensor& local, Shard shard);
+
+ private:
+  friend struct detail::Access;
+
+  std::shared_ptr<detail::Connection> connection_;
+  std::map<const void*, std::pair<at::Tensor, Shard>> shards_;
+};
+
+/// As format_tree() of the state, with each shard's box and global shape. Not collective.
+std::string format_tree(const Keyed& optimizer, const Ranks& ranks);
+
+}  // namespace optstate

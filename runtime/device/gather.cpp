@@ -1,0 +1,68 @@
+#include "device/gather.hpp"
+
+#include "device/piece.hpp"
+#include "io/payload.hpp"
+#include "state/pieces.hpp"
+
+namespace optstate::detail {
+namespace {
+
+// Where the order of elements changes, they come through a mapping that lasts one piece.
+at::Tensor mapped_view(const StoredTensor& stored, const Mapping& mapping) {
+  return tensor_over(borrowed_storage({mapping.data() + stored.offset, stored.byte_span()}),
+                     stored.dtype, stored.shape, stored.strides);
+}
+
+// The largest box of a row-major tensor that starts at element `first` and has at most `most`.
+Box row_major_box(const StoredTensor& stored, std::int64_t first, std::int64_t most) {
+  Box box = Box::whole(stored.shape);
+  for (std::size_t dim = 0; dim < box.sizes.size(); ++dim) {
+    const std::int64_t stride = stored.strides[dim];
+    box.offsets[dim] = first / stride % stored.shape[dim];
+    const bool takes_rows = first % stride == 0 && stride <= most;
+    box.sizes[dim] = takes_rows ? std::min(most / stride, stored.shape[dim] - box.offsets[dim]) : 1;
+    if (takes_rows) break;
+  }
+  return box;
+}
+
+void gather_pieces(const Stored& source, std::uint64_t offset, std::span<std::byte> out,
+                   Streams& streams) {
+  const std::size_t item_size = c10::elementSize(source->dtype);
+  while (!out.empty()) {
+    const Box box = row_major_box(*source, static_cast<std::int64_t>(offset / item_size),
+                                  static_cast<std::int64_t>(out.size() / item_size));
+    const auto bytes = out.first(static_cast<std::size_t>(box.numel()) * item_size);
+    const c10::DimVector strides = row_major_strides(box.sizes);
+    const Stored part = window(source, box).as<Stored>();
+    if (part->pieces) {
+      const at::Tensor all = tensor_over(borrowed_storage(bytes), part->dtype, box.sizes, strides);
+      for (const Piece& piece : *part->pieces) {
+        const Stored stored = piece.open();
+        const Mapping mapping(*stored->payload->file);
+        copy_on_this_thread(view_of(all, piece.box), mapped_view(*stored, mapping), streams);
+      }
+    } else {
+      gather_stored(part, strides, 0, bytes, streams);
+    }
+    offset += bytes.size();
+    out = out.subspan(bytes.size());
+  }
+}
+
+}  // namespace
+
+void gather_stored(const Stored& source, at::IntArrayRef strides, std::uint64_t offset,
+                   std::span<std::byte> out, Streams& streams) {
+  if (source->pieces) {
+    gather_pieces(source, offset, out, streams);
+  } else if (same_layout(source->shape, source->strides, strides)) {
+    source->payload->file->read(source->offset + offset, out);
+  } else {
+    const Mapping mapping(*source->payload->file);
+    copy_piece(Direction::out_of_tensor, mapped_view(*source, mapping), {source->dtype, strides},
+               offset, out, streams);
+  }
+}
+
+}  // namespace optstate::detail

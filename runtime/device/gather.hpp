@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "device/streams.hpp"
+#include "state/tensor_info.hpp"
+
+namespace optstate::detail {
+
+/// Fills `out` with the bytes from `offset` on that `source` would have under the dense `strides`.
+/// Verifies nothing, and holds no more than `out` in memory.
+void gather_stored(const Stored& source, at::IntArrayRef strides, std::uint64_t offset,
+                   std::span<std::byte> out, Streams& streams);
+
+}  // namespace optstate::detail

@@ -1,0 +1,65 @@
+#include "sharding/fingerprint.hpp"
+
+#include "device/image.hpp"
+#include "format/manifest.hpp"
+#include "sharding/message.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::detail {
+namespace {
+
+std::int64_t hash_of_manifest(const Document& document) {
+  PayloadPlan no_tensors;
+  const std::string bytes = encode_manifest(document, no_tensors);
+  return static_cast<std::int64_t>(checksum_of(Checksum::xxh3, std::as_bytes(std::span(bytes))));
+}
+
+void replace_in(Entry& entry, const TensorReplacer& replace) {
+  std::visit([&](auto& held) { replace_tensors(held, replace); }, entry);
+}
+
+}  // namespace
+
+std::vector<std::int64_t> fingerprints(std::vector<Entry> entries, int max_threads) {
+  Image image;
+  std::vector<std::size_t> ends;  // Of each entry's chunks.
+  const auto add = [&](const Value& tensor) {
+    const std::uint64_t start = image.size();
+    image.append(extent_of(tensor, /*row_major=*/true));
+    for (std::uint64_t at = start; at < image.size(); at += kChunkBytes)
+      image.chunks.push_back({at, std::min(kChunkBytes, image.size() - at)});
+  };
+  for (Entry& entry : entries) {
+    replace_in(entry, [&](const Value& tensor) {
+      require_plain(tensor.as<at::Tensor>());
+      if (info_of(tensor)->sparse) {
+        add(sparse_parts(tensor).indices);
+        add(sparse_parts(tensor).values);
+      } else {
+        add(tensor);
+      }
+      return dtype_name(info_of(tensor)->dtype) + shape_text(info_of(tensor)->shape);
+    });
+    ends.push_back(image.chunks.size());
+  }
+  std::vector<std::int64_t> chunk_hashes(image.chunks.size());
+  render(image, Bound::by_cpu, {.max_threads = max_threads},
+         [&](std::size_t chunk, std::span<const std::byte> bytes) {
+           chunk_hashes[chunk] = static_cast<std::int64_t>(checksum_of(Checksum::xxh3, bytes));
+         });
+  std::vector<std::int64_t> hashes;
+  for (std::size_t i = 0, begin = 0; i < entries.size(); begin = ends[i++]) {
+    Document document;
+    document.insert("entry", std::move(entries[i]));
+    document.insert("chunks", packed(std::span(chunk_hashes).subspan(begin, ends[i] - begin)));
+    hashes.push_back(hash_of_manifest(document));
+  }
+  return hashes;
+}
+
+std::int64_t outline_fingerprint(Document document) {
+  replace_tensors(document, [](const Value& tensor) { return to_string(tensor); });
+  return hash_of_manifest(document);
+}
+
+}  // namespace optstate::detail

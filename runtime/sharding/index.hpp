@@ -1,0 +1,64 @@
+// Which rank's file holds what. docs/format.md describes how the manifest stores it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "state/box.hpp"
+#include "state/document.hpp"
+
+namespace optstate::detail {
+
+struct SavedPart {
+  int rank;
+  Box box;  // Has no dimensions unless the item is sharded.
+};
+
+/// A parameter's state, a module's tensor, or anything else that is read as a unit.
+struct Item {
+  std::vector<std::string> aliases{};
+  /// Set if it is sharded; the parts then tile it. Otherwise it has one part, or is `per_rank`.
+  std::optional<c10::DimVector> shape{};
+  /// The ranks held different values, and each wrote its own.
+  bool per_rank = false;
+  /// Never empty. Items that are cut alike share the list.
+  std::shared_ptr<const std::vector<SavedPart>> parts{};
+};
+
+enum class Split : std::uint8_t {
+  by_param,
+  by_tensor,
+  not_at_all,
+  not_at_all_optimizer,  // Its state runs across parameters, as that of LBFGS does.
+};
+
+inline bool is_optimizer(Split split) {
+  return split == Split::by_param || split == Split::not_at_all_optimizer;
+}
+
+struct IndexEntry {
+  Split split = Split::not_at_all;
+  /// For by_param: the kind, the version and the groups of all ranks.
+  StateDict outline{};
+  Dict<Item> items{};
+  /// The entry itself if it is not split; else optimizer-wide state, where there is any.
+  std::optional<Item> rest{};
+};
+
+struct Index {
+  /// Part of each rank file's name, so a new save never touches the files of the old one.
+  std::string id{};
+  /// Each rank file's header checksum.
+  std::vector<std::int64_t> checksums{};
+  Dict<IndexEntry> entries{};
+};
+
+inline constexpr const char* kIndexEntry = "optstate.sharded";
+
+Document document_of_index(const Index& index);
+/// Checks all that later code relies on, but for what lies in the ranks' files.
+Index index_of_document(const Document& document);
+
+}  // namespace optstate::detail

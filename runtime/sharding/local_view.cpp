@@ -1,0 +1,174 @@
+#include "sharding/local_view.hpp"
+
+#include <algorithm>
+
+#include "sharding/message.hpp"
+#include "state/failure.hpp"
+#include "state/renaming.hpp"
+
+namespace optstate::detail {
+
+LocalView::LocalView(const SavedEntry& saved, const std::vector<LiveTensor>& live,
+                     const Schema* schema, const Loader& loader)
+    : saved_(saved), live_(live), schema_(schema), loader_(loader) {
+  Map names;
+  for (const auto& item : saved.index().items) names.insert(item.first, {});
+  Problems collisions;
+  renamed_ = apply_renames(names, loader.options.renames, collisions);
+  if (!collisions.empty()) throw Error("", std::move(collisions));
+  for (const auto& entry : names) new_names_.push_back(entry.first.name());
+  match(live);
+}
+
+void LocalView::match(const std::vector<LiveTensor>& live) {
+  Dict<std::size_t> by_name;
+  for (std::size_t i = 0; i < new_names_.size(); ++i) by_name.insert(new_names_[i], i);
+  std::size_t position = 0;
+  for (const auto& [name, item] : saved_.index().items) {
+    for (const std::string& alias : item.aliases)
+      by_name.insert(detail::renamed(alias, loader_.options.renames), position);
+    ++position;
+  }
+  Dict<std::size_t> holders;  // Of each item that a tensor takes whole.
+  for (const LiveTensor& tensor : live) {
+    const std::size_t first = matches_.size();
+    for (std::size_t i = 0; i < tensor.global_names.size(); ++i) {
+      const std::size_t* const item = by_name.find(tensor.global_names[i]);
+      if (item == nullptr ||
+          std::ranges::count(std::span(matches_).subspan(first), *item, &Match::item) > 0)
+        continue;
+      const std::string box = part_name(new_names_[*item], tensor.box ? &*tensor.box : nullptr);
+      const bool is_empty = tensor.box && tensor.box->numel() == 0;
+      if (!holders.insert(box, matches_.size()) && !is_empty &&
+          saved_.index().split == Split::by_param) {
+        raise({.code = Code::ambiguous,
+               .path = {tensor.names[i]},
+               .message = "tied to " + matches_[holders.at(box)].local_name +
+                          " in the file, but not here"});
+      }
+      matches_.push_back({*item, &tensor, tensor.names[i]});
+    }
+  }
+}
+
+Value LocalView::claims() const {
+  std::vector<std::int64_t> numbers;
+  for (const auto& [item, tensor, name] : matches_) {
+    numbers.insert(numbers.end(),
+                   {static_cast<std::int64_t>(item), tensor->box ? std::ssize(tensor->shape) : -1});
+    if (!tensor->box) continue;
+    for (const c10::DimVector* list : {&tensor->shape, &tensor->box->offsets, &tensor->box->sizes})
+      numbers.insert(numbers.end(), list->begin(), list->end());
+  }
+  return packed(numbers);
+}
+
+// Null if the ranks had their own values, and this one had none.
+const SavedPart* LocalView::own_part(const Item& item) const {
+  const std::vector<SavedPart>& parts = *item.parts;
+  if (!item.per_rank) return &parts.front();
+  if (saved_.rank_count() == loader_.size) {
+    const auto own = std::ranges::find(parts, loader_.rank, &SavedPart::rank);
+    return own == parts.end() ? nullptr : &*own;
+  }
+  if (loader_.options.allow_first_rank_values && schema_ == nullptr) return &parts.front();
+  fail(Code::unsupported, "differs between the ", saved_.rank_count(),
+       " ranks that saved it, so it loads only on as many",
+       schema_ == nullptr ? "; allow_first_rank_values gives every rank the first one's" : "");
+}
+
+std::optional<ParamState> LocalView::read(const Match& match) const {
+  const auto& [name, item] = saved_.index().items.begin()[static_cast<std::ptrdiff_t>(match.item)];
+  const LiveTensor& live = *match.tensor;
+  if (item.per_rank && live.box)
+    fail(Code::unsupported, "was saved apart for each rank, not as a shard");
+  if (item.shape || live.box) {
+    const StateDict& outline = saved_.index().outline;
+    // The rules of another version or kind would not describe these fields.
+    const bool has_rules =
+        schema_ != nullptr && (outline.version == 0 || outline.version == schema_->version());
+    return saved_.read_box(name, item, live.shape, live.box.value_or(Box::whole(live.shape)),
+                           has_rules ? schema_ : nullptr);
+  }
+  const SavedPart* const part = own_part(item);
+  return part == nullptr ? std::nullopt : std::optional(saved_.read(name, item, *part));
+}
+
+StateDict LocalView::take_optimizer(Dict<ParamState> params,
+                                    const std::vector<Match>& matches) const {
+  const IndexEntry& index = saved_.index();
+  StateDict state = index.outline;
+  state.params = std::move(params);
+  std::vector<std::vector<std::string>> local_names(index.items.size());
+  for (const Match& match : matches) local_names[match.item].push_back(match.local_name);
+  for (ParamGroup& group : state.groups) {
+    for (const std::string& name : std::exchange(group.params, {})) {
+      const std::vector<std::string>& own = local_names[index.items.position(name)];
+      group.params.insert(group.params.end(), own.begin(), own.end());
+      // A rank with only some of the parameters may group them in its own way.
+      if (own.empty()) state.has_membership = false;
+    }
+  }
+  if (const SavedPart* part = index.rest ? own_part(*index.rest) : nullptr)
+    state.global = std::get<StateDict>(saved_.file_of(*part)).global;
+  return state;
+}
+
+Entry LocalView::take_whole() const {
+  const SavedPart* const part = own_part(*saved_.index().rest);
+  if (part == nullptr) fail(Code::missing, "was not saved by this rank");
+  Entry entry = saved_.file_of(*part);
+  auto* const state = std::get_if<StateDict>(&entry);
+  if (state == nullptr) return entry;
+  Dict<std::string> local_names;
+  for (const LiveTensor& tensor : live_) {
+    for (std::size_t i = 0; i < tensor.global_names.size(); ++i)
+      local_names.insert(part_name(tensor.global_names[i], tensor.box ? &*tensor.box : nullptr),
+                         tensor.names[i]);
+  }
+  rename_params(*state, [&](const std::string& saved_name) {
+    const std::string name = detail::renamed(saved_name, loader_.options.renames);
+    if (local_names.contains(name)) return local_names.at(name);
+    raise({.code = Code::unsupported,
+           .path = {name},
+           .message = "is not held here; this optimizer's state runs across all of a rank's "
+                      "parameters, so it loads only with the shards that saved it"});
+  });
+  return entry;
+}
+
+Entry LocalView::take(const std::vector<std::int64_t>& unclaimed) const {
+  const Split split = saved_.index().split;
+  if (split != Split::by_param && split != Split::by_tensor) return take_whole();
+  Dict<ParamState> params;
+  std::vector<Match> taken;
+  Problems problems;
+  for (const Match& match : matches_) {
+    try {
+      if (std::optional<ParamState> state = read(match)) {
+        state->aliases.clear();
+        params.insert(match.local_name, std::move(*state));
+        taken.push_back(match);
+      }
+    } catch (const Error& error) {
+      // A file that cannot be opened would fail every item alike.
+      if (error.code() <= Code::limit || error.code() == Code::busy) throw;
+      problems.push_back(error.problems().front());
+      Path& path = problems.back().path;
+      if (split == Split::by_tensor) path.clear();
+      path.emplace(path.begin(), match.local_name);
+    }
+  }
+  if (!problems.empty()) throw Error("", std::move(problems));
+  for (const std::int64_t item : unclaimed) {
+    if (params.insert(new_names_.at(item), {}))
+      taken.push_back({static_cast<std::size_t>(item), nullptr, new_names_[item]});
+  }
+  if (split == Split::by_param) return take_optimizer(std::move(params), taken);
+  Map tensors;
+  for (const auto& [name, state] : params)
+    tensors.insert(name, state.state.empty() ? Value() : module_value(state));
+  return tensors;
+}
+
+}  // namespace optstate::detail

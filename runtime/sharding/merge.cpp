@@ -1,0 +1,105 @@
+#include "sharding/merge.hpp"
+
+#include "sharding/live_tensor.hpp"
+#include "sharding/saved_entry.hpp"
+#include "state/failure.hpp"
+
+namespace optstate::detail {
+namespace {
+
+std::string name_of_copy(const std::string& name, const Item& item, const SavedPart& part) {
+  if (item.shape) return part_name(name, &part.box);
+  return item.per_rank ? c10::str(name, "@", part.rank) : name;
+}
+
+Problem differing(Path path, const std::string& entry) {
+  return {.code = Code::ambiguous,
+          .path = std::move(path),
+          .message = "differs between the ranks that saved it",
+          .entry = entry};
+}
+
+// One state if the item can be merged, else one for each part.
+Dict<ParamState> merged_item(const SavedEntry& saved, const std::string& name, const Item& item,
+                             Problems& apart) {
+  const StateDict& outline = saved.index().outline;
+  const Schema* schema = find_schema(outline.kind);
+  if (schema != nullptr && schema->version() != outline.version) schema = nullptr;
+  try {
+    if (item.shape)
+      return {{name, saved.read_box(name, item, *item.shape, Box::whole(*item.shape), schema)}};
+    if (item.per_rank) apart.push_back(differing({name}, ""));
+  } catch (const Error& error) {
+    if (error.code() != Code::unsupported) throw;
+    apart.push_back(error.problems().front());
+    apart.back().path.emplace(apart.back().path.begin(), name);
+  }
+  Dict<ParamState> parts;
+  for (const SavedPart& part : *item.parts)
+    parts.insert(name_of_copy(name, item, part), saved.read(name, item, part));
+  return parts;
+}
+
+Entry merged_module(const SavedEntry& saved, Problems& apart) {
+  Map tensors;
+  for (const auto& [name, item] : saved.index().items) {
+    for (const auto& [own_name, state] : merged_item(saved, name, item, apart))
+      tensors.insert(own_name, module_value(state));
+  }
+  for (const auto& [name, item] : saved.index().items) {
+    for (const std::string& alias : item.aliases) {
+      if (tensors.contains(name)) tensors.insert(alias, tensors.at(name));
+    }
+  }
+  return tensors;
+}
+
+Entry merged_optimizer(const SavedEntry& saved, Problems& apart) {
+  const IndexEntry& index = saved.index();
+  StateDict state = index.outline;
+  Dict<std::vector<std::string>> names;
+  for (const auto& [name, item] : index.items) {
+    for (auto& [own_name, param] : merged_item(saved, name, item, apart)) {
+      if (own_name == name) param.aliases = item.aliases;
+      names[name].push_back(own_name);
+      state.params.insert(own_name, std::move(param));
+    }
+  }
+  for (ParamGroup& group : state.groups) {
+    for (const std::string& name : std::exchange(group.params, {}))
+      group.params.insert(group.params.end(), names.at(name).begin(), names.at(name).end());
+  }
+  if (index.rest) {
+    state.global = std::get<StateDict>(saved.file_of(index.rest->parts->front())).global;
+    for (const SavedPart& part : std::span(*index.rest->parts).subspan(1))
+      state.global.insert(c10::str("@", part.rank),
+                          std::get<StateDict>(saved.file_of(part)).global);
+    if (index.rest->per_rank) apart.push_back(differing({"global"}, ""));
+  }
+  return state;
+}
+
+}  // namespace
+
+Document merge_sharded(const std::filesystem::path& directory, Problems& apart) {
+  ShardedSource source(directory);
+  Document document;
+  for (const auto& [name, index] : source.index().entries) {
+    const SavedEntry saved(source, name);
+    const std::size_t earlier = apart.size();
+    if (index.split == Split::by_param) {
+      document.insert(name, merged_optimizer(saved, apart));
+    } else if (index.split == Split::by_tensor) {
+      document.insert(name, merged_module(saved, apart));
+    } else {
+      if (index.rest->per_rank) apart.push_back(differing({}, name));
+      if (index.rest->per_rank && is_optimizer(index.split)) apart.back().code = Code::unsupported;
+      for (const SavedPart& part : *index.rest->parts)
+        document.insert(name_of_copy(name, *index.rest, part), saved.file_of(part));
+    }
+    for (std::size_t i = earlier; i < apart.size(); ++i) apart[i].entry = name;
+  }
+  return document;
+}
+
+}  // namespace optstate::detail

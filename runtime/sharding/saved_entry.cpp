@@ -1,0 +1,117 @@
+#include "sharding/saved_entry.hpp"
+
+#include <algorithm>
+
+#include "format/native.hpp"
+#include "io/directory.hpp"
+#include "sharding/live_tensor.hpp"
+#include "sharding/reshard.hpp"
+#include "sharding/sharded_files.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::detail {
+
+ShardedSource::ShardedSource(const std::filesystem::path& directory)
+    : directory_(directory), index_(read_index(directory)) {}
+
+const Entry& ShardedSource::entry_in(int rank, const std::string& name) {
+  const std::string file_name = rank_file_name(rank, index_.id);
+  try {
+    if (!is_open(rank)) {
+      naming_file(file_name, [&] {
+        const std::shared_ptr<File> file = open_part(directory_, file_name);
+        Document document = read_native(file);
+        if (static_cast<std::int64_t>(read_header(*file).checksum) != index_.checksums.at(rank))
+          fail(Code::damaged, "the file is not the one that the manifest was written for");
+        files_.emplace(rank, std::move(document));
+      });
+    }
+  } catch (const Error&) {
+    if (committed_id(directory_).value_or(index_.id) == index_.id) throw;
+    fail(Code::busy, "it was replaced or removed while it was being opened; load it again");
+  }
+  const Entry* const entry = files_.at(rank).find(name);
+  const bool wants_optimizer = is_optimizer(index_.entries.at(name).split);
+  if (entry == nullptr || std::holds_alternative<StateDict>(*entry) != wants_optimizer)
+    fail(Code::bad_format, file_name, " lacks the entry '", name, "'");
+  return *entry;
+}
+
+SavedEntry::SavedEntry(ShardedSource& source, const std::string& name)
+    : source_(&source),
+      name_(name),
+      index_(std::shared_ptr<void>(), &source.index().entries.at(name)) {}
+
+SavedEntry::SavedEntry(Entry whole, Split split) : whole_(std::move(whole)) {
+  const Item one{.parts = std::make_shared<const std::vector<SavedPart>>(1, SavedPart{0, {}})};
+  IndexEntry index{.split = split, .rest = one};
+  if (split == Split::by_param) {
+    const auto& state = std::get<StateDict>(whole_);
+    index.outline = {.kind = state.kind,
+                     .version = state.version,
+                     .groups = state.groups,
+                     .has_membership = state.has_membership};
+    for (const auto& [name, param] : state.params)
+      (index.items[name] = one).aliases = param.aliases;
+  } else if (split == Split::by_tensor) {
+    for (const auto& entry : std::get<Value>(whole_).as<Map>())
+      index.items.insert(key_text(entry.first), one);
+  }
+  index_ = std::make_shared<const IndexEntry>(std::move(index));
+}
+
+int SavedEntry::rank_count() const {
+  return source_ == nullptr ? 1 : static_cast<int>(source_->index().checksums.size());
+}
+
+const Entry& SavedEntry::file_of(const SavedPart& part) const {
+  return source_ == nullptr ? whole_ : source_->entry_in(part.rank, name_);
+}
+
+ParamState SavedEntry::read(const std::string& name, const Item& item, const SavedPart& part) const {
+  const std::string in_file = part_name(name, item.shape ? &part.box : nullptr);
+  const Entry& entry = file_of(part);
+  if (const auto* state = std::get_if<StateDict>(&entry)) {
+    if (const ParamState* param = state->params.find(in_file)) return *param;
+  } else if (const Map* tensors = std::get<Value>(entry).get_if<Map>();
+             tensors && tensors->contains(in_file)) {
+    ParamState wrapped{.state = {{"tensor", tensors->at(in_file)}}};
+    if (const auto info = info_of(module_value(wrapped))) wrapped.shape = info->shape.vec();
+    return wrapped;
+  }
+  fail(Code::bad_format, "is not in the file of rank ", part.rank, ", where the manifest has it");
+}
+
+ParamState SavedEntry::read_box(const std::string& name, const Item& item, at::IntArrayRef shape,
+                                const Box& box, const Schema* schema) const {
+  const auto require_shape = [](at::IntArrayRef saved, at::IntArrayRef live) {
+    if (saved != live)
+      raise(mismatch(Code::wrong_shape, {}, "was saved with shape", shape_text(saved),
+                     shape_text(live)));
+  };
+  if (item.shape) require_shape(*item.shape, shape);
+  const auto shard_of = [&](const SavedPart& part) {
+    ShardState shard{item.shape ? part.box : Box::whole(shape), read(name, item, part)};
+    if (shard.state.shape) require_shape(*shard.state.shape, shard.box.sizes);
+    return shard;
+  };
+  const std::vector<SavedPart>& parts = *item.parts;
+  if (const auto same = std::ranges::find(parts, box, &SavedPart::box);
+      item.shape && same != parts.end())
+    return shard_of(*same).state;
+  if (!item.shape && box == Box::whole(shape)) return shard_of(parts.front()).state;
+
+  std::vector<ShardState> shards;
+  for (const SavedPart& part : parts) {
+    if (!item.shape || intersection(part.box, box)) shards.push_back(shard_of(part));
+  }
+  if (shards.empty()) {
+    // An empty box still needs the fields and the step: from a file that is open, if one has them.
+    shards.push_back(shard_of(*std::ranges::max_element(parts, {}, [&](const SavedPart& part) {
+      return std::pair(part.box.numel() > 0, source_->is_open(part.rank));
+    })));
+  }
+  return reshard(shards, box, schema);
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,58 @@
+// An entry of any checkpoint, sharded or not, from which a rank takes what it needs.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "optstate/schema.hpp"
+#include "sharding/index.hpp"
+
+namespace optstate::detail {
+
+/// A sharded checkpoint. It opens each rank's file when that is first needed.
+class ShardedSource {
+ public:
+  explicit ShardedSource(const std::filesystem::path& directory);
+
+  const Index& index() const { return index_; }
+  bool is_open(int rank) const { return files_.contains(rank); }
+  const Entry& entry_in(int rank, const std::string& name);
+
+ private:
+  std::filesystem::path directory_;
+  Index index_;
+  std::map<int, Document> files_;
+};
+
+class SavedEntry {
+ public:
+  /// `source` must outlive it.
+  SavedEntry(ShardedSource& source, const std::string& name);
+  /// An entry of an unsharded file, in which each item is one whole part.
+  SavedEntry(Entry whole, Split split);
+
+  const IndexEntry& index() const { return *index_; }
+  int rank_count() const;
+
+  /// Throws Error if the part is not in its file. A module's tensor is the one value in `state`.
+  ParamState read(const std::string& name, const Item& item, const SavedPart& part) const;
+  /// The entry that holds a part of `index().rest`.
+  const Entry& file_of(const SavedPart& part) const;
+
+  /// The state of `box` in a tensor of `shape`. Throws Error where it cannot be had soundly.
+  ParamState read_box(const std::string& name, const Item& item, at::IntArrayRef shape,
+                      const Box& box, const Schema* schema) const;
+
+ private:
+  ShardedSource* source_ = nullptr;
+  std::string name_;
+  Entry whole_;
+  std::shared_ptr<const IndexEntry> index_;
+};
+
+/// The value in what SavedEntry gives for a module's tensor.
+inline const Value& module_value(const ParamState& state) { return state.state.begin()->second; }
+
+}  // namespace optstate::detail

@@ -1,0 +1,16 @@
+add_library(fuzz_parsers STATIC parsers.cpp samples.cpp)
+target_include_directories(fuzz_parsers PUBLIC ..)
+target_link_libraries(fuzz_parsers PUBLIC optstate optstate_expression)
+target_compile_options(fuzz_parsers PRIVATE -O0)
+
+# Without libFuzzer the entry points are still compiled, so that lint sees them.
+add_library(fuzzer_entry OBJECT fuzzer.cpp)
+target_link_libraries(fuzzer_entry PUBLIC fuzz_parsers)
+if(OPTSTATE_SANITIZE MATCHES address)
+  foreach(target optstate optstate_expression)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  add_executable(fuzzer)
+  target_link_libraries(fuzzer PRIVATE fuzzer_entry)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

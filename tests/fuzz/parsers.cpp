@@ -1,0 +1,256 @@
+#include "fuzz/parsers.hpp"
+
+#include <ATen/ops/zeros.h>
+#include <torch/optim/adamw.h>
+
+#include <cstring>
+#include <fstream>
+#include <optstate/optstate.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "device/transfer.hpp"
+#include "format/native.hpp"
+#include "fuzz/samples.hpp"
+#include "interop/dcp.hpp"
+#include "interop/formats.hpp"
+#include "interop/python_layout.hpp"
+#include "interop/select.hpp"
+#include "interop/torch_files.hpp"
+#include "interop/zip.hpp"
+#include "io/directory.hpp"
+#include "rules/evaluate.hpp"
+#include "sharding/merge.hpp"
+#include "sharding/sharded_files.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace detail;  // NOLINT(google-build-using-namespace)
+using Seeds = std::vector<std::string>;
+
+const fs::path& workspace() {
+  static const struct Folder {
+    Folder() { fs::create_directory(path); }
+    ~Folder() { fs::remove_all(path); }
+    fs::path path = fs::temp_directory_path() / ("optstate-fuzz-" + random_suffix());
+  } folder;
+  return folder.path;
+}
+
+fs::path put_file(const fs::path& name, const std::string& bytes) {
+  fs::remove(workspace() / name);
+  std::ofstream(workspace() / name, std::ios::binary) << bytes;
+  return workspace() / name;
+}
+
+std::string all_of(const File& file) { return file.read_text(0, file.size()); }
+
+Seeds files_of(Format format) {
+  Seeds seeds;
+  for (const Document& document : sample_documents()) {
+    const std::shared_ptr<File> file = File::scratch();
+    filler_for(format, document)(*file, {});
+    seeds.push_back(all_of(*file));
+  }
+  return seeds;
+}
+
+bool accepted(const std::function<void()>& action) {
+  try {
+    doing("", action);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+struct Live {
+  NamedTensors params = {{"w", at::zeros({4, 3}).requires_grad_()},
+                         {"b", at::zeros({4}).requires_grad_()}};
+  Keyed optimizer = make_keyed<torch::optim::AdamW>(params, torch::optim::AdamWOptions());
+};
+
+// Does with a file all that a load and the command line would.
+bool use_file(const fs::path& path) {
+  Document document;
+  Problems apart;
+  if (!accepted(
+          [&] { document = is_sharded(path) ? merge_sharded(path, apart) : read_document(path); }))
+    return false;
+  accepted([&] {
+    Live live;
+    load(path, live.optimizer,
+         {.allow_missing = true, .allow_casts = true, .by_position = true, .max_threads = 1});
+  });
+  accepted([&] { format_tree(take_optimizer(document, nullptr)); });
+  accepted([&] { pickle_of(root_of(document)); });
+  std::int64_t budget = 1 << 16;  // A valid file may describe far more.
+  return accepted([&] {
+    visit_tensors(document, [&](const Trail&, const Value& tensor) {
+      const std::int64_t numel = info_of(tensor)->numel();
+      if (numel > budget) return;
+      budget -= numel;
+      fetch_now(tensor, /*verify=*/true, 1);
+    });
+  });
+}
+
+// So that a mutation gets past the checksums, to the decoder.
+std::string repaired(std::string bytes) {
+  Header header;
+  if (bytes.size() < sizeof header) return bytes;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  if (header.manifest_size > bytes.size() || header.chunk_count > bytes.size() ||
+      header.payload_size > (1U << 20U))
+    return bytes;
+  bytes.resize(header.payload_offset() + header.payload_size);
+  const auto hash = [&](std::uint64_t offset, std::uint64_t size) {
+    return checksum_of(Checksum::xxh3, std::as_bytes(std::span(bytes)).subspan(offset, size));
+  };
+  for (std::uint64_t i = 0, at = header.payload_offset(); i < header.chunk_count; ++i) {
+    char* const entry = &bytes[header.chunk_table_offset() + (i * sizeof(Header::Chunk))];
+    Header::Chunk chunk{};
+    std::memcpy(&chunk, entry, sizeof chunk);
+    if (chunk.size > bytes.size() - at) break;
+    chunk.checksum = hash(at, chunk.size);
+    at += chunk.size;
+    std::memcpy(entry, &chunk, sizeof chunk);
+  }
+  header.checksum =
+      hash(Header::kChecksummedFrom, header.payload_offset() - Header::kChecksummedFrom);
+  std::memcpy(bytes.data(), &header, sizeof header);
+  return bytes;
+}
+
+// Without the zeros and the payload after the chunk table, which repaired() puts back.
+Seeds fronts_of(Seeds files) {
+  for (std::string& bytes : files) {
+    Header header;
+    std::memcpy(&header, bytes.data(), sizeof header);
+    bytes.resize(header.chunk_table_offset() + (header.chunk_count * sizeof(Header::Chunk)));
+  }
+  return files;
+}
+
+// Rank files that the manifest's seed names, in every process.
+const std::string& sharded_manifest() {
+  static const std::string bytes = [] {
+    const fs::path folder = workspace() / "shards";
+    Ranks ranks({}, 0, 1);
+    NamedTensors params;
+    for (const std::int64_t row : {0, 2}) {
+      params.items.emplace_back(c10::str("w", row), at::zeros({2, 3}).requires_grad_());
+      ranks.declare(params.items.back().second, {{4, 3}, {row, 0}, "w"});
+    }
+    params.items.emplace_back("b", at::zeros({4}).requires_grad_());
+    Keyed optimizer = make_keyed<torch::optim::AdamW>(params, torch::optim::AdamWOptions());
+    optimizer.init_state();
+    std::int64_t step = 3;
+    Checkpoint().add("optimizer", optimizer).add("step", step).save(folder, {.ranks = &ranks});
+    Index index = read_index(folder);
+    const std::string random_id = std::exchange(index.id, std::string(16, '0'));
+    fs::rename(folder / rank_file_name(0, random_id), folder / rank_file_name(0, index.id));
+    write_index(folder, index);
+    return all_of(*File::open(folder / kShardManifest));
+  }();
+  return bytes;
+}
+
+const std::string& dcp_metadata() {
+  static const std::string bytes = [] {
+    write_dcp(workspace() / "dcp", sample_documents().at(1), {});
+    return all_of(*File::open(workspace() / "dcp" / kDcpMetadata));
+  }();
+  return bytes;
+}
+
+bool run_pickle(const std::string& bytes) {
+  std::vector<std::pair<std::string, Extent>> entries = {{"a/data.pkl", extent_of_bytes(bytes)}};
+  for (int i = 0; i < 12; ++i)
+    entries.emplace_back(c10::str("a/data/", i), extent_of_bytes(std::string(64, '\0')));
+  fs::remove(workspace() / "file");
+  write_zip(*File::create(workspace() / "file", 0600), std::move(entries), {.max_threads = 1});
+  return use_file(workspace() / "file");
+}
+
+Seeds pickles() {
+  Seeds seeds;
+  for (const Document& document : sample_documents()) seeds.push_back(pickle_of(root_of(document)));
+  // Protocol 4, with a memo, a set and a shared list.
+  seeds.emplace_back(
+      "\x80\x04]\x94(]\x94K\x01"
+      "ah\x01\x8f\x94(K\x02\x90\x8c\x01x\x94h\x03\x86"
+      "e.");
+  return seeds;
+}
+
+// CRCs of zero mean that there are none, which lets a mutation reach what they would cover.
+Seeds zips() {
+  Seeds seeds = files_of(Format::torch_zip);
+  for (std::string bytes : Seeds(seeds)) {
+    for (std::size_t at = bytes.find("PK\x01\x02"); at != std::string::npos;
+         at = bytes.find("PK\x01\x02", at + 1))
+      bytes.replace(at + 16, 4, 4, '\0');
+    seeds.push_back(bytes);
+  }
+  // The legacy format is told from a zip by its content, and shares this entry point.
+  const std::string none = pickle_of({});
+  seeds.push_back(c10::str("\x80\x02", kLegacyMagic, ".", none, pickle_of(Map()),
+                           pickle_of(List{1}), pickle_of(List())));
+  return seeds;
+}
+
+bool run_expression(const std::string& text) {
+  try {
+    const Rule rule(text);
+    const SchemaRules& rules = find_schema("adamw")->rules();
+    const Map options = {{"lr", 0.5}, {"amsgrad", true}};
+    const std::array<std::int64_t, 2> shape = {4, 3};
+    accepted([&] {
+      evaluate_value(
+          rule,
+          {&rules, &options, &options, TensorInfo{at::kFloat, shape}, {}, &rules.group, &options});
+    });
+    return expression::same(rule.tree, rule.tree);
+  } catch (const expression::SyntaxError&) {
+    return false;
+  }
+}
+
+Seeds expressions() {
+  return {"0 <= lr < 1 and not amsgrad", "[*param.shape[:-1], 1] | [_, 2] | any", "lr is None",
+          "ceil(param.numel / 256) // -3 % max(1, len(param.shape), abs(2.5e3))",
+          "uint8 if group.lr in [1, 2] or 'a' != 'b' else real(param.dtype)"};
+}
+
+}  // namespace
+
+const Dict<Parser>& parsers() {
+  const auto as_file = [](const std::string& bytes) { return use_file(put_file("file", bytes)); };
+  static const Dict<Parser> all = {
+      {"manifest",
+       {[] { return fronts_of(files_of(Format::native)); },
+        [as_file](const std::string& bytes) { return as_file(repaired(bytes)); }}},
+      {"shards",
+       {[] { return fronts_of({sharded_manifest()}); },
+        [](const std::string& bytes) {
+          sharded_manifest();
+          return use_file(
+              put_file(fs::path("shards") / kShardManifest, repaired(bytes)).parent_path());
+        }}},
+      {"pickle", {pickles, run_pickle}},
+      {"zip", {zips, as_file}},
+      {"safetensors", {[] { return files_of(Format::safetensors); }, as_file}},
+      {"dcp",
+       {[] { return Seeds{dcp_metadata()}; },
+        [](const std::string& bytes) {
+          dcp_metadata();
+          return use_file(put_file(fs::path("dcp") / kDcpMetadata, bytes).parent_path());
+        }}},
+      {"expression", {expressions, run_expression}}};
+  return all;
+}
+
+}  // namespace optstate::fuzz
