@@ -4,6 +4,7 @@ project(optstate VERSION 0.1.0 LANGUAGES C CXX
 
 option(OPTSTATE_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)
 
+option(OPTSTATE_PYTHON "Build the Python module" ${OPTSTATE_DEVELOPER})
 set(OPTSTATE_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
 
 include(cmake/BuildSettings.cmake)
@@ -14,6 +15,9 @@ add_subdirectory(runtime/expression)
 add_subdirectory(codegen)
 add_subdirectory(runtime)
 include(cmake/Install.cmake)
+if(OPTSTATE_PYTHON)
+  add_subdirectory(runtime/python)
+endif()
 
 if(OPTSTATE_DEVELOPER)
   enable_testing()

@@ -52,7 +52,7 @@ def tidy_commands(build: Path) -> dict[str, list[str | Path]]:
 
 
 def main(build: Path, options: list[str]) -> bool:
-    cpp, python = files(".cpp", ".hpp"), files(".py")
+    cpp, python = files(".cpp", ".hpp"), files(".py", ".pyi")
     if options == ["--fix"]:
         results = [passes("clang-format", "-i", *cpp), passes("ruff", "format", *python)]
         return all(results) and passes("ruff", "check", "--fix", *python)

@@ -15,6 +15,7 @@ endfunction()
 
 add_torch_program(demo_trainer demo/trainer.cpp)
 add_torch_program(continue_python continue_python.cpp)
+add_torch_program(sharded_trainer sharded_trainer.cpp)
 
 optstate_add_schema(third_party_schemas SCHEMAS
   third_party/prodigy.fbs third_party/schedule_free.fbs third_party/shampoo.fbs third_party/soap.fbs)

@@ -4,11 +4,11 @@ include(Catch)
 
 optstate_add_schema(test_schemas SCHEMAS schemas/factored.fbs schemas/features.fbs)
 
-file(GLOB unit_sources CONFIGURE_DEPENDS */*_test.cpp)
-add_executable(unit_tests support/support.cpp ${unit_sources})
+file(GLOB unit_sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
+add_executable(unit_tests ${unit_sources})
 target_include_directories(unit_tests PRIVATE .)
 target_link_libraries(unit_tests PRIVATE test_schemas third_party_schemas optstate_codegen
-                                         Catch2::Catch2WithMain)
+                                         fuzz_parsers Catch2::Catch2WithMain)
 target_compile_definitions(unit_tests PRIVATE OPTSTATE_SCHEMA_DIR="${PROJECT_SOURCE_DIR}/schema")
 target_compile_options(unit_tests PRIVATE -O0)
 target_precompile_headers(unit_tests PRIVATE <torch/torch.h>)
@@ -26,7 +26,7 @@ foreach(file IN LISTS python_tests)
   add_test(NAME ${file} COMMAND Python3::Interpreter -m pytest -q -p no:cacheprovider ${file}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${file} PROPERTIES LABELS python COST 100
-                       ENVIRONMENT "OPTSTATE_BUILD=${PROJECT_BINARY_DIR};OMP_NUM_THREADS=1")
+                       ENVIRONMENT "OPTSTATE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python;OMP_NUM_THREADS=1")
 endforeach()
 
 add_subdirectory(bench)

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,3 +30,11 @@ driver = tool("interop_driver")
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def torchrun(size, *command, **options):
+    """On loopback."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", size]
+    address = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    return run(*launcher, *address, *command, env=environment, timeout=600, **options)

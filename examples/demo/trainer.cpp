@@ -1,9 +1,10 @@
 // Trains on a text, with dropout, a schedule and shuffled data, and resumes if it finds a
-// checkpoint. Prints each step's loss exactly.
+// checkpoint. On SIGTERM it saves and stops, as a preempted job would. Prints each loss exactly.
 //
-//   demo_trainer TEXT CHECKPOINT STEPS SEED WIDTH forward|reversed
+//   demo_trainer TEXT DIRECTORY STEPS SEED WIDTH forward|reversed
 #include <ATen/CPUGeneratorImpl.h>
 
+#include <csignal>
 #include <fstream>
 #include <iostream>
 #include <numeric>
@@ -21,6 +22,8 @@ struct Progress {
 };
 
 namespace {
+
+volatile std::sig_atomic_t preempted = 0;
 
 at::Tensor read_windows(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
@@ -62,9 +65,15 @@ void train(const std::vector<std::string>& arguments) {
   optstate::Checkpoint checkpoint;
   checkpoint.add("model", model).add("optimizer", optimizer).add("schedule", schedule);
   checkpoint.add("dropout", dropout).add("progress", progress);
-  if (std::filesystem::exists(path)) std::cerr << checkpoint.load(path) << '\n';
+  optstate::CheckpointDirectory directory(path, {.keep_last = 2});
+  const optstate::Resumed resumed = directory.resume(checkpoint);
+  for (const auto& skipped : resumed.skipped)
+    std::cerr << "skipped: " << skipped.error.what() << '\n';
+  if (resumed.step)
+    std::cerr << "resumed from step " << *resumed.step << ": " << resumed.report << '\n';
+  std::signal(SIGTERM, [](int) { preempted = 1; });
 
-  while (progress.step < steps) {
+  while (progress.step < steps && preempted == 0) {
     const at::Tensor batch = next_batch(windows, progress);
     optimizer.zero_grad();
     const at::Tensor logits = model.forward(batch.slice(1, 0, kContext));
@@ -75,8 +84,9 @@ void train(const std::vector<std::string>& arguments) {
     schedule.step();
     std::cout << ++progress.step << ' ' << std::hexfloat << loss.item<double>() << '\n'
               << std::flush;
-    if (progress.step % 20 == 0 || progress.step == steps) checkpoint.save(path);
+    if (progress.step % 20 == 0) directory.save_async(progress.step, checkpoint);
   }
+  directory.save(progress.step, checkpoint);
 }
 
 }  // namespace

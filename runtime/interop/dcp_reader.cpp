@@ -148,8 +148,8 @@ class DcpReader {
       const auto* const stored = value.get_if<Stored>();
       if (!stored || (*stored)->indices || (*stored)->dtype != dtype ||
           (*stored)->shape != box.sizes) {
-        raise(detail::mismatch(Code::damaged, {}, item.file + " has a chunk that is", to_string(value),
-                       dtype_name(dtype) + shape_text(box.sizes)));
+        raise(detail::mismatch(Code::damaged, {}, item.file + " has a chunk that is",
+                               to_string(value), dtype_name(dtype) + shape_text(box.sizes)));
       }
       return opened->tensor = *stored;
     };

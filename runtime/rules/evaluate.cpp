@@ -167,7 +167,11 @@ class Evaluator {
   }
 
  private:
-  Operand child(const Node& node, std::size_t i) const { return value(node.children.at(i)); }
+  // Only optstatec checks types, and a binding's requirement never passes through it.
+  Operand child(const Node& node, std::size_t i) const {
+    if (i >= node.children.size()) undefined("a part of it has no value");
+    return value(node.children[i]);
+  }
 
   Operand name(const std::string& name) const {
     if (scope_.table != nullptr && scope_.table->find(name) != nullptr) {

@@ -3,6 +3,7 @@
 #include "optstate/flat.hpp"
 #include "rules/flat_keys.hpp"
 #include "rules/validate.hpp"
+#include "state/walk.hpp"
 
 namespace optstate {
 namespace {
@@ -89,7 +90,7 @@ class Flattener {
     const auto splits = [&](const Map::value_type& entry) {
       const Key& key = entry.first;
       keys.push_back(key);
-      const std::string text = key.is_name() ? key.name() : std::to_string(key.index());
+      const std::string text = detail::key_text(key);
       const bool readable = split(table, keys, suffix + "." + text, entry.second, items);
       keys.pop_back();
       return readable;

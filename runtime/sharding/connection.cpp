@@ -96,7 +96,9 @@ void Connection::join() {
     const std::string hello = c10::str("hello/", other);
     if (!has(hello)) return false;
     std::string offer = in_store([&] { return client_->store->get_to_str(prefix_ + hello); });
-    if (offer != answered[other]) put("welcome/" + offer, word);
+    if (offer == answered[other]) return false;
+    if (!answered[other].empty()) erase("welcome/" + answered[other]);  // It was an earlier run's.
+    put("welcome/" + offer, word);
     answered[other] = std::move(offer);
     return false;
   };

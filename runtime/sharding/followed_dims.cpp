@@ -8,7 +8,7 @@ namespace {
 // The shapes that the rule gives a parameter whose sizes all differ: `first`, `first + step`, ...
 struct SizeProbe {
   SizeProbe(const SchemaRules& rules, const FieldRules& field, std::size_t dims, std::int64_t first,
-        std::int64_t step) {
+            std::int64_t step) {
     for (std::int64_t size = first; param.size() < dims; size += step) param.push_back(size);
     shapes = allowed_shapes(field, {.schema = &rules, .param = TensorInfo{at::kFloat, param}});
   }
@@ -17,8 +17,9 @@ struct SizeProbe {
   Shapes shapes;
 };
 
-std::optional<c10::DimVector> dims_of_choice(const SizeProbe& a, const SizeProbe& b, std::size_t choice,
-                                             at::IntArrayRef shape, at::IntArrayRef param_shape) {
+std::optional<c10::DimVector> dims_of_choice(const SizeProbe& a, const SizeProbe& b,
+                                             std::size_t choice, at::IntArrayRef shape,
+                                             at::IntArrayRef param_shape) {
   const std::optional<c10::DimVector>& x = a.shapes[choice];
   const std::optional<c10::DimVector>& y = b.shapes[choice];
   if (!x || !y || x->size() != shape.size() || y->size() != shape.size()) return std::nullopt;
@@ -47,8 +48,8 @@ std::optional<c10::DimVector> followed_dims(const SchemaRules& rules, const Fiel
   if (field.shape->uses_options || param_shape.size() > kMostDims) return std::nullopt;
   try {
     const SizeProbe rising(rules, field, param_shape.size(), 3, 2);
-    const SizeProbe falling(rules, field, param_shape.size(), param_shape.size() > 3 ? 211 : 1'000'003,
-                        -6);
+    const SizeProbe falling(rules, field, param_shape.size(),
+                            param_shape.size() > 3 ? 211 : 1'000'003, -6);
     for (std::size_t i = 0; i < std::min(rising.shapes.size(), falling.shapes.size()); ++i) {
       if (auto dims = dims_of_choice(rising, falling, i, shape, param_shape)) return dims;
     }

@@ -68,7 +68,8 @@ const Entry& SavedEntry::file_of(const SavedPart& part) const {
   return source_ == nullptr ? whole_ : source_->entry_in(part.rank, name_);
 }
 
-ParamState SavedEntry::read(const std::string& name, const Item& item, const SavedPart& part) const {
+ParamState SavedEntry::read(const std::string& name, const Item& item,
+                            const SavedPart& part) const {
   const std::string in_file = part_name(name, item.shape ? &part.box : nullptr);
   const Entry& entry = file_of(part);
   if (const auto* state = std::get_if<StateDict>(&entry)) {

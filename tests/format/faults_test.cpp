@@ -1,10 +1,7 @@
 // Saves and loads under a failing operating system, and in awkward surroundings.
 #include <fcntl.h>
-#include <sys/mman.h>
 
-#include <atomic>
-
-#include "io/os.hpp"
+#include "support/failing_os.hpp"
 #include "support/support.hpp"
 
 namespace optstate::test {
@@ -12,62 +9,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Fails the call numbered `first`, and with `lasting` all after it. Code 0 halves a transfer.
-class FailingOs : public detail::Os {
- public:
-  FailingOs(int first, int code, bool lasting) : first_(first), code_(code), lasting_(lasting) {}
-
-  bool struck() const { return calls_ > first_; }
-
-  int open(const char* path, int flags, mode_t mode) override {
-    return fails() ? -1 : Os::open(path, flags, mode);
-  }
-  int fstat(int fd, struct stat* status) override { return fails() ? -1 : Os::fstat(fd, status); }
-  int fallocate(int fd, off_t size) override { return fails() ? -1 : Os::fallocate(fd, size); }
-  int fchmod(int fd, mode_t mode) override { return fails() ? -1 : Os::fchmod(fd, mode); }
-  int fsync(int fd) override { return fails() ? -1 : Os::fsync(fd); }
-  int rename(const char* from, const char* to) override {
-    return fails() ? -1 : Os::rename(from, to);
-  }
-  void* mmap(int fd, std::size_t size) override {
-    return code_ != EINTR && fails() ? MAP_FAILED : Os::mmap(fd, size);
-  }
-  int close(int fd) override {
-    Os::close(fd);
-    return fails() ? -1 : 0;
-  }
-  ssize_t pread(int fd, void* data, std::size_t size, off_t offset) override {
-    return fails() ? -1 : Os::pread(fd, data, shortened(size), offset);
-  }
-  ssize_t pwrite(int fd, const void* data, std::size_t size, off_t offset) override {
-    return fails() ? -1 : Os::pwrite(fd, data, shortened(size), offset);
-  }
-
- private:
-  bool fails() {
-    const int call = calls_++;
-    if (code_ == 0 || call < first_ || (call > first_ && !lasting_)) return false;
-    errno = code_;
-    return true;
-  }
-  std::size_t shortened(std::size_t size) const {
-    return code_ == 0 && struck() ? (size + 1) / 2 : size;
-  }
-
-  int first_;
-  int code_;
-  bool lasting_;
-  std::atomic<int> calls_ = 0;
-};
-
 Named two_chunks() { return make_params({{"large", {150'000}}, {"small", {3}}}); }
 
-std::ptrdiff_t open_descriptors() {
-  return std::distance(fs::directory_iterator("/proc/self/fd"), {});
-}
-
 TEST_CASE("whichever call fails, a save leaves the old file or the new one") {
-  const int code = GENERATE(EIO, ENOSPC, EINTR, 0);
+  const int code = GENERATE(EIO, ENOSPC, EINTR, kShortTransfer);
   const bool lasting = GENERATE(false, true);
   const TempDir dir;
   const Trainer newer(two_chunks(), 2);
@@ -84,7 +29,7 @@ TEST_CASE("whichever call fails, a save leaves the old file or the new one") {
       CHECK(read_file(dir / "run") == new_bytes);
     } catch (const Error& error) {
       CHECK(error.code() == Code::io);
-      CHECK((code != 0 && (code != EINTR || lasting)));
+      CHECK((code != kShortTransfer && (code != EINTR || lasting)));
       const bool renamed = std::string(error.what()).find("in place") != std::string::npos;
       CHECK(read_file(dir / "run") == (renamed ? new_bytes : "old"));
     }
@@ -95,7 +40,7 @@ TEST_CASE("whichever call fails, a save leaves the old file or the new one") {
 }
 
 TEST_CASE("whichever call fails, a load applies whole, changes nothing, or says it was partial") {
-  const int code = GENERATE(EIO, EINTR, 0);
+  const int code = GENERATE(EIO, EINTR, kShortTransfer);
   const LoadMode mode = GENERATE(LoadMode::direct, LoadMode::map, LoadMode::in_place);
   const TempDir dir;
   const Trainer source(two_chunks(), 2);

@@ -5,7 +5,7 @@
 // MODEL is a dict of tensors, which become the parameters in reverse order unless they are matched
 // by position. OPTIMIZER may be "-". OUT gets {"model", "optimizer", "flat", "sections"}, and
 // by position OUT.archive gets what torch::save writes. The loss is the one in
-// tests/interop/common.py.
+// tests/common.py.
 #include <torch/torch.h>
 
 #include <iostream>

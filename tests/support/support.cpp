@@ -34,6 +34,15 @@ Names TempDir::files() const {
   return names;
 }
 
+int rounds(int quick) {
+  const char* const factor = std::getenv("OPTSTATE_SOAK");
+  return factor == nullptr ? quick : quick * std::stoi(factor);
+}
+
+std::ptrdiff_t open_descriptors() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
 std::string read_file(const std::filesystem::path& path) {
   std::string bytes(std::filesystem::file_size(path), '\0');
   std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));

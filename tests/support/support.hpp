@@ -52,6 +52,11 @@ class TempDir {
   std::filesystem::path path_;
 };
 
+/// `quick`, times OPTSTATE_SOAK if that is set.
+int rounds(int quick);
+
+std::ptrdiff_t open_descriptors();
+
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, const std::string& bytes);
 

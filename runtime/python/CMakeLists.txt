@@ -1,0 +1,34 @@
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_library(OPTSTATE_TORCH_PYTHON torch_python HINTS ${TORCH_INSTALL_PREFIX}/lib REQUIRED)
+# It must be the pybind11 that PyTorch was built with. A wheel brings its own.
+find_path(OPTSTATE_PYBIND11_INCLUDE_DIR pybind11/pybind11.h HINTS ${TORCH_INCLUDE_DIRS}
+          NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH REQUIRED)
+
+file(GLOB python_sources CONFIGURE_DEPENDS *.cpp)
+Python3_add_library(optstate_python MODULE WITH_SOABI ${python_sources})
+set(package ${PROJECT_BINARY_DIR}/python/optstate)
+set_target_properties(optstate_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON
+  INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+target_include_directories(optstate_python SYSTEM PRIVATE ${OPTSTATE_PYBIND11_INCLUDE_DIR})
+target_link_libraries(optstate_python PRIVATE optstate optstate_expression ${OPTSTATE_TORCH_PYTHON})
+target_compile_options(optstate_python PRIVATE -O1)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # pybind11's types are hidden, and ours hold them.
+  target_compile_options(optstate_python PRIVATE -Wno-attributes)
+endif()
+
+configure_file(optstate/_build_info.py ${package}/_build_info.py @ONLY)
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/optstate optstate/*.*)
+list(REMOVE_ITEM modules _build_info.py)
+foreach(module IN LISTS modules)
+  configure_file(optstate/${module} ${package}/${module} COPYONLY)
+endforeach()
+
+# In a wheel, the package's folder is the install prefix.
+if(SKBUILD)
+  install(TARGETS optstate_python DESTINATION .)
+  install(FILES _optstate_commands.py DESTINATION ..)
+  install(DIRECTORY ${package}/ DESTINATION . FILES_MATCHING PATTERN "*.py*" PATTERN "py.typed"
+          PATTERN "__pycache__" EXCLUDE)
+endif()

@@ -1,0 +1,219 @@
+// optstate._core. The package's Python files are its only callers; _core.pyi has its types.
+#include <pybind11/chrono.h>
+#include <pybind11/functional.h>
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "interop/python_layout.hpp"
+#include "load/files.hpp"
+#include "load/rotation.hpp"
+#include "load/save.hpp"
+#include "optstate/flat.hpp"
+#include "optstate/ranks.hpp"
+#include "python/open_schema.hpp"
+#include "python/participants.hpp"
+#include "python/results.hpp"
+
+namespace optstate::python {
+namespace {
+
+namespace fs = std::filesystem;
+using Adapters = std::vector<std::pair<std::string, py::object>>;
+
+// Gives `action` the adapters as members, and runs it without the GIL.
+template <class Action>
+auto with_members(const Adapters& adapters, const Action& action) {
+  std::vector<std::unique_ptr<detail::Participant>> owned;
+  std::vector<detail::Member> members;
+  for (const auto& [name, adapter] : adapters) {
+    const auto role = adapter.attr("role").cast<std::string>();
+    owned.push_back(role == "optimizer" ? optimizer_participant(adapter)
+                                        : (role == "module" ? module_participant(adapter)
+                                                            : stateful_participant(adapter)));
+    members.push_back({name, owned.back().get()});
+  }
+  const py::gil_scoped_release released;
+  return action(members);
+}
+
+// These wait for a thread that may need the GIL.
+template <class T>
+struct DeleteWithoutGil {
+  void operator()(T* object) const {
+    const py::gil_scoped_release released;
+    delete object;
+  }
+};
+template <class T>
+using Waiting = std::unique_ptr<T, DeleteWithoutGil<T>>;
+
+void bind_options(py::module_& module) {
+  py::enum_<LoadMode>(module, "LoadMode", py::module_local())
+      .value("automatic", LoadMode::automatic)
+      .value("direct", LoadMode::direct)
+      .value("map", LoadMode::map)
+      .value("in_place", LoadMode::in_place);
+  py::enum_<OptionPolicy>(module, "OptionPolicy", py::module_local())
+      .value("take_saved", OptionPolicy::take_saved)
+      .value("keep_live", OptionPolicy::keep_live)
+      .value("require_equal", OptionPolicy::require_equal);
+  py::class_<LoadOptions>(module, "LoadOptions", py::module_local())
+      .def(py::init())
+      .def("add_policy", [](LoadOptions& options, std::string key,
+                            OptionPolicy policy) { options.policies[std::move(key)] = policy; })
+      .def("add_rename",
+           [](LoadOptions& options, std::string from, std::string to, bool anywhere) {
+             options.renames.push_back({std::move(from), std::move(to), anywhere});
+           })
+      .def_readwrite("mode", &LoadOptions::mode)
+      .def_readwrite("verify_payload", &LoadOptions::verify_payload)
+      .def_readwrite("dry_run", &LoadOptions::dry_run)
+      .def_readwrite("allow_missing", &LoadOptions::allow_missing)
+      .def_readwrite("allow_unexpected", &LoadOptions::allow_unexpected)
+      .def_readwrite("allow_regrouping", &LoadOptions::allow_regrouping)
+      .def_readwrite("allow_casts", &LoadOptions::allow_casts)
+      .def_readwrite("allow_first_rank_values", &LoadOptions::allow_first_rank_values)
+      .def_readwrite("require_same_fields", &LoadOptions::require_same_fields)
+      .def_readwrite("default_policy", &LoadOptions::default_policy)
+      .def_readwrite("key", &LoadOptions::key)
+      .def_readwrite("names", &LoadOptions::names)
+      .def_readwrite("by_position", &LoadOptions::by_position)
+      .def_readwrite("max_threads", &LoadOptions::max_threads)
+      .def_readwrite("progress", &LoadOptions::progress)
+      .def_readwrite("ranks", &LoadOptions::ranks);
+  py::class_<SaveOptions>(module, "SaveOptions", py::module_local())
+      .def(py::init())
+      .def_readwrite("groups", &SaveOptions::groups)
+      .def_readwrite("max_threads", &SaveOptions::max_threads)
+      .def_readwrite("progress", &SaveOptions::progress)
+      .def_readwrite("ranks", &SaveOptions::ranks);
+}
+
+void bind_ranks(py::module_& module) {
+  py::class_<Ranks>(module, "Ranks", py::module_local())
+      .def(py::init([](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
+                       std::chrono::milliseconds timeout) {
+        const py::gil_scoped_release released;
+        return Ranks(store, rank, size, timeout);
+      }))
+      .def("copy", [](const Ranks& ranks) { return ranks; })
+      .def("declare", [](Ranks& ranks, py::handle local, std::vector<std::int64_t> shape,
+                         std::vector<std::int64_t> offsets, std::string name) {
+        ranks.declare(tensor_of(local), {std::move(shape), std::move(offsets), std::move(name)});
+      });
+}
+
+void bind_files(py::module_& module) {
+  const auto released = py::call_guard<py::gil_scoped_release>();
+  py::class_<SaveHandle, Waiting<SaveHandle>>(module, "SaveHandle", py::module_local())
+      .def("wait", &SaveHandle::wait, released)
+      .def("done", &SaveHandle::done)
+      .def("cancel", &SaveHandle::cancel);
+  module.def("release_snapshot_memory", release_snapshot_memory);
+  module.def("save", [](const fs::path& path, const Adapters& adapters,
+                        const SaveOptions& options) {
+    with_members(adapters, [&](const auto& members) { detail::save_file(path, members, options); });
+  });
+  module.def("save_async",
+             [](const fs::path& path, const Adapters& adapters, const SaveOptions& options) {
+               return with_members(adapters, [&](const auto& members) {
+                 return detail::save_file_async(path, members, options);
+               });
+             });
+  module.def("load", [](const fs::path& path, const Adapters& adapters, bool whole,
+                        const LoadOptions& options) {
+    using enum detail::Selection;
+    const bool is_lone = adapters.size() == 1 && adapters.front().first == detail::kRootEntry;
+    const detail::Selection selection =
+        is_lone ? lone_optimizer : (whole ? all_entries : some_entries);
+    return python_report(with_members(adapters, [&](const auto& members) {
+      return detail::load_file(path, members, selection, options);
+    }));
+  });
+}
+
+void bind_rotation(py::module_& module) {
+  using detail::Rotation;
+  py::class_<Rotation, Waiting<Rotation>>(module, "Rotation", py::module_local())
+      .def(py::init([](const fs::path& path, std::int64_t keep_last, std::int64_t keep_every,
+                       bool read_only, const Ranks* ranks) {
+             const py::gil_scoped_release released;
+             return new Rotation(path, {keep_last, keep_every, read_only, ranks});
+           }),
+           py::keep_alive<1, 6>())
+      .def("resume",
+           [](Rotation& rotation, const Adapters& adapters, const LoadOptions& options) {
+             const Resumed resumed = with_members(
+                 adapters, [&](const auto& members) { return rotation.resume(members, options); });
+             py::dict skipped;
+             for (const auto& [step, error] : resumed.skipped)
+               skipped[py::int_(step)] = python_error(error);
+             return py::make_tuple(resumed.step, python_report(resumed.report), skipped);
+           })
+      .def("save",
+           [](Rotation& rotation, std::int64_t step, const Adapters& adapters,
+              const SaveOptions& options, bool in_background) {
+             with_members(adapters, [&](const auto& members) {
+               rotation.save(step, members, options, in_background);
+             });
+           })
+      .def("wait", &Rotation::wait, py::call_guard<py::gil_scoped_release>())
+      .def("steps", &Rotation::steps)
+      .def("path_of", &Rotation::path_of);
+}
+
+void bind_flat_keys(py::module_& module) {
+  using Keys = std::vector<std::string>;
+  module.def("flatten", [](py::handle envelope, const std::string& kind, const Keys& option_keys,
+                           bool by_section) {
+    StateDict state = detail::from_python(value_of(envelope, {}, Subclasses::keep).as<Map>());
+    state.kind = kind;
+    py::dict out;
+    for (const auto& [key, value] :
+         flatten(state, *schema_or_open(kind, option_keys),
+                 by_section ? FlatLayout::by_section : FlatLayout::by_param))
+      out[py::str(key)] = object_of(value, detail::Trail(key));
+    return out;
+  });
+  // Returns the named state, once a dry run has shown that it fits the optimizer.
+  module.def("unflatten", [](const py::dict& keys, const py::object& adapter,
+                             const Keys& option_keys) {
+    const Schema& schema = *schema_or_open(adapter.attr("kind").cast<std::string>(), option_keys);
+    const auto state_with = [&](Subclasses tensors) {
+      Flat flat;
+      for (const auto& [key, value] : keys) flat.insert(py::str(key), value_of(value, {}, tensors));
+      return unflatten(flat, schema);
+    };
+    const detail::Document local{{detail::kRootEntry, state_with(Subclasses::unwrap)}};
+    with_members({{detail::kRootEntry, adapter}}, [&](const auto& members) {
+      detail::load_document("cannot unflatten", [&] { return local; }, members,
+                            detail::Selection::lone_optimizer,
+                            {.dry_run = true, .allow_casts = true});
+    });
+    return object_of(detail::to_python(state_with(Subclasses::keep)), {});
+  });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const Error& error) {
+      const py::object translated = python_error(error);
+      py::set_error(py::type::of(translated), translated);
+    }
+  });
+  module.def("schema_kinds", schema_kinds);
+  bind_ranks(module);
+  bind_options(module);
+  bind_files(module);
+  bind_rotation(module);
+  bind_flat_keys(module);
+}
+
+}  // namespace optstate::python

@@ -1,0 +1,36 @@
+#include "python/open_schema.hpp"
+
+#include <map>
+#include <mutex>
+
+namespace optstate::python {
+namespace {
+
+struct OpenSchema {
+  std::vector<detail::FieldSpec> options;
+  detail::TableSpec group;
+  detail::TableSpec state{.open = true};
+  detail::SchemaSpec spec;
+  std::optional<Schema> schema;
+};
+
+}  // namespace
+
+const Schema* schema_or_open(const std::string& kind, const std::vector<std::string>& option_keys) {
+  if (const Schema* known = find_schema(kind)) return known;
+  static std::mutex mutex;
+  // The specs borrow their text from the keys.
+  static std::map<std::pair<std::string, std::vector<std::string>>, OpenSchema> made;
+  const std::scoped_lock lock(mutex);
+  auto& [key, open] = *made.try_emplace({kind, option_keys}).first;
+  if (!open.schema) {
+    for (const std::string& name : key.second)
+      open.options.push_back({.name = name, .type = detail::FieldType::any, .optional = true});
+    open.group = {open.options};
+    open.spec = {.kind = key.first, .group = &open.group, .state = &open.state};
+    open.schema.emplace(open.spec);
+  }
+  return &*open.schema;
+}
+
+}  // namespace optstate::python

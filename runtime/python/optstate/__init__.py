@@ -1,0 +1,34 @@
+"""Saves and restores optimizer state by parameter name."""
+
+from . import _torch_version  # noqa: F401  # isort: skip
+
+from ._build_info import VERSION as __version__
+from ._checkpoint import Checkpoint, load, save, save_async
+from ._core import release_snapshot_memory
+from ._directory import CheckpointDirectory
+from ._flat import flatten, unflatten
+from ._handle import SaveHandle
+from ._options import LoadOptions, SaveOptions
+from ._ranks import Ranks
+from ._types import Error, LoadReport, Problem, Rename, Resumed
+
+__all__ = [
+    "Checkpoint",
+    "CheckpointDirectory",
+    "Error",
+    "LoadOptions",
+    "LoadReport",
+    "Problem",
+    "Ranks",
+    "Rename",
+    "Resumed",
+    "SaveHandle",
+    "SaveOptions",
+    "__version__",
+    "flatten",
+    "load",
+    "release_snapshot_memory",
+    "save",
+    "save_async",
+    "unflatten",
+]

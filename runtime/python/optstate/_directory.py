@@ -1,0 +1,85 @@
+"""A run's checkpoints, by step."""
+
+import pathlib
+from typing import Self, Unpack
+
+from . import _core
+from ._checkpoint import Checkpoint, Path
+from ._handle import closed_at_exit
+from ._options import LoadOptions, SaveOptions, core_load_options, core_save_options
+from ._ranks import Ranks
+from ._types import Resumed
+
+
+class CheckpointDirectory:
+    """Keeps the newest `keep_last` checkpoints, and each whose step is a multiple of `keep_every`.
+
+    Unless `read_only`, it is the directory's only writer until it is closed or dropped. With
+    `ranks`, which DTensors need here, checkpoints are sharded and its calls are collective.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        keep_last: int = 3,
+        keep_every: int = 0,
+        read_only: bool = False,
+        ranks: Ranks | None = None,
+    ) -> None:
+        self._ranks = ranks
+        self._core: _core.Rotation | None = _core.Rotation(
+            path, keep_last, keep_every, read_only, None if ranks is None else ranks._core
+        )
+        closed_at_exit.add(self)
+
+    def resume(self, checkpoint: Checkpoint, **options: Unpack[LoadOptions]) -> Resumed:
+        """Loads the newest checkpoint that is not damaged. Any other failure is raised."""
+        adapters, ranks = checkpoint._prepare(options.get("ranks", self._ranks))
+        return Resumed(*self._open().resume(adapters, core_load_options(options, ranks)))
+
+    def save(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
+        self._save(step, checkpoint, options, in_background=False)
+
+    def save_async(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
+        """Returns once the state has been copied. The next call first waits for this one."""
+        self._save(step, checkpoint, options, in_background=True)
+
+    def wait(self) -> None:
+        """Returns once the background save is durable, or raises its Error."""
+        self._open().wait()
+
+    def steps(self) -> list[int]:
+        """The steps that have a complete checkpoint, in rising order."""
+        return self._open().steps()
+
+    def path_of(self, step: int) -> pathlib.Path:
+        return self._open().path_of(step)
+
+    def close(self) -> None:
+        """Waits as wait() does, and gives up the directory."""
+        try:
+            if self._core is not None:
+                self._core.wait()
+        finally:
+            self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _save(
+        self, step: int, checkpoint: Checkpoint, options: SaveOptions, in_background: bool
+    ) -> None:
+        adapters, ranks = checkpoint._prepare(options.get("ranks", self._ranks))
+        self._open().save(step, adapters, core_save_options(options, ranks), in_background)
+
+    def _open(self) -> _core.Rotation:
+        if self._core is None:
+            raise ValueError("the directory is closed")
+        return self._core
+
+    def _close(self) -> None:
+        self._core = None

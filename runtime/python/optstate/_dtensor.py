@@ -1,0 +1,58 @@
+"""DTensors as local tensors and boxes."""
+
+import sys
+from typing import Any
+
+from torch import Tensor
+
+from ._types import refuse
+
+
+def is_dtensor(value: object) -> bool:
+    if type(value) is Tensor:
+        return False
+    # Importing it takes a second, and a program that has a DTensor has done so.
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(value, module.DTensor)
+
+
+def local_of(tensor: Any) -> Tensor:
+    """The same object each time, which to_local() does not give."""
+    local: Tensor = tensor._local_tensor if is_dtensor(tensor) else tensor
+    return local
+
+
+def offsets_of(name: str, tensor: Any) -> list[int]:
+    if any(placement.is_partial() for placement in tensor.placements):
+        refuse("unsupported", name, "is a DTensor that still awaits a reduction")
+    chunks = tensor.__create_chunk_list__()
+    local = local_of(tensor)
+    if len(chunks) != 1 or tuple(chunks[0].sizes) != local.shape or local.ndim != tensor.ndim:
+        refuse("unsupported", name, "is a DTensor whose local tensor is not one box of the whole")
+    # An empty shard may be said to start past the end.
+    bounds = zip(chunks[0].offsets, tensor.shape, local.shape, strict=True)
+    return [min(offset, whole - part) for offset, whole, part in bounds]
+
+
+def require_same_layout(name: str, param: Any, state: dict[Any, Any]) -> None:
+    for key, value in state.items():
+        if is_dtensor(value) and not (
+            is_dtensor(param) and (value.shape, value.placements) == (param.shape, param.placements)
+        ):
+            refuse("unsupported", name, f"{key} is a DTensor laid out unlike its parameter")
+
+
+def distributed_like(param: Any, value: Any, live: object) -> Any:
+    """A loaded value of the parameter's local shape as a DTensor, unless the live one was none."""
+    if not isinstance(value, Tensor) or value.ndim == 0 or value.shape != local_of(param).shape:
+        return value
+    if isinstance(live, Tensor) and (not is_dtensor(live) or local_of(live) is value):
+        return live if is_dtensor(live) else value
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        value,
+        param.device_mesh,
+        param.placements,
+        run_check=False,
+        shape=param.shape,
+        stride=param.stride(),
+    )

@@ -1,0 +1,75 @@
+"""State-dict hooks that give an optimizer one level of dotted keys."""
+
+from typing import Any, Literal
+
+from torch.optim import Optimizer
+
+from . import _core
+from ._optimizer import NamedParameters, OptimizerAdapter, list_names, wants_nested_state
+
+_SCHEDULER_KEYS = ("initial_lr", "max_lr", "min_lr", "max_momentum", "base_momentum", "swa_lr")
+
+
+def _option_keys(adapter: OptimizerAdapter) -> list[str]:
+    return sorted(
+        {key for options in adapter.current()[0] for key in options}.union(_SCHEDULER_KEYS)
+    )
+
+
+def flatten(
+    optimizer: Optimizer,
+    state_dict: dict[str, Any],
+    named_parameters: NamedParameters | None = None,
+    *,
+    layout: Literal["by_param", "by_section"] = "by_param",
+    kind: str | None = None,
+) -> dict[str, Any]:
+    """For register_state_dict_post_hook(): gives "fc.weight.exp_avg", "fc.weight.lr" and so on.
+
+    Unless the optimizer was built from named parameters, bind a dict of them with partial().
+    """
+    if layout not in ("by_param", "by_section"):
+        raise ValueError(f"layout is {layout!r}, expected by_param or by_section")
+    if wants_nested_state.get():
+        return state_dict
+    adapter = OptimizerAdapter(optimizer, list_names(named_parameters), kind)
+    return _core.flatten(
+        adapter.with_names(state_dict), adapter.kind, _option_keys(adapter), layout == "by_section"
+    )
+
+
+def unflatten(
+    optimizer: Optimizer,
+    state_dict: dict[str, Any],
+    named_parameters: NamedParameters | None = None,
+    *,
+    kind: str | None = None,
+) -> dict[str, Any]:
+    """For register_load_state_dict_pre_hook(): takes either layout, and matches by name.
+
+    Raises Error for state that does not fit. A state dict that is not flat passes through.
+    """
+    if wants_nested_state.get() or isinstance(state_dict.get("param_groups"), list):
+        return state_dict
+    adapter = OptimizerAdapter(optimizer, list_names(named_parameters), kind)
+    adapter.has_pre_hooks = False  # They are running now.
+    saved = _core.unflatten(state_dict, adapter, _option_keys(adapter))
+    by_name = {
+        name: (group, saved["state"].get(number))
+        for group in saved["param_groups"]
+        for name, number in zip(group["param_names"], group["params"], strict=True)
+    }
+    found = [next(by_name[name] for name in names if name in by_name) for names in adapter.names]
+    groups = [
+        {
+            key: value
+            for key, value in (found[members[0]][0] if members else live).items()
+            if key != "param_names"
+        }
+        | {"params": members}
+        for live, members in zip(optimizer.param_groups, adapter.members, strict=True)
+    ]
+    return {
+        "state": {i: state for i, (_, state) in enumerate(found) if state},
+        "param_groups": groups,
+    }

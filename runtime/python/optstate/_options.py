@@ -1,0 +1,85 @@
+"""The keyword arguments of saves and loads. They mean what they do in C++."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, TypeVar
+
+from . import _core
+from ._ranks import Ranks
+from ._types import Rename
+
+_Choice = TypeVar("_Choice")
+_Policy = Literal["take_saved", "keep_live", "require_equal"]
+
+
+class _Shared(TypedDict, total=False):
+    max_threads: int
+    progress: Callable[[int, int], bool | None] | None
+    """Gets bytes done and in all. Returning False cancels."""
+    ranks: Ranks | None
+    """Makes the call collective. With DTensors it defaults to the default process group."""
+
+
+class SaveOptions(_Shared, total=False):
+    groups: bool
+
+
+class LoadOptions(_Shared, total=False):
+    mode: Literal["automatic", "direct", "map", "in_place"]
+    verify_payload: bool
+    dry_run: bool
+    allow_missing: bool
+    allow_unexpected: bool
+    allow_regrouping: bool
+    allow_casts: bool
+    allow_first_rank_values: bool
+    require_same_fields: bool
+    policies: Mapping[str, _Policy]
+    default_policy: _Policy
+    renames: Sequence[Rename]
+    key: str
+    names: Sequence[str]
+    by_position: bool
+
+
+def _chosen(option: str, name: str, choices: Mapping[str, _Choice]) -> _Choice:
+    if name not in choices:
+        raise ValueError(f"{option} is {name!r}, expected one of {', '.join(choices)}")
+    return choices[name]
+
+
+def _fill(target: object, options: Mapping[str, Any], known: Mapping[str, object]) -> None:
+    for name, value in options.items():
+        if name not in known:
+            raise TypeError(f"there is no option {name!r}; there are {', '.join(known)}")
+        if name == "progress" and value is not None:
+            value = lambda done, total, report=value: report(done, total) is not False  # noqa: E731
+        try:
+            setattr(target, name, value)
+        except TypeError:
+            raise TypeError(f"{name} cannot be {value!r}") from None
+
+
+def core_save_options(options: SaveOptions, ranks: _core.Ranks | None) -> _core.SaveOptions:
+    """The result borrows `ranks`."""
+    result = _core.SaveOptions()
+    _fill(result, {**options, "ranks": ranks}, SaveOptions.__annotations__)
+    return result
+
+
+def core_load_options(options: LoadOptions, ranks: _core.Ranks | None) -> _core.LoadOptions:
+    """The result borrows `ranks`."""
+    result = _core.LoadOptions()
+    rest: dict[str, Any] = {**options, "ranks": ranks}
+    policies = _core.OptionPolicy.__members__
+    result.mode = _chosen("mode", rest.pop("mode", "automatic"), _core.LoadMode.__members__)
+    result.default_policy = _chosen(
+        "default_policy", rest.pop("default_policy", "take_saved"), policies
+    )
+    for key, policy in rest.pop("policies", {}).items():
+        result.add_policy(key, _chosen(f"the policy for {key}", policy, policies))
+    for rule in rest.pop("renames", ()):
+        if not isinstance(rule, Rename):
+            raise TypeError(f"renames holds {rule!r}, expected Rename.prefix() or Rename.drop()")
+        result.add_rename(rule.old, rule.new, rule.anywhere)
+    _fill(result, rest, LoadOptions.__annotations__)
+    return result

@@ -1,0 +1,12 @@
+"""Refuses another PyTorch than the one built against, before its symbols fail to resolve."""
+
+import torch
+
+from ._build_info import TORCH_VERSION
+
+if torch.__version__.split(".")[:2] != TORCH_VERSION.split(".")[:2]:
+    raise ImportError(
+        f"optstate was built against PyTorch {TORCH_VERSION}, but {torch.__version__} is "
+        "installed. Build it again: pip install --no-build-isolation --force-reinstall --no-deps "
+        "--no-cache-dir, with its source"
+    )

@@ -1,0 +1,93 @@
+"""Errors, reports and rename rules."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    """A name from `optstate::Code`, such as "wrong_shape"."""
+    path: tuple[str | int, ...]
+    message: str
+    expected: str = ""
+    found: str = ""
+    entry: str = ""
+
+
+def _in_python_spelling(text: str) -> str:
+    text = re.sub(r"\{\.renames = \{(.*)\}\}", r"renames=[\1]", text)
+    text = text.replace("optstate::Rename::", "optstate.Rename.").replace("Ranks::", "Ranks.")
+    return text.replace("LoadOptions::", "").replace("DirectoryOptions", "CheckpointDirectory()")
+
+
+class Error(Exception):
+    """Every failure of a save or a load. Its text lists all problems."""
+
+    def __init__(self, text: str, problems: Sequence[Problem], hint: str = "") -> None:
+        super().__init__(_in_python_spelling(text))
+        self.problems = list(problems)
+        self.hint = _in_python_spelling(hint)
+
+    @property
+    def code(self) -> str:
+        """The first problem's."""
+        return self.problems[0].code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.problems, self.hint)
+
+
+def refuse(code: str, where: str, message: str) -> NoReturn:
+    raise Error(f"{where}: {message}", [Problem(code, (where,), message)])
+
+
+@dataclass(frozen=True)
+class LoadReport:
+    """What a load did, or in a dry run would do. In a Checkpoint, names start with the entry."""
+
+    loaded: list[str]
+    missing: list[str]
+    unexpected: list[str]
+    renamed: dict[str, str]
+    changed: dict[str, tuple[Any, Any]]
+    """By option, as in "param_groups[0].lr": its value before and after."""
+    notes: list[str]
+    bytes_mapped: int
+    bytes_copied: int
+    payload_verified: bool
+    dry_run: bool
+    _summary: str = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._summary
+
+
+@dataclass(frozen=True)
+class Resumed:
+    step: int | None
+    """None if there was no checkpoint."""
+    report: LoadReport
+    skipped: dict[int, Error]
+    """Newer checkpoints that are damaged, by step."""
+
+
+@dataclass(frozen=True)
+class Rename:
+    """A rule over the dot-separated segments of saved names."""
+
+    old: str
+    new: str
+    anywhere: bool
+
+    @staticmethod
+    def prefix(old: str, new: str) -> "Rename":
+        """Replaces whole leading segments. Either side may be empty."""
+        return Rename(old, new, anywhere=False)
+
+    @staticmethod
+    def drop(segment: str) -> "Rename":
+        """Removes a wrapper segment, such as "module", at any depth but the last."""
+        return Rename(segment, "", anywhere=True)

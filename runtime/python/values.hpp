@@ -1,0 +1,35 @@
+// Python objects to and from Values. Each needs the GIL, and throws Error with the value's path.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include "optstate/value.hpp"
+#include "state/failure.hpp"
+
+namespace optstate::python {
+
+namespace py = pybind11;
+
+enum class Subclasses : std::uint8_t {
+  unwrap,  // A DTensor becomes its local tensor.
+  keep,    // For values that only pass through.
+};
+
+Value value_of(py::handle object, const detail::Trail& trail,
+               Subclasses tensors = Subclasses::unwrap);
+py::object object_of(const Value& value, const detail::Trail& trail);
+
+at::Tensor tensor_of(py::handle object);
+
+/// Runs `body` with the GIL. It must return nothing that belongs to Python.
+template <class Body>
+auto with_gil(const Body& body) {
+  const py::gil_scoped_acquire gil;
+  return body();
+}
+
+/// A Python object that may be copied and dropped without the GIL.
+using Shared = std::shared_ptr<py::object>;
+Shared share(py::object object);
+
+}  // namespace optstate::python

@@ -1,0 +1,151 @@
+"""Whole runs, background saves and the checkpoint directory, from Python."""
+
+import copy
+import random
+import sys
+import threading
+from pathlib import Path
+
+import optstate
+import pytest
+import torch
+from common import assert_same, trained
+from conftest import run
+
+
+class Run:
+    def __init__(self, seed):
+        torch.manual_seed(seed)
+        layers = [torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), torch.nn.Dropout()]
+        self.model = torch.nn.Sequential(*layers, torch.nn.Linear(4, 4))
+        self.model[3].weight = self.model[0].weight
+        self.optimizer = torch.optim.NAdam(self.model.parameters())
+        self.schedule = torch.optim.lr_scheduler.MultiStepLR(self.optimizer, [2, 4 + seed])
+        self.scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+        self.sampler = random.Random(seed)
+        self.progress = {"step": 0}
+        self.checkpoint = optstate.Checkpoint().add("model", self.model)
+        self.checkpoint.add("optimizer", self.optimizer, self.model.named_parameters())
+        for name in ("schedule", "scaler", "sampler", "progress"):
+            self.checkpoint.add(name, getattr(self, name))
+        self.checkpoint.add("dropout", torch.default_generator)
+
+    def train(self, steps):
+        for _ in range(steps):
+            self.optimizer.zero_grad()
+            loss = self.model(torch.randn(8, 4) * self.sampler.random()).square().mean()
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            self.schedule.step()
+            self.progress["step"] += 1
+        return self
+
+    def state(self):
+        parts = (self.model, self.optimizer, self.schedule, self.scaler)
+        return copy.deepcopy(
+            [*(p.state_dict() for p in parts), self.progress, self.sampler.getstate()]
+        )
+
+
+def test_a_whole_run_resumes_from_its_directory():
+    first = Run(1)
+    with optstate.CheckpointDirectory("runs", keep_last=2) as directory:
+        assert directory.resume(first.checkpoint).step is None
+        for step in (1, 2, 3, 4):
+            directory.save_async(step, first.train(1).checkpoint)
+        with pytest.raises(optstate.Error, match="one writer at a time") as raised:
+            optstate.CheckpointDirectory("runs")
+        assert raised.value.code == "busy"
+    expected = first.train(3).state()
+
+    directory = optstate.CheckpointDirectory("runs")
+    assert directory.steps() == [3, 4]
+    directory.path_of(4).write_bytes(b"")
+    second = Run(2).train(1)
+    resumed = directory.resume(second.checkpoint)
+    assert resumed.step == 3 and resumed.skipped[4].code == "damaged"
+    assert_same(second.train(4).state(), expected)
+
+
+def test_an_entry_that_refuses_its_state_undoes_the_others():
+    class Picky:
+        def state_dict(self):
+            return {"value": 1}
+
+        def load_state_dict(self, state):
+            self.calls = getattr(self, "calls", 0) + 1
+            if self.calls == 1:
+                raise RuntimeError("no")
+
+    Run(1).train(3).checkpoint.add("picky", Picky()).save("run")
+    target = Run(2).train(1)
+    before = target.state()
+    with pytest.raises(optstate.Error, match=r"picky: refused its state: RuntimeError\('no'\)"):
+        target.checkpoint.add("picky", Picky()).load("run")
+    assert_same(target.state(), before)
+    assert target.checkpoint.load_entry("run", "progress").loaded == ["progress"]
+    assert target.progress == {"step": 3}
+
+
+def test_another_scheduler_s_state_is_refused():
+    Run(1).checkpoint.save("run")
+    other = torch.optim.lr_scheduler.StepLR(trained()[1], 3)
+    with pytest.raises(optstate.Error, match="schedule: step_size: not in the file"):
+        optstate.Checkpoint().add("schedule", other).load_entry("run", "schedule")
+
+
+def test_a_module_with_extra_state_loads_through_its_own_method():
+    class Counting(torch.nn.Linear):
+        def get_extra_state(self):
+            return self.count
+
+        def set_extra_state(self, state):
+            self.count = state
+
+    source, target = Counting(2, 2), Counting(2, 2)
+    source.count, target.count = 5, 0
+    optstate.Checkpoint().add("model", source).save("run")
+    optstate.Checkpoint().add("model", target).load("run")
+    assert_same(target.state_dict(), source.state_dict())
+
+
+def test_a_background_save_holds_the_state_of_its_call_and_can_be_cancelled():
+    source = Run(1).train(2)
+    expected = source.state()
+    proceed = threading.Event()
+    pending = source.checkpoint.save_async("run", progress=lambda done, total: proceed.wait())
+    source.train(1)
+    assert not pending.done()
+    proceed.set()
+    pending.wait()
+    with pytest.raises(optstate.Error, match="cancelled"):
+        source.checkpoint.save_async("run", progress=lambda done, total: False).wait()
+    source.checkpoint.load("run")
+    assert_same(source.state(), expected)
+
+
+def test_the_gil_is_released_while_a_save_waits():
+    """The second save waits for the first, whose thread needs the GIL to get on."""
+    _, optimizer = trained()
+    proceed = threading.Event()
+    first = optstate.save_async("run", optimizer, progress=lambda done, total: proceed.wait())
+    threading.Timer(0.2, proceed.set).start()
+    optstate.save("run", optimizer)
+    first.wait()
+    assert len(optstate.load("run", optimizer).loaded) == 4
+
+
+def test_a_save_that_nobody_waits_for_ends_before_the_program_does():
+    program = """
+import time, torch, optstate
+optimizer = torch.optim.Adagrad([("w", torch.ones(3, requires_grad=True))])
+pending = optstate.save_async("run", optimizer, progress=lambda done, total: time.sleep(0.2))
+"""
+    assert run(sys.executable, "-c", program) == ""
+    assert Path("run").exists()
+
+
+def test_another_pytorch_is_refused_at_import():
+    program = "import torch; torch.__version__ = '2.3.0'; import optstate"
+    assert ", but 2.3.0 is installed" in run(sys.executable, "-c", program, status=1)

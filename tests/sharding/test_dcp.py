@@ -1,0 +1,102 @@
+"""DCP directories that one process writes and reads."""
+
+import dataclasses
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from common import assert_same, trained
+from conftest import optstate
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def varied():
+    torch.manual_seed(0)
+    return {
+        "tensors": {
+            "transposed": torch.randn(5, 3).t(),
+            "half": torch.randn(4).bfloat16(),
+            "none": torch.zeros(0, 2),
+            "one": torch.tensor(3),
+        },
+        "list": [{"a.b": torch.ones(2)}, {"c": (1, 2.5)}],
+        "plain": [1, None, "text"],
+    }
+
+
+def rewrite_metadata(edit):
+    metadata = pickle.loads(Path("dcp/.metadata").read_bytes())
+    edit(metadata)
+    Path("dcp/.metadata").write_bytes(pickle.dumps(metadata))
+
+
+def test_values_cross_in_both_directions():
+    dcp.save(varied(), checkpoint_id="dcp")
+    optstate("convert", "dcp", "read.pt")
+    assert_same(torch.load("read.pt"), varied())
+    optstate("convert", "read.pt", "written", "--to", "dcp")
+    dcp_to_torch_save("written", "back.pt")
+    assert_same(dict(torch.load("back.pt")), varied())
+    refusal = optstate("convert", "read.pt", "written", "--to", "dcp", status=1)
+    assert "already holds a DCP checkpoint" in refusal
+
+
+def test_a_large_tensor_is_written_in_chunks():
+    torch.save({"w": torch.arange(5001 * 4000, dtype=torch.int32).view(5001, -1)}, "large.pt")
+    optstate("convert", "large.pt", "dcp", "--to", "dcp")
+    assert len(dcp.FileSystemReader("dcp").read_metadata().state_dict_metadata["w"].chunks) > 1
+    target = {"w": torch.zeros(5001, 4000, dtype=torch.int32)}
+    dcp.load(target, checkpoint_id="dcp")
+    assert_same(target, torch.load("large.pt"))
+    optstate("convert", "dcp", "merged.safetensors")
+    assert optstate("diff", "merged.safetensors", "dcp") == "no differences\n"
+    assert optstate("diff", "merged.safetensors", "large.pt") == "no differences\n"
+
+
+def test_an_optimizer_with_no_state_and_metadata_for_each_rank_are_read():
+    dcp.save({"optim": trained(steps=0)[1].state_dict()}, checkpoint_id="dcp")
+    Path("dcp/.metadata").rename("dcp/__0.metadata")
+    assert "adamw, 1 group, 4 parameters, 0 with state" in optstate("inspect", "dcp")
+
+
+@pytest.mark.parametrize("name", ["../outside", "a/../../outside", "{here}/outside", ""])
+def test_a_file_name_cannot_leave_the_directory(name):
+    dcp.save(varied(), checkpoint_id="dcp")
+    Path("dcp/a").mkdir()
+    Path("dcp/__0_0.distcp").rename("outside")
+
+    def point_outside(metadata):
+        for place in metadata.storage_data.values():
+            place.relative_path = name.format(here=Path.cwd())
+
+    rewrite_metadata(point_outside)
+    assert "outside its directory" in optstate("verify", "dcp", status=1)
+
+
+def test_gaps_damage_and_other_encodings_name_their_cause():
+    dcp.save({"w": torch.arange(4000.0)}, checkpoint_id="dcp")
+    data = Path("dcp/__0_0.distcp")
+    content = data.read_bytes()
+    data.write_bytes(content[:5000] + b"x" + content[5001:])
+    assert "w: is damaged" in optstate("verify", "dcp", status=1)
+    data.write_bytes(content[:-1])
+    assert "in __0_0.distcp, the file is truncated" in optstate("verify", "dcp", status=1)
+    data.unlink()
+    assert "in __0_0.distcp, the file is missing" in optstate("verify", "dcp", status=1)
+
+    def compress(metadata):
+        for index, place in metadata.storage_data.items():
+            metadata.storage_data[index] = dataclasses.replace(
+                place, transform_descriptors=["stream.zstd/1"]
+            )
+
+    rewrite_metadata(compress)
+    assert "zstd" in optstate("verify", "dcp", status=1)
+    rewrite_metadata(lambda metadata: setattr(metadata.state_dict_metadata["w"], "size", (4001,)))
+    assert "w: has chunks with a gap" in optstate("inspect", "dcp", status=1)
+    Path("dcp/.metadata").unlink()
+    assert "no checkpoint's manifest" in optstate("inspect", "dcp", status=1)

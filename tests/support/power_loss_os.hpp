@@ -1,0 +1,60 @@
+// Records what is done to a directory, and shows what a power loss at any moment could leave.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "io/os.hpp"
+
+namespace optstate::test {
+
+/// A write that no fsync of its file has followed is kept, lost or garbled. A change of names that
+/// no fsync of its directory has followed is kept or lost. Each has its own fate.
+class PowerLossOs : public detail::Os {
+ public:
+  enum class Syncs : std::uint8_t { honoured, files_ignored, directories_ignored };
+
+  /// `root` must be empty.
+  explicit PowerLossOs(std::filesystem::path root) : root_(std::move(root)) {}
+
+  /// How many events there have been.
+  std::size_t now();
+  /// Fills the new directory `out` with the root as it could be after a loss at `moment`.
+  void write_survivors(std::size_t moment, Syncs syncs, std::mt19937& random,
+                       const std::filesystem::path& out) const;
+
+  int open(const char* path, int flags, mode_t mode) override;
+  ssize_t pwrite(int fd, const void* data, std::size_t size, off_t offset) override;
+  int fsync(int fd) override;
+  int rename(const char* from, const char* to) override;
+  int unlink(const char* path) override;
+  int mkdir(const char* path) override;
+  int rmdir(const char* path) override;
+
+ private:
+  static constexpr int kDirectory = -1;
+
+  struct Event {
+    enum class Kind : std::uint8_t { names, write, sync_file, sync_directory } kind;
+    int file = kDirectory;
+    std::filesystem::path added{};  // Or the directory that was synced.
+    std::filesystem::path removed{};
+    std::size_t offset = 0;
+    std::string bytes{};
+  };
+
+  int change_names(int result, const char* added, const char* removed, int file);
+  bool is_synced(std::size_t event, std::size_t moment, Syncs syncs) const;
+
+  std::filesystem::path root_;
+  std::mutex mutex_;
+  std::vector<Event> events_;
+  std::map<std::filesystem::path, int> files_;
+  std::map<int, std::filesystem::path> opened_;
+};
+
+}  // namespace optstate::test
