@@ -5,6 +5,7 @@ project(optstate VERSION 0.1.0 LANGUAGES C CXX
 option(OPTSTATE_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)
 
 option(OPTSTATE_PYTHON "Build the Python module" ${OPTSTATE_DEVELOPER})
+option(OPTSTATE_TORCH_FROM_PYTHON "Use the PyTorch that Python imports, not find_package(Torch)" OFF)
 set(OPTSTATE_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
 
 include(cmake/BuildSettings.cmake)

@@ -16,4 +16,12 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/optstate-config-version.c
 configure_file(cmake/optstate-config.cmake.in ${PROJECT_BINARY_DIR}/optstate-config.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/optstate-config.cmake
               ${PROJECT_BINARY_DIR}/optstate-config-version.cmake cmake/OptstateAddSchema.cmake
+              cmake/TorchFromPython.cmake
         DESTINATION ${config_directory})
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME
+      optstate-${PROJECT_VERSION}-torch${Torch_VERSION_MAJOR}.${Torch_VERSION_MINOR}-${CMAKE_SYSTEM_PROCESSOR})
+  include(CPack)
+endif()

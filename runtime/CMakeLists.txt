@@ -19,7 +19,9 @@ file(GLOB sources CONFIGURE_DEPENDS
 add_library(optstate SHARED ${sources})
 add_library(optstate::optstate ALIAS optstate)
 add_dependencies(optstate optstate_headers)
-set_target_properties(optstate PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+if(NOT SKBUILD)  # A wheel would hold each link as a copy.
+  set_target_properties(optstate PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+endif()
 
 target_compile_features(optstate PUBLIC cxx_std_20)
 target_include_directories(optstate

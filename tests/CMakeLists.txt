@@ -9,7 +9,8 @@ add_executable(unit_tests ${unit_sources})
 target_include_directories(unit_tests PRIVATE .)
 target_link_libraries(unit_tests PRIVATE test_schemas third_party_schemas optstate_codegen
                                          fuzz_parsers Catch2::Catch2WithMain)
-target_compile_definitions(unit_tests PRIVATE OPTSTATE_SCHEMA_DIR="${PROJECT_SOURCE_DIR}/schema")
+target_compile_definitions(unit_tests PRIVATE OPTSTATE_SCHEMA_DIR="${PROJECT_SOURCE_DIR}/schema"
+                                              OPTSTATE_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(unit_tests PRIVATE -O0)
 target_precompile_headers(unit_tests PRIVATE <torch/torch.h>)
 catch_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit ENVIRONMENT OMP_NUM_THREADS=1)
@@ -17,6 +18,9 @@ catch_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit E
 add_torch_program(interop_driver interop/driver.cpp)
 target_include_directories(interop_driver PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(interop_driver PRIVATE third_party_schemas)
+
+add_torch_program(whole_api compatibility/whole_api.cpp)
+target_link_libraries(whole_api PRIVATE test_schemas)
 
 add_test(NAME demo COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/examples/demo/demo.py
                            ${PROJECT_BINARY_DIR}/bin)
@@ -30,6 +34,7 @@ foreach(file IN LISTS python_tests)
 endforeach()
 
 add_subdirectory(bench)
+add_subdirectory(docs)
 add_subdirectory(fuzz)
 
 get_property(schema_targets GLOBAL PROPERTY OPTSTATE_SCHEMA_TARGETS)

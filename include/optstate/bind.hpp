@@ -9,7 +9,8 @@
 
 namespace optstate {
 
-/// How to reach a schema's fields in one optimizer class. Cheap to copy; pass it to keyed().
+/// How to reach a schema's fields in one optimizer class. Opaque and cheap to copy; pass it to
+/// keyed().
 struct Binding {
   std::shared_ptr<const detail::Adapter> adapter;
 };

@@ -27,7 +27,8 @@ struct DirectoryOptions {
   /// Only resumes, takes no lock and removes nothing, so it can run beside a writer.
   bool read_only = false;
   /// Makes checkpoints sharded, and the constructor, saves and resume() collective. Borrowed for
-  /// the directory's lifetime.
+  /// the directory's lifetime. A call's own `ranks` may only be a copy of these, with other
+  /// declarations.
   const Ranks* ranks = nullptr;
 };
 

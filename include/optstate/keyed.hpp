@@ -35,7 +35,7 @@ class Keyed {
     /// May edit what is loaded, after renames and before any check. It also runs in a dry run.
     /// Tensors from a file are views of a private mapping.
     std::function<void(StateDict&)> before_load{};
-    /// Runs once everything in the load has been applied.
+    /// Runs once everything in the load has been applied, which what it throws does not undo.
     std::function<void(const LoadReport&)> after_load{};
   };
 

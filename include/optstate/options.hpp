@@ -13,7 +13,8 @@ namespace optstate {
 class Ranks;
 
 enum class LoadMode : std::uint8_t {
-  /// `in_place` for each tensor that already exists, `direct` for the others.
+  /// `in_place` for each tensor that already exists, `direct` for the others. So it too can fail
+  /// with Code::partly_loaded.
   automatic,
   /// One pass from the file into new tensors. Over live state it needs room for both.
   direct,

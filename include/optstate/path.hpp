@@ -41,7 +41,8 @@ struct Step {
       : key(std::move(name_or_index)), into(key.is_name() ? Into::map : Into::list) {}
   Step(Key step_key, Into container) : key(std::move(step_key)), into(container) {}
 
-  bool operator==(const Step&) const = default;
+  /// `into` is no part of the address.
+  bool operator==(const Step& other) const { return key == other.key; }
 
   Key key;
   Into into;

@@ -9,18 +9,27 @@
 namespace optstate {
 
 /// A rule over the dot-separated segments of saved names.
-struct Rename {
+class Rename {
+ public:
   /// Replaces whole leading segments: `l1` matches `l1.weight`, not `l10.weight`. Either side may
   /// be empty, which adds or strips a prefix.
   static Rename prefix(std::string from, std::string to) {
-    return {.from = std::move(from), .to = std::move(to)};
+    return {std::move(from), std::move(to), false};
   }
   /// Removes a wrapper segment, such as `module`, at any depth but the last.
-  static Rename drop(std::string segment) { return {.from = std::move(segment), .anywhere = true}; }
+  static Rename drop(std::string segment) { return {std::move(segment), "", true}; }
 
-  std::string from{};
-  std::string to{};
-  bool anywhere = false;
+  const std::string& from() const { return from_; }
+  const std::string& to() const { return to_; }
+  bool is_drop() const { return is_drop_; }
+
+ private:
+  Rename(std::string from, std::string to, bool is_drop)
+      : from_(std::move(from)), to_(std::move(to)), is_drop_(is_drop) {}
+
+  std::string from_;
+  std::string to_;
+  bool is_drop_;
 };
 
 /// The rules form one mapping: segments are dropped, then the longest matching prefix is replaced,

@@ -49,9 +49,6 @@ struct Map : Dict<Value, Key> {
 /// Object. A copy shares tensors and objects with the original, and nothing else.
 class Value {
  public:
-  using Variant = std::variant<None, bool, std::int64_t, double, std::string, Bytes, Tuple, List,
-                               Map, at::Tensor, std::shared_ptr<const Object>, detail::Stored>;
-
   Value() noexcept = default;
   Value(None) noexcept {}
   template <std::same_as<bool> T>
@@ -110,10 +107,11 @@ class Value {
     return const_cast<T&>(std::as_const(*this).as<T>());
   }
 
-  /// For std::visit.
-  const Variant& variant() const { return variant_; }
-
  private:
+  friend bool operator==(const Value& a, const Value& b);
+  using Variant = std::variant<None, bool, std::int64_t, double, std::string, Bytes, Tuple, List,
+                               Map, at::Tensor, std::shared_ptr<const Object>, detail::Stored>;
+
   Variant variant_;
 };
 

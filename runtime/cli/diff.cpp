@@ -88,8 +88,10 @@ class Differ {
     const Value x = detail::number_of(a);
     const Value y = detail::number_of(b);
     const auto is_number = [](const Value& v) { return v.is<double>() || v.is<std::int64_t>(); };
-    return a.variant().index() != b.variant().index() && is_number(x) && is_number(y) &&
-           detail::to_real(x) == detail::to_real(y);
+    const bool same_form = (detail::info_of(a) && detail::info_of(b)) ||
+                           (a.is<double>() && b.is<double>()) ||
+                           (a.is<std::int64_t>() && b.is<std::int64_t>());
+    return !same_form && is_number(x) && is_number(y) && detail::to_real(x) == detail::to_real(y);
   }
 
   void values(const Value& a, const Value& b, const Trail& trail) {

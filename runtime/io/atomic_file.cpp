@@ -37,18 +37,16 @@ std::optional<std::string> target_of_temporary(const std::string& name) {
 void replace_file(const fs::path& path, const std::function<void(File&)>& fill) {
   if (!path.has_filename()) fail(Code::io, "the path names no file");
   const fs::path target = final_target(path);
-  std::error_code ignored;
-  const fs::file_status old = fs::status(target, ignored);
-  if (fs::exists(old) && !fs::is_regular_file(old)) {
-    fail(Code::io, fs::is_directory(old) ? "it is a directory" : "it is not a regular file");
-  }
+  const std::optional<struct stat> old = status_of(target);
+  if (old && !S_ISREG(old->st_mode))
+    fail(Code::io, S_ISDIR(old->st_mode) ? "it is a directory" : "it is not a regular file");
   const fs::path temporary =
       target.parent_path() / c10::str(".", target.filename().string().substr(0, kLongestStem),
                                       kTemporaryMark, random_suffix());
   try {
-    const auto file = File::create(temporary, fs::exists(old) ? 0600 : 0666);
-    if (fs::exists(old)) {
-      const auto mode = static_cast<mode_t>(old.permissions());
+    const auto file = File::create(temporary, old ? 0600 : 0666);
+    if (old) {
+      const mode_t mode = old->st_mode & 07777U;
       // Some file systems have no permissions to keep.
       if (retrying([&] { return os().fchmod(file->fd(), mode); }) != 0 && errno != EPERM &&
           errno != ENOTSUP && errno != ENOSYS) {

@@ -1,6 +1,5 @@
 #include "io/directory.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/resource.h>
 
@@ -26,17 +25,25 @@ void keep_descriptors_spare(int newest) {
 
 }  // namespace
 
-bool is_existing_directory(const fs::path& path) {
+std::optional<struct stat> status_of(const fs::path& path, Links links) {
   struct stat status{};
-  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+  const int flags = links == Links::keep ? AT_SYMLINK_NOFOLLOW : 0;
+  if (retrying([&] { return os().stat(path.c_str(), &status, flags); }) == 0) return status;
+  if (errno != ENOENT && errno != ENOTDIR) fail_with_errno("stat");
+  return std::nullopt;
+}
+
+bool is_existing_directory(const fs::path& path, Links links) {
+  const std::optional<struct stat> status = status_of(path, links);
+  return status && S_ISDIR(status->st_mode);
 }
 
 std::vector<std::string> list_directory(const fs::path& directory) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(directory.c_str()), ::closedir);
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(os().opendir(directory.c_str()), ::closedir);
   if (stream == nullptr) fail_with_errno("listing the directory");
   std::vector<std::string> names;
   errno = 0;
-  for (const dirent* entry = nullptr; (entry = ::readdir(stream.get())) != nullptr; errno = 0) {
+  for (const dirent* entry = nullptr; (entry = os().readdir(stream.get())) != nullptr; errno = 0) {
     const std::string name = entry->d_name;
     if (name != "." && name != "..") names.push_back(name);
   }

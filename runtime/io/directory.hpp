@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,12 @@
 
 namespace optstate::detail {
 
-bool is_existing_directory(const std::filesystem::path& path);
+enum class Links : std::uint8_t { follow, keep };
+
+/// Nothing only if the path is known to name nothing, since files are removed on that answer.
+std::optional<struct stat> status_of(const std::filesystem::path& path,
+                                     Links links = Links::follow);
+bool is_existing_directory(const std::filesystem::path& path, Links links = Links::follow);
 
 /// Sorted.
 std::vector<std::string> list_directory(const std::filesystem::path& directory);

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 
+#include "io/directory.hpp"
 #include "io/os.hpp"
 #include "state/failure.hpp"
 
@@ -35,9 +36,9 @@ HeldLocks& held_locks() {
 
 DirectoryLock::DirectoryLock(const std::filesystem::path& directory)
     : path_(std::filesystem::absolute(directory) / ".optstate-lock") {
-  struct stat status{};
-  if (::stat(directory.c_str(), &status) != 0) fail_with_errno("stat");
-  claim_ = c10::str(::getpid(), ":", status.st_dev, ":", status.st_ino);
+  const std::optional<struct stat> status = status_of(directory);
+  if (!status) fail(Code::io, "the directory does not exist");
+  claim_ = c10::str(::getpid(), ":", status->st_dev, ":", status->st_ino);
   const std::scoped_lock lock(held_locks().mutex);
   if (held_locks().claims.contains(claim_)) refuse_second_writer("another part of this process");
   acquire();

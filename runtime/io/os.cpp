@@ -24,6 +24,11 @@ Os*& current_os() {
 int Os::open(const char* path, int flags, mode_t mode) { return ::open(path, flags, mode); }
 int Os::close(int fd) { return ::close(fd); }
 int Os::fstat(int fd, struct stat* status) { return ::fstat(fd, status); }
+int Os::stat(const char* path, struct stat* status, int flags) {
+  return ::fstatat(AT_FDCWD, path, status, flags);
+}
+DIR* Os::opendir(const char* path) { return ::opendir(path); }
+const dirent* Os::readdir(DIR* stream) { return ::readdir(stream); }
 ssize_t Os::pread(int fd, void* data, std::size_t size, off_t offset) {
   return ::pread(fd, data, size, offset);
 }

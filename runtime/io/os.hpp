@@ -1,6 +1,7 @@
 // The one seam over the operating system's file calls. Tests wrap it to inject faults.
 #pragma once
 
+#include <dirent.h>
 #include <sys/stat.h>
 #include <sys/types.h>
 
@@ -18,6 +19,10 @@ class Os {
   virtual int open(const char* path, int flags, mode_t mode);
   virtual int close(int fd);
   virtual int fstat(int fd, struct stat* status);
+  /// fstatat() on a path: `flags` may have AT_SYMLINK_NOFOLLOW.
+  virtual int stat(const char* path, struct stat* status, int flags);
+  virtual DIR* opendir(const char* path);
+  virtual const dirent* readdir(DIR* stream);
   virtual ssize_t pread(int fd, void* data, std::size_t size, off_t offset);
   virtual ssize_t pwrite(int fd, const void* data, std::size_t size, off_t offset);
   virtual int fallocate(int fd, off_t size);

@@ -148,13 +148,14 @@ LoadReport load_document(const std::string& action, const std::function<Document
 
 LoadReport load_file(const std::filesystem::path& path, const std::vector<Member>& members,
                      Selection selection, const LoadOptions& options) {
-  const bool sharded = is_sharded(path);
+  const std::string action = "cannot load " + path.string();
+  bool sharded = false;
+  doing(action, [&] { check_together(options.ranks, [&] { sharded = is_sharded(path); }); });
   const Opener opener = [&](DistributedLoad* distributed) {
     return sharded ? distributed->open_sharded(path)
                    : selected(read_document(path), options, distributed);
   };
-  return run_load("cannot load " + path.string(), opener, sharded || options.ranks != nullptr,
-                  members, selection, options);
+  return run_load(action, opener, sharded || options.ranks != nullptr, members, selection, options);
 }
 
 }  // namespace optstate::detail

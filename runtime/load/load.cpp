@@ -73,15 +73,16 @@ void Load::fail_for(const std::vector<Damage>& damage) const {
 }
 
 void Load::run_trials_and_agree() {
-  std::vector<Commit> undo(trials.size());
+  std::size_t begun = 0;
   try {
-    for (std::size_t i = 0; i < trials.size(); ++i) trials[i](undo[i]);
+    while (begun < trials.size()) trials[begun++].apply();
     agree();
   } catch (...) {
-    for (auto step = undo.rbegin(); step != undo.rend(); ++step) {
-      if (*step) (*step)();
-    }
-    throw;
+    while (begun > 0) attempt({}, trials[--begun].undo);
+    if (problems_.empty()) throw;
+    for (Problem& problem : problems_) problem.code = Code::partly_loaded;
+    attempt({}, [] { throw; });
+    throw Error("", std::move(problems_));
   }
 }
 

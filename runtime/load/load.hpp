@@ -40,6 +40,12 @@ struct Member {
   Participant* participant;
 };
 
+/// A change that can fail, made once all has been verified. `undo` also follows a failed `apply`.
+struct Trial {
+  std::function<void()> apply;
+  std::function<void()> undo;
+};
+
 /// One load in progress.
 class Load {
  public:
@@ -74,8 +80,7 @@ class Load {
   const LoadOptions& options;
   LoadReport report;
   std::string hint;
-  /// Changes that can fail, made once all has been verified. Each first sets how to undo it.
-  std::vector<std::function<void(Commit& undo)>> trials;
+  std::vector<Trial> trials;
   /// With ranks: returns only if all of them have come as far.
   std::function<void()> agree = [] {};
   std::vector<Commit> commits;

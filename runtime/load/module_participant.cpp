@@ -8,10 +8,9 @@
 #include "state/walk.hpp"
 
 namespace optstate::detail {
-namespace {
 
-// `saved`, cast if need be. Throws Error if it does not fit.
-Value fitted(const Value& saved, const at::Tensor& live, const std::string& name, Load& load) {
+Value fitted_tensor(const Value& saved, const at::Tensor& live, const std::string& name,
+                    Load& load) {
   const std::optional<TensorInfo> info = info_of(saved);
   if (!info || info->sparse != live.is_sparse()) {
     raise(mismatch(Code::wrong_type, {}, "is", to_string(saved),
@@ -31,8 +30,6 @@ Value fitted(const Value& saved, const at::Tensor& live, const std::string& name
              .message = "is cast from " + dtype_name(info->dtype) + " to " + dtype_name(wanted)});
   return cast(saved, wanted);
 }
-
-}  // namespace
 
 Entry ModuleParticipant::capture(const SaveOptions& /*options*/) const {
   Map tensors;
@@ -62,7 +59,7 @@ void ModuleParticipant::stage(Entry& saved, Load& load) {
     filled.insert(tensor.unsafeGetTensorImpl());
     const Trail trail(name);
     load.attempt(trail, [&, &name = name, &tensor = tensor] {
-      load.place(fitted(entries.at(name), tensor, name, load),
+      load.place(fitted_tensor(entries.at(name), tensor, name, load),
                  {.device = tensor.device(), .live = tensor, .keep_identity = true}, trail);
     });
     load.report.loaded.push_back(load.labelled(name));

@@ -7,8 +7,12 @@
 
 namespace optstate::detail {
 
+/// `saved`, cast if need be and allowed. Throws Error if it does not fit `live`.
+Value fitted_tensor(const Value& saved, const at::Tensor& live, const std::string& name,
+                    Load& load);
+
 /// A module's parameters and buffers, by name. They are always filled in place.
-class ModuleParticipant : public Participant {
+class ModuleParticipant final : public Participant {
  public:
   explicit ModuleParticipant(std::function<NamedTensors()> tensors)
       : tensors_(std::move(tensors)) {}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "io/atomic_file.hpp"
 #include "io/directory.hpp"
@@ -10,6 +11,7 @@
 #include "sharding/collective.hpp"
 #include "sharding/message.hpp"
 #include "sharding/sharded_files.hpp"
+#include "state/access.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -40,9 +42,10 @@ bool is_damage(const Error& error) {
 
 template <class Options>
 void use_own_ranks(Options& options, const Ranks* ranks) {
-  if (options.ranks != nullptr && ranks == nullptr)
-    fail(Code::usage, "the ranks belong in DirectoryOptions");
   if (options.ranks == nullptr) options.ranks = ranks;
+  if (options.ranks != ranks &&
+      (ranks == nullptr || Access::connection(*options.ranks) != Access::connection(*ranks)))
+    fail(Code::usage, "the ranks belong in DirectoryOptions");
 }
 
 }  // namespace
@@ -100,10 +103,7 @@ void Rotation::clear_leftovers() const {
 // A link is removed, and never what it points to.
 void Rotation::remove_step(std::int64_t step) const {
   const std::filesystem::path path = path_of(step);
-  std::error_code ignored;
-  const bool is_directory =
-      is_existing_directory(path) && !std::filesystem::is_symlink(path, ignored);
-  is_directory ? remove_sharded(path) : remove_file(path);
+  is_existing_directory(path, Links::keep) ? remove_sharded(path) : remove_file(path);
 }
 
 // A damaged checkpoint takes no place among those that stay, and goes once it is behind them.
@@ -129,7 +129,7 @@ Resumed Rotation::resume(const std::vector<Member>& members, LoadOptions options
   const std::string action = "cannot resume from " + directory_.string();
   std::vector<std::int64_t> all;
   doing(action, [&] {
-    use_own_ranks(options, options_.ranks);
+    check_together(options_.ranks, [&] { use_own_ranks(options, options_.ranks); });
     all = agreed_steps();
   });
   Resumed resumed;
@@ -153,16 +153,29 @@ Resumed Rotation::resume(const std::vector<Member>& members, LoadOptions options
   return resumed;
 }
 
+void Rotation::require_savable(std::int64_t step) const {
+  if (options_.read_only) fail(Code::usage, "the directory was opened read-only");
+  if (step < 0) fail(Code::usage, "a step cannot be negative");
+  if (step < newest_)
+    fail(Code::usage, "it has the later step ", *newest_,
+         ", which a resume would choose; resume from it, remove it, or use another directory");
+}
+
 void Rotation::save(std::int64_t step, const std::vector<Member>& members, SaveOptions options,
                     bool in_background) {
   wait();
+  const Ranks alone({}, 0, 1);
   doing(c10::str("cannot save step ", step, " in ", directory_.string()), [&] {
-    use_own_ranks(options, options_.ranks);
-    if (options_.read_only) fail(Code::usage, "the directory was opened read-only");
-    if (step < 0) fail(Code::usage, "a step cannot be negative");
-    if (step < newest_)
-      fail(Code::usage, "it has the later step ", *newest_,
-           ", which a resume would choose; resume from it, remove it, or use another directory");
+    check_together(options_.ranks, [&] {
+      use_own_ranks(options, options_.ranks);
+      require_savable(step);
+      // The step may be there in the other form, since a run can resume on any number of ranks.
+      if (options.ranks == nullptr) {
+        if (is_sharded(path_of(step))) options.ranks = &alone;
+      } else if (lock_ && damaged_.contains(step) && !is_existing_directory(path_of(step))) {
+        remove_step(step);
+      }
+    });
   });
   std::set<std::int64_t> damaged = damaged_;
   damaged.erase(step);

@@ -27,6 +27,7 @@ class Rotation {
  private:
   /// Rank 0's steps(), on every rank.
   std::vector<std::int64_t> agreed_steps() const;
+  void require_savable(std::int64_t step) const;
   void clear_leftovers() const;
   void remove_step(std::int64_t step) const;
   void remove_old(std::int64_t newest, const std::set<std::int64_t>& damaged) const;

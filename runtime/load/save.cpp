@@ -101,6 +101,8 @@ Write prepare_sharded(const fs::path& target, const std::vector<Member>& members
     const std::vector<HeldEntry> held = describe_held(members, document, *options.ranks);
     if (when == When::later) memory = detach_tensors(document, options.max_threads);
     share = std::make_shared<const Share>(std::move(document), held);
+    // Otherwise one rank would throw from this call and the others from a later one.
+    if (when == When::later) collective->agree();
   });
   return [target, collective, share, memory, committed](const Pace& pace) {
     collective->guard([&] { save_sharded(target, *share, *collective, pace, committed); });
@@ -126,7 +128,9 @@ Write prepare_write(const fs::path& path, const std::vector<Member>& members,
   const std::string action = "cannot save " + path.string();
   Write write;
   doing(action, [&] {
-    if (path.empty()) fail(Code::io, "the path names no file");
+    check_together(options.ranks, [&] {
+      if (path.empty()) fail(Code::io, "the path names no file");
+    });
     // Absolute now, since the working directory may change before the save's turn comes.
     write = (options.ranks ? prepare_sharded : prepare_single)(fs::absolute(path), members, options,
                                                                when, committed);

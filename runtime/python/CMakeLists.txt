@@ -9,7 +9,7 @@ Python3_add_library(optstate_python MODULE WITH_SOABI ${python_sources})
 set(package ${PROJECT_BINARY_DIR}/python/optstate)
 set_target_properties(optstate_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON
-  INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+  INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR};$ORIGIN/../torch/lib")
 target_include_directories(optstate_python SYSTEM PRIVATE ${OPTSTATE_PYBIND11_INCLUDE_DIR})
 target_link_libraries(optstate_python PRIVATE optstate optstate_expression ${OPTSTATE_TORCH_PYTHON})
 target_compile_options(optstate_python PRIVATE -O1)

@@ -16,6 +16,7 @@
 #include "python/open_schema.hpp"
 #include "python/participants.hpp"
 #include "python/results.hpp"
+#include "sharding/collective.hpp"
 
 namespace optstate::python {
 namespace {
@@ -66,7 +67,8 @@ void bind_options(py::module_& module) {
                             OptionPolicy policy) { options.policies[std::move(key)] = policy; })
       .def("add_rename",
            [](LoadOptions& options, std::string from, std::string to, bool anywhere) {
-             options.renames.push_back({std::move(from), std::move(to), anywhere});
+             options.renames.push_back(anywhere ? Rename::drop(std::move(from))
+                                                : Rename::prefix(std::move(from), std::move(to)));
            })
       .def_readwrite("mode", &LoadOptions::mode)
       .def_readwrite("verify_payload", &LoadOptions::verify_payload)
@@ -99,6 +101,11 @@ void bind_ranks(py::module_& module) {
         const py::gil_scoped_release released;
         return Ranks(store, rank, size, timeout);
       }))
+      .def("fail_together",
+           [](const Ranks& ranks, const std::string& message) {
+             const py::gil_scoped_release released;
+             detail::check_together(&ranks, [&] { detail::fail(Code::usage, message); });
+           })
       .def("copy", [](const Ranks& ranks) { return ranks; })
       .def("declare", [](Ranks& ranks, py::handle local, std::vector<std::int64_t> shape,
                          std::vector<std::int64_t> offsets, std::string name) {

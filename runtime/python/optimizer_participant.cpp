@@ -1,5 +1,4 @@
 // Saving and loading a torch.optim.Optimizer.
-#include <ATen/ops/scalar_tensor.h>
 
 #include <deque>
 
@@ -7,6 +6,7 @@
 #include "load/plan_optimizer.hpp"
 #include "python/open_schema.hpp"
 #include "python/participants.hpp"
+#include "python/scalar_forms.hpp"
 #include "rules/validate.hpp"
 #include "rules/wire.hpp"
 
@@ -153,37 +153,6 @@ class OptimizerParticipant final : public detail::Participant {
     }
   }
 
-  // Numbers that were saved as tensors become such tensors again, beside the parameter if its
-  // kernels need them there.
-  void restore_scalars(Map& wire, const Map& saved, const LiveOptimizer::Param& param,
-                       const Map& options, detail::Load& load) const {
-    const auto is_set = [&](const char* flag) {
-      return options.contains(flag) && options.at(flag) == Value(true);
-    };
-    for (const detail::FieldRules& field : schema()->rules().state.fields) {
-      if (field.spec.type > detail::FieldType::real || !field.wire.is_plain()) continue;
-      Value* const value = wire.find(field.wire.key);
-      if (value == nullptr) continue;
-      const Value* const before = saved.find(field.wire.key);
-      if (const auto info = before ? detail::info_of(*before) : std::nullopt;
-          info &&
-          (!value->is<at::Tensor>() || value->as<at::Tensor>().scalar_type() != info->dtype)) {
-        *value = at::scalar_tensor(detail::to_real(*value), info->dtype);
-      }
-      if (!value->is<at::Tensor>()) continue;
-      detail::Target target;
-      if (is_set("capturable") || is_set("fused") || field.spec.form != "tensor")
-        target.device = param.tensor.device();
-      if (is_set("fused")) *value = value->as<at::Tensor>().to(at::kFloat);
-      const Map* const live = live_state(param.tensor);
-      if (const Value* old = live ? live->find(field.wire.key) : nullptr;
-          old && old->is<at::Tensor>())
-        target.live = old->as<at::Tensor>();
-      if (target.live.defined() || !target.device.is_cpu())
-        *value = load.place(*value, target, Trail(param.names.front()));
-    }
-  }
-
   // An option that this PyTorch's class lacks must have the value that it stands for.
   void drop_unknown_options(Map& options, std::size_t group, detail::Load& load) const {
     for (const detail::FieldRules& field : schema()->rules().group.fields) {
@@ -201,10 +170,16 @@ class OptimizerParticipant final : public detail::Participant {
   // The arguments of the adapter's apply().
   Tuple to_wire(detail::OptimizerPlan plan, const StateDict& saved, detail::Load& load) const {
     const detail::SchemaRules& rules = schema()->rules();
+    const std::vector<std::size_t> saved_groups = detail::group_positions(saved);
     List groups;
     for (Map& record : plan.groups) {
       Map options = detail::to_wire(rules.group, std::move(record));
       drop_unknown_options(options, groups.size(), load);
+      const std::vector<std::size_t>& members = live_.groups[groups.size()].members;
+      const std::size_t match = members.empty() ? detail::kNoMatch : plan.matches[members.front()];
+      if (match != detail::kNoMatch && saved_groups[match] < saved.groups.size())
+        restore_forms(options, saved.groups[saved_groups[match]].options,
+                      live_options_[groups.size()].as<Map>(), groups.size(), load);
       groups.emplace_back(std::move(options));
     }
     List states(plan.states.size());
@@ -217,7 +192,9 @@ class OptimizerParticipant final : public detail::Participant {
         continue;
       }
       Map wire = detail::to_wire(rules.state, std::move(*plan.states[i]), {.python_forms = true});
-      restore_scalars(wire, before, live_.params[i], groups[live_.params[i].group].as<Map>(), load);
+      const LiveOptimizer::Param& param = live_.params[i];
+      restore_scalars(rules.state, wire, before, live_state(param.tensor), param,
+                      groups[param.group].as<Map>(), load);
       states[i] = std::move(wire);
     }
     Tuple arguments(3);

@@ -2,6 +2,7 @@
 
 #include "load/module_participant.hpp"
 #include "load/unmatched.hpp"
+#include "state/renaming.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::python {
@@ -15,11 +16,37 @@ std::vector<std::string> keys_only_in(const Map& map, const Map& other) {
   return keys;
 }
 
-class StatefulParticipant final : public detail::Participant {
+// Most load_state_dict() methods take any keys, and so the state of another class.
+void fit_keys(Map& state, const Map& live, const Path& path, bool is_module, detail::Load& load) {
+  const std::vector<std::string> unexpected = keys_only_in(state, live);
+  detail::report_unmatched(keys_only_in(live, state), unexpected, path,
+                           is_module ? "the module" : "its state_dict()", /*suggest=*/is_module,
+                           load);
+  for (const std::string& key : unexpected) state.erase(key);
+  for (const auto& [key, value] : live) state.insert(key, value);
+
+  constexpr const char* kParts = "_schedulers";  // Of SequentialLR and ChainedScheduler.
+  const List* const own = live.contains(kParts) ? live.at(kParts).get_if<List>() : nullptr;
+  if (own == nullptr) return;
+  List& parts = state.at(kParts).as<List>();
+  if (parts.size() != own->size())
+    load.add(detail::mismatch(Code::wrong_shape, {kParts}, "has length",
+                              std::to_string(parts.size()), std::to_string(own->size())));
+  for (std::size_t i = 0; i < std::min(parts.size(), own->size()); ++i)
+    fit_keys(parts[i].as<Map>(), (*own)[i].as<Map>(), {kParts, i}, false, load);
+}
+
+NamedTensors tensors_in(py::handle adapter) {
+  NamedTensors tensors;
+  for (const auto& [name, tensor] : adapter.attr("tensors").cast<py::dict>())
+    tensors.items.emplace_back(name.cast<std::string>(), tensor_of(tensor));
+  return tensors;
+}
+
+class StatefulParticipant : public detail::Participant {
  public:
   explicit StatefulParticipant(py::handle adapter)
-      : adapter_(share(py::reinterpret_borrow<py::object>(adapter))),
-        has_fixed_keys_(adapter.attr("has_fixed_keys").cast<bool>()) {}
+      : adapter_(share(py::reinterpret_borrow<py::object>(adapter))) {}
 
   detail::Entry capture(const SaveOptions& /*options*/) const override {
     return with_gil([&] { return value_of(adapter_->attr("state")(), {}); });
@@ -27,10 +54,7 @@ class StatefulParticipant final : public detail::Participant {
 
   void stage(detail::Entry& saved, detail::Load& load) override {
     Value state = std::get<Value>(saved);
-    const Value live = std::get<Value>(capture({}));
-    if (live.is<Map>() && !state.is<Map>()) state.as<Map>();  // Throws, with both types.
-    if (has_fixed_keys_ && live.is<Map>()) fit_keys(state.as<Map>(), live.as<Map>(), load);
-    load.report.loaded.push_back(load.labelled(""));
+    fit(state, load);
     if (!load.wants_data()) return;
     load.read_now(LoadMode::direct, [&](const detail::TensorReplacer& read) {
       detail::replace_tensors(state, read);
@@ -39,27 +63,62 @@ class StatefulParticipant final : public detail::Participant {
               with_gil([&] { return share(py::make_tuple(object_of(state, {}))); }));
   }
 
- private:
-  // Most load_state_dict() methods take any keys, and so the state of another class.
-  static void fit_keys(Map& state, const Map& live, detail::Load& load) {
-    const std::vector<std::string> unexpected = keys_only_in(state, live);
-    detail::report_unmatched(keys_only_in(live, state), unexpected, {}, "its state_dict()",
-                             /*suggest=*/false, load);
-    for (const std::string& key : unexpected) state.erase(key);
-    for (const auto& [key, value] : live) state.insert(key, value);
+ protected:
+  virtual void fit(Value& state, detail::Load& load) const {
+    const Value live = std::get<Value>(capture({}));
+    if (live.is<Map>()) {
+      Map& saved = state.as<Map>();
+      if (with_gil([&] { return adapter_->attr("has_fixed_keys").cast<bool>(); }))
+        fit_keys(saved, live.as<Map>(), {}, false, load);
+    }
+    load.report.loaded.push_back(load.labelled(""));
   }
 
   Shared adapter_;
-  bool has_fixed_keys_;
+};
+
+// Is checked and sharded as any module, but loads through its own load_state_dict().
+class SelfLoadingModule final : public StatefulParticipant {
+ public:
+  explicit SelfLoadingModule(py::handle adapter)
+      : StatefulParticipant(adapter), tensors_(tensors_in(adapter)) {
+    for (const py::handle name : adapter.attr("of_any_shape"))
+      of_any_shape_.insert(name.cast<std::string>());
+  }
+
+  detail::Split split() const override { return detail::Split::by_tensor; }
+  NamedTensors tensors() const override { return tensors_; }
+
+ private:
+  void fit(Value& state, detail::Load& load) const override {
+    Map& saved = state.as<Map>();
+    Problems collisions;
+    load.record_renames(detail::apply_renames(saved, load.options.renames, collisions));
+    load.add(std::move(collisions));
+    for (const auto& item : tensors_.items) {
+      const std::string& name = item.first;
+      Value* const value = saved.find(name);
+      if (value == nullptr) continue;
+      load.report.loaded.push_back(load.labelled(name));
+      if (!of_any_shape_.contains(name))
+        load.attempt(detail::Trail(name),
+                     [&] { *value = detail::fitted_tensor(*value, item.second, name, load); });
+    }
+    fit_keys(saved, with_gil([&] { return value_of(adapter_->attr("current")(), {}); }).as<Map>(),
+             {}, true, load);
+  }
+
+  NamedTensors tensors_;
+  std::set<std::string> of_any_shape_;
 };
 
 }  // namespace
 
 std::unique_ptr<detail::Participant> module_participant(py::handle adapter) {
-  NamedTensors tensors;
-  for (const auto& [name, tensor] : adapter.attr("tensors").cast<py::dict>())
-    tensors.items.emplace_back(name.cast<std::string>(), tensor_of(tensor));
-  return std::make_unique<detail::ModuleParticipant>([tensors] { return tensors; });
+  if (adapter.attr("loads_itself").cast<bool>())
+    return std::make_unique<SelfLoadingModule>(adapter);
+  return std::make_unique<detail::ModuleParticipant>(
+      [tensors = tensors_in(adapter)] { return tensors; });
 }
 
 std::unique_ptr<detail::Participant> stateful_participant(py::handle adapter) {
@@ -67,19 +126,22 @@ std::unique_ptr<detail::Participant> stateful_participant(py::handle adapter) {
 }
 
 void add_trial(detail::Load& load, const Shared& adapter, const Shared& arguments) {
-  load.trials.emplace_back([adapter, arguments, label = load.labelled("")](detail::Commit& undo) {
-    undo = [adapter] { with_gil([&] { adapter->attr("undo")(); }); };
+  const auto call = [adapter, label = load.labelled("")](const char* method, const Shared& given,
+                                                         const char* failure) {
     with_gil([&] {
       try {
-        adapter->attr("apply")(**arguments);
+        given ? adapter->attr(method)(**given) : adapter->attr(method)();
       } catch (const py::error_already_set& error) {
         if (!error.matches(PyExc_Exception)) throw;
         detail::raise({.code = Code::bad_value,
-                       .message = "refused its state: " + std::string(py::repr(error.value())),
+                       .message = failure + std::string(py::repr(error.value())),
                        .entry = label});
       }
     });
-  });
+  };
+  load.trials.push_back(
+      {[=] { call("apply", arguments, "refused its state: "); },
+       [=] { call("undo", nullptr, "refused its old state, and may be partly loaded: "); }});
 }
 
 }  // namespace optstate::python

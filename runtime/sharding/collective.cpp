@@ -176,4 +176,12 @@ void Collective::guard(const std::function<void()>& body) {
   }
 }
 
+void check_together(const Ranks* ranks, const std::function<void()>& check) {
+  try {
+    check();
+  } catch (const std::exception&) {
+    Collective(ranks).guard([] { throw; });
+  }
+}
+
 }  // namespace optstate::detail

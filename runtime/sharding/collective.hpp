@@ -57,4 +57,8 @@ class Collective {
   State state_ = State::running;
 };
 
+/// Runs a check that comes before an operation has its Collective. If that throws, the operation
+/// fails on the other ranks too, and all stay in step. `ranks` may be null.
+void check_together(const Ranks* ranks, const std::function<void()>& check);
+
 }  // namespace optstate::detail

@@ -1,6 +1,7 @@
 #include "sharding/local_view.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "sharding/message.hpp"
 #include "state/failure.hpp"
@@ -160,9 +161,14 @@ Entry LocalView::take(const std::vector<std::int64_t>& unclaimed) const {
     }
   }
   if (!problems.empty()) throw Error("", std::move(problems));
+  std::set<std::string> local_names;
+  for (const LiveTensor& tensor : live_)
+    local_names.insert(tensor.names.begin(), tensor.names.end());
   for (const std::int64_t item : unclaimed) {
-    if (params.insert(new_names_.at(item), {}))
-      taken.push_back({static_cast<std::size_t>(item), nullptr, new_names_[item]});
+    // A shard may have this for its local name, and must not be given an empty state.
+    std::string name = new_names_.at(item);
+    while (local_names.contains(name)) name += " (global)";
+    if (params.insert(name, {})) taken.push_back({static_cast<std::size_t>(item), nullptr, name});
   }
   if (split == Split::by_param) return take_optimizer(std::move(params), taken);
   Map tensors;

@@ -28,10 +28,7 @@ std::string rank_file_name(int rank, const std::string& id) {
 }
 
 bool is_sharded(const fs::path& path) {
-  struct stat status{};
-  // Where that cannot be told, reading the manifest names the cause.
-  return is_existing_directory(path) &&
-         (::lstat((path / kShardManifest).c_str(), &status) == 0 || errno != ENOENT);
+  return !path.empty() && status_of(path / kShardManifest, Links::keep);
 }
 
 Index read_index(const fs::path& directory) {

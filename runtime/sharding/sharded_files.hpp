@@ -13,7 +13,7 @@ inline constexpr const char* kShardManifest = "manifest.optstate";
 
 std::string rank_file_name(int rank, const std::string& id);
 
-/// Whether the path is a directory that has a manifest.
+/// Whether the path is a directory that has a manifest. Throws Error where that cannot be told.
 bool is_sharded(const std::filesystem::path& path);
 
 Index read_index(const std::filesystem::path& directory);

@@ -19,11 +19,21 @@ class ShardedSave {
   // Returns which units this rank writes.
   std::vector<std::int64_t> plan(const Share& share, int max_threads) {
     SavePlan plan;
-    const Value replicated = collective_.exchange(share.describe(), [&](const auto& receive) {
-      for (int rank = 0; rank < collective_.size(); ++rank) plan.add_rank(receive(rank));
-      plan.check_layout();
-      return for_each_rank([&](int rank) { return packed(plan.replicated(rank)); });
-    });
+    // Only the last part of the path, since machines may mount the file system in different places.
+    const Value name = (directory_ / "").lexically_normal().parent_path().filename().string();
+    const Value replicated = collective_.exchange(
+        Tuple{name, share.describe()}, [&](const Collective::Receive& receive) {
+          for (int rank = 0; rank < collective_.size(); ++rank) {
+            const Value message = receive(rank);
+            const auto& fields = message.as<Tuple>();
+            if (fields.at(0) != name)
+              fail(Code::usage, "rank 0 saves to ", name, ", but rank ", rank, " to ",
+                   fields.at(0));
+            plan.add_rank(fields.at(1));
+          }
+          plan.check_layout();
+          return for_each_rank([&](int rank) { return packed(plan.replicated(rank)); });
+        });
     const Bytes hashes = packed(share.fingerprints(unpacked(replicated), max_threads));
     const Value orders = collective_.exchange(hashes, [&](const auto& receive) {
       for (int rank = 0; rank < collective_.size(); ++rank)
@@ -46,8 +56,12 @@ class ShardedSave {
       file->sync_and_close();
       sync_directory(directory_);
       collective_.exchange(checksum, [&](const Collective::Receive& receive) {
-        for (int rank = 0; rank < collective_.size(); ++rank)
+        for (int rank = 0; rank < collective_.size(); ++rank) {
+          if (!status_of(directory_ / rank_file_name(rank, index_.id)))
+            fail(Code::io, "rank 0 cannot see the file of rank ", rank,
+                 "; all ranks must save to one directory that they share");
           index_.checksums.push_back(receive(rank).as<std::int64_t>());
+        }
         return std::vector<Value>();
       });
     } catch (...) {

@@ -80,7 +80,7 @@ std::string renamed(std::string_view name, const Renames& rules) {
   std::string kept;
   for (std::size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.')) {
     const auto drops = [&](const Rename& rule) {
-      return rule.anywhere && without_last_dot(rule.from) == name.substr(0, dot);
+      return rule.is_drop() && without_last_dot(rule.from()) == name.substr(0, dot);
     };
     if (std::ranges::none_of(rules, drops)) kept += name.substr(0, dot + 1);
     name.remove_prefix(dot + 1);
@@ -89,13 +89,13 @@ std::string renamed(std::string_view name, const Renames& rules) {
 
   const Rename* best = nullptr;
   for (const Rename& rule : rules) {
-    if (rule.anywhere || !has_prefix(kept, without_last_dot(rule.from))) continue;
-    if (best == nullptr || rule.from.size() > best->from.size()) best = &rule;
+    if (rule.is_drop() || !has_prefix(kept, without_last_dot(rule.from()))) continue;
+    if (best == nullptr || rule.from().size() > best->from().size()) best = &rule;
   }
   if (best == nullptr) return kept;
-  const std::size_t length = without_last_dot(best->from).size();
+  const std::size_t length = without_last_dot(best->from()).size();
   const std::string rest = kept.substr(std::min(kept.size(), length == 0 ? 0 : length + 1));
-  const std::string head(without_last_dot(best->to));
+  const std::string head(without_last_dot(best->to()));
   return head.empty() || rest.empty() ? head + rest : head + "." + rest;
 }
 
@@ -168,9 +168,10 @@ Renames suggest_rename(std::span<const std::string> missing,
   Renames candidates;
   for (const std::string& name : missing) candidates.push_back(rule_between(sample, name));
   const std::size_t kept = std::min(kPrefixCandidates, candidates.size());
-  std::ranges::partial_sort(candidates, candidates.begin() + static_cast<std::ptrdiff_t>(kept), {},
-                            [](const Rename& rule) { return rule.from.size() + rule.to.size(); });
-  candidates.resize(kept);
+  std::ranges::partial_sort(
+      candidates, candidates.begin() + static_cast<std::ptrdiff_t>(kept), {},
+      [](const Rename& rule) { return rule.from().size() + rule.to().size(); });
+  candidates.erase(candidates.begin() + kept, candidates.end());
   for (const std::string_view segment : segments_of(sample)) {
     if (candidates.size() < 4 * kPrefixCandidates) {
       candidates.insert(candidates.begin(), Rename::drop(std::string(segment)));
@@ -181,7 +182,7 @@ Renames suggest_rename(std::span<const std::string> missing,
   Renames best;
   std::ptrdiff_t most_fixed = 0;
   for (const Rename& candidate : candidates) {
-    if (candidate.from == sample) continue;  // Shares nothing with its target: a mere guess.
+    if (candidate.from() == sample) continue;  // Shares nothing with its target: a mere guess.
     const Renames rules = {candidate};
     const auto fixed = std::ranges::count_if(
         unexpected, [&](const std::string& name) { return wanted.contains(renamed(name, rules)); });
@@ -194,8 +195,8 @@ Renames suggest_rename(std::span<const std::string> missing,
 }
 
 std::string rename_text(const Rename& rule) {
-  return escaped(rule.anywhere ? "Rename::drop(\"" + rule.from + "\")"
-                               : "Rename::prefix(\"" + rule.from + "\", \"" + rule.to + "\")");
+  return escaped(rule.is_drop() ? "Rename::drop(\"" + rule.from() + "\")"
+                                : "Rename::prefix(\"" + rule.from() + "\", \"" + rule.to() + "\")");
 }
 
 }  // namespace detail

@@ -94,10 +94,10 @@ bool operator==(const Map& a, const Map& b) {
 }
 
 bool operator==(const Value& a, const Value& b) {
-  if (a.variant().index() != b.variant().index()) return false;
+  if (a.variant_.index() != b.variant_.index()) return false;
   return std::visit(
       [&]<class T>(const T& x) {
-        const T& y = std::get<T>(b.variant());
+        const T& y = std::get<T>(b.variant_);
         if constexpr (std::same_as<T, double>) {
           return std::bit_cast<std::uint64_t>(x) == std::bit_cast<std::uint64_t>(y);
         } else if constexpr (std::same_as<T, Bytes>) {
@@ -110,7 +110,7 @@ bool operator==(const Value& a, const Value& b) {
           return x == y;
         }
       },
-      a.variant());
+      a.variant_);
 }
 
 std::string to_string(const Value& value) {

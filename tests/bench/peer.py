@@ -1,6 +1,6 @@
 """One measurement of a Python peer, in a process of its own. run.py drives it.
 
-usage: peer.py save|load[-step] torch|safetensors|dcp WORKLOAD FILE
+usage: peer.py save|load[-step] optstate|torch|safetensors|dcp WORKLOAD FILE
 """
 
 import mmap
@@ -38,7 +38,14 @@ def warm_free_memory():
         memory[::4096] = bytes(len(memory) // 4096)
 
 
+def names_of(optimizer):
+    return ((f"layers.{i}.weight", p) for i, p in enumerate(optimizer.param_groups[0]["params"]))
+
+
 def save(peer, optimizer, file):
+    if peer == "optstate":
+        sys.modules[peer].save(file, optimizer, names_of(optimizer))
+        return
     state = optimizer.state_dict()
     if peer == "dcp":
         torch.distributed.checkpoint.save(state, checkpoint_id=file)
@@ -54,6 +61,9 @@ def save(peer, optimizer, file):
 
 
 def load(peer, optimizer, file):
+    if peer == "optstate":
+        sys.modules[peer].load(file, optimizer, names_of(optimizer))
+        return
     state = torch.load(file) if peer == "torch" else optimizer.state_dict()
     if peer == "dcp":
         torch.distributed.checkpoint.load(state, checkpoint_id=file)
@@ -66,8 +76,8 @@ def load(peer, optimizer, file):
 
 def main(operation, peer, workload, file):
     warnings.simplefilter("ignore")
-    if peer == "dcp":
-        __import__("torch.distributed.checkpoint")
+    if peer in ("dcp", "optstate"):
+        __import__("torch.distributed.checkpoint" if peer == "dcp" else peer)
     params = [torch.empty(shape, requires_grad=True) for shape in shapes_of(workload)]
     optimizer = torch.optim.AdamW(params)
     if operation == "save" or peer == "dcp":  # DCP loads only into state that exists.

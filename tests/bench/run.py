@@ -13,7 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).parent
-PEERS = {"torch.save": "torch", "safetensors": "safetensors", "DCP": "dcp"}
+PEERS = {
+    "optstate, Python": "optstate",
+    "torch.save": "torch",
+    "safetensors": "safetensors",
+    "DCP": "dcp",
+}
 
 
 @dataclass
@@ -51,8 +56,16 @@ def cases_for(workload, arguments, folder):
 
     def peers(measure, operation, cache="warm", names=PEERS):
         for name in names if arguments.device == "cpu" else []:
-            file = Path(f"{stem}.{PEERS[name]}")
+            file = Path(f"{stem}-peer.{PEERS[name]}")
             command = [sys.executable, HERE / "peer.py", operation, PEERS[name], workload, file]
+            add(measure, name, command, file, cache)
+
+    def sharded(measure, operation, ranks=2, saved_by=2, cache="warm"):
+        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+        launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        for name in ("optstate", "DCP") if arguments.device == "cpu" else []:
+            file = Path(f"{stem}-{saved_by}-ranks.{name}")
+            command = [*launcher, HERE / "sharded_peer.py", operation, name.lower(), file]
             add(measure, name, command, file, cache)
 
     both_ways = ((1, "buffered"), (2, "direct"))
@@ -69,7 +82,7 @@ def cases_for(workload, arguments, folder):
     peers("load warm", "load")
     limit("load warm", "read")
     if arguments.device == "cpu":
-        cpp("load warm", "optstate, from .pt", "load", Path(f"{stem}.torch"))
+        cpp("load warm", "optstate, from .pt", "load", Path(f"{stem}-peer.torch"))
     if workload == "many":
         return cases
     cpp("in_place", "optstate", "load-in-place")
@@ -82,10 +95,16 @@ def cases_for(workload, arguments, folder):
     peers("load and step", "load-step", names=["safetensors"])
     cpp("load cold", "optstate", "load", cache="cold")
     cpp("load cold", "libtorch", "load-libtorch", archive, "cold")
-    peers("load cold", "load", "cold", ["torch.save", "DCP"])
+    peers("load cold", "load", "cold", ["optstate, Python", "torch.save", "DCP"])
     limit("load cold", "read", "cold", both_ways)
     cpp("save_async stall", "optstate", "save-async", Path(f"{stem}.async"), "absent")
     limit("save_async stall", "copy")
+    sharded("save on 2 ranks", "save", cache="absent")
+    limit("save on 2 ranks", "write", ways=both_ways)
+    sharded("save on 3 ranks", "save", ranks=3, saved_by=3, cache="absent")
+    sharded("load 3 ranks on 2", "load-rows", saved_by=3)
+    limit("load 3 ranks on 2", "read")
+    sharded("load rows as columns on 2 ranks", "load-columns")
     return cases
 
 
@@ -158,12 +177,13 @@ def draw(table, path):
 
 
 def main():
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, required=True)
     parser.add_argument("--workloads", nargs="+", default=["gpt2", "gpt2*0.1", "many", "many*10"])
     parser.add_argument("--only", default="", help="a pattern for 'MEASURE: CONTENDER'")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--time-limit", type=float, default=25, help="seconds for one process")
+    parser.add_argument("--time-limit", type=float, default=40, help="seconds for one process")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--chart", type=Path, help="draw the README's chart to this PNG")
     parser.add_argument("--json", type=Path, help="write the medians to this file")

@@ -15,7 +15,7 @@ add_link_options(-pthread -Wl,--no-as-needed -Wl,--allow-shlib-undefined)
 link_libraries(stdc++ torch torch_cpu c10 z deflate)
 
 file(GLOB sources ${root}/runtime/*/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/runtime/cli/")
+list(FILTER sources EXCLUDE REGEX "/runtime/(cli|python)/")
 add_library(optstate STATIC ${sources})
 target_compile_options(optstate PRIVATE -O2)
 target_precompile_headers(optstate PRIVATE <ATen/core/Tensor.h> <torch/optim/optimizer.h>)

@@ -151,7 +151,7 @@ TEST_CASE("a tensor that was shared stays shared") {
   CHECK(target.state("a.weight", "exp_avg").is_same(target.state("b.weight", "exp_avg")));
 }
 
-TEST_CASE("a forked child saves and loads") {
+TEST_CASE("a forked child saves and loads", "[forks]") {
   const TempDir dir;
   const Trainer source(mixed_sizes(), 2);
   Trainer target(mixed_sizes());

@@ -20,7 +20,7 @@ std::string mutated(std::string bytes, std::mt19937& random) {
   return bytes;
 }
 
-TEST_CASE("each parser takes its seeds, and takes or refuses their mutations") {
+TEST_CASE("each parser takes its seeds, and takes or refuses their mutations", "[soak]") {
   for (const auto& [name, parser] : fuzz::parsers()) {
     CAPTURE(name);
     const std::vector<std::string> seeds = parser.seeds();

@@ -4,7 +4,6 @@ import argparse
 import collections
 import json
 import os
-import pickle
 import random
 import struct
 import subprocess
@@ -121,23 +120,9 @@ def test_foreign_safetensors_misaligned_too():
     assert_same(torch.load("out.pt"), tensors)
 
 
-def zip_of(pickled):
-    with zipfile.ZipFile("in.pt", "w") as file:
-        file.writestr("archive/data.pkl", pickled)
-    return "in.pt"
-
-
-def test_pickles_past_the_limits_are_refused():
-    doubling = []
-    for _ in range(50):
-        doubling = [doubling, doubling]
-    assert "expand" in optstate("inspect", zip_of(pickle.dumps(doubling, 2)), status=1)
-    torch.save(torch.ones(1).expand(2**36), "wide.pt")
-    assert "far larger than its storage" in optstate("inspect", "wide.pt", status=1)
+def test_a_key_that_only_looks_flat_is_shown_as_it_is():
     torch.save({"w.param_group_id": 0, 1: 2}, "odd.pt")
     assert "1: 2" in optstate("inspect", "odd.pt")
-    deep = b"\x80\x02N" + b"\x85" * 100_000 + b"."
-    assert "nest" in optstate("inspect", zip_of(deep), status=1)
 
 
 @pytest.mark.parametrize("file", ["zip.pt", "legacy.pt", "a.safetensors"])

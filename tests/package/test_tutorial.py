@@ -1,23 +1,17 @@
 """Builds the tutorial's own text outside the checkout, against an install that was moved."""
 
-import re
 from pathlib import Path
 
-from conftest import BUILD, ROOT, run
+from conftest import BUILD, run
+from tutorial import build_and_resume, write_tutorial
 
 
-def test_the_tutorial_builds_and_resumes(tmp_path):
+def test_the_tutorial_builds_and_resumes():
     run("cmake", "--install", BUILD, "--prefix", "installed")
     Path("installed").rename("moved here")
-    page = (ROOT / "docs/tutorial.md").read_text()
-    files = dict(re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
-    assert files.keys() == {"lion.fbs", "main.cpp", "CMakeLists.txt"}
+    files = write_tutorial()
     assert len(files["lion.fbs"].splitlines()) <= 25
-    for name, text in files.items():
-        Path(name).write_text(text)
-    run("cmake", "-S", ".", "-B", "build", f"-DCMAKE_PREFIX_PATH={tmp_path / 'moved here'}")
-    run("cmake", "--build", "build")
-    assert run("build/trainer").endswith("exact resume\n")
+    build_and_resume("moved here")
     assert "lion, 1 group" in run("moved here/bin/optstate", "inspect", "lion.optstate")
 
     # The header follows a schema that the listed one includes.

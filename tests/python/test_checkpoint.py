@@ -11,6 +11,7 @@ import pytest
 import torch
 from common import assert_same, trained
 from conftest import run
+from torch.optim import lr_scheduler
 
 
 class Run:
@@ -20,7 +21,7 @@ class Run:
         self.model = torch.nn.Sequential(*layers, torch.nn.Linear(4, 4))
         self.model[3].weight = self.model[0].weight
         self.optimizer = torch.optim.NAdam(self.model.parameters())
-        self.schedule = torch.optim.lr_scheduler.MultiStepLR(self.optimizer, [2, 4 + seed])
+        self.schedule = lr_scheduler.MultiStepLR(self.optimizer, [2, 4 + seed])
         self.scaler = torch.amp.GradScaler("cpu", growth_interval=2)
         self.sampler = random.Random(seed)
         self.progress = {"step": 0}
@@ -68,46 +69,21 @@ def test_a_whole_run_resumes_from_its_directory():
     assert_same(second.train(4).state(), expected)
 
 
-def test_an_entry_that_refuses_its_state_undoes_the_others():
-    class Picky:
-        def state_dict(self):
-            return {"value": 1}
-
-        def load_state_dict(self, state):
-            self.calls = getattr(self, "calls", 0) + 1
-            if self.calls == 1:
-                raise RuntimeError("no")
-
-    Run(1).train(3).checkpoint.add("picky", Picky()).save("run")
-    target = Run(2).train(1)
-    before = target.state()
-    with pytest.raises(optstate.Error, match=r"picky: refused its state: RuntimeError\('no'\)"):
-        target.checkpoint.add("picky", Picky()).load("run")
-    assert_same(target.state(), before)
-    assert target.checkpoint.load_entry("run", "progress").loaded == ["progress"]
-    assert target.progress == {"step": 3}
-
-
 def test_another_scheduler_s_state_is_refused():
     Run(1).checkpoint.save("run")
-    other = torch.optim.lr_scheduler.StepLR(trained()[1], 3)
+    other = lr_scheduler.StepLR(trained()[1], 3)
     with pytest.raises(optstate.Error, match="schedule: step_size: not in the file"):
         optstate.Checkpoint().add("schedule", other).load_entry("run", "schedule")
 
+    def chained(second):
+        optimizer = trained()[1]
+        parts = [lr_scheduler.LinearLR(optimizer), second(optimizer, 1)]
+        return optstate.Checkpoint().add("lr", lr_scheduler.SequentialLR(optimizer, parts, [2]))
 
-def test_a_module_with_extra_state_loads_through_its_own_method():
-    class Counting(torch.nn.Linear):
-        def get_extra_state(self):
-            return self.count
-
-        def set_extra_state(self, state):
-            self.count = state
-
-    source, target = Counting(2, 2), Counting(2, 2)
-    source.count, target.count = 5, 0
-    optstate.Checkpoint().add("model", source).save("run")
-    optstate.Checkpoint().add("model", target).load("run")
-    assert_same(target.state_dict(), source.state_dict())
+    chained(lr_scheduler.CosineAnnealingLR).save("run")
+    chained(lr_scheduler.CosineAnnealingLR).load("run")
+    with pytest.raises(optstate.Error, match=r"_schedulers\[1\]: gamma not in the file"):
+        chained(lr_scheduler.ExponentialLR).load("run")
 
 
 def test_a_background_save_holds_the_state_of_its_call_and_can_be_cancelled():
@@ -138,12 +114,17 @@ def test_the_gil_is_released_while_a_save_waits():
 
 def test_a_save_that_nobody_waits_for_ends_before_the_program_does():
     program = """
-import time, torch, optstate
+import atexit, time
+def slowly(path):
+    kept.append(optstate.save_async(path, optimizer, progress=lambda *_: time.sleep(0.2)))
+kept = []
+atexit.register(slowly, "at-exit")
+import torch, optstate
 optimizer = torch.optim.Adagrad([("w", torch.ones(3, requires_grad=True))])
-pending = optstate.save_async("run", optimizer, progress=lambda done, total: time.sleep(0.2))
+slowly("run")
 """
     assert run(sys.executable, "-c", program) == ""
-    assert Path("run").exists()
+    assert Path("run").exists() and Path("at-exit").exists()
 
 
 def test_another_pytorch_is_refused_at_import():

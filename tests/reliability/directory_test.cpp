@@ -40,7 +40,7 @@ bool refused_with(const std::string& text, const std::function<void()>& action) 
   return false;
 }
 
-TEST_CASE("a directory keeps the last N and every Kth, and resumes from the newest", "[threads]") {
+TEST_CASE("a directory keeps the last N and every Kth, and resumes from the newest") {
   const TempDir dir;
   const bool in_background = GENERATE(false, true);
   const int size = GENERATE(0, 2);
@@ -89,7 +89,7 @@ TEST_CASE("a resume skips damage and says so, and damage never displaces a good 
   CHECK(directory.steps() == Steps{70, 80});
 }
 
-TEST_CASE("all ranks skip a sharded checkpoint that one finds damaged", "[threads]") {
+TEST_CASE("all ranks skip a sharded checkpoint that one finds damaged") {
   const TempDir dir;
   on_all_ranks(2, [&](Ranks& ranks) {
     Run run(&ranks);
@@ -106,6 +106,23 @@ TEST_CASE("all ranks skip a sharded checkpoint that one finds damaged", "[thread
     if (resumed.step != 1 || resumed.skipped.size() != 1 || !run.is_exact())
       throw std::logic_error("wrong step");
   });
+}
+
+TEST_CASE("a damaged step can be saved again in the other form") {
+  const TempDir dir;
+  Ranks alone({}, 0, 1);
+  const bool was_sharded = GENERATE(true, false);
+  const auto path = dir / "runs/step-000000002.optstate";
+  for (const bool sharded : {was_sharded, !was_sharded}) {
+    Ranks* const ranks = sharded ? &alone : nullptr;
+    Run run(ranks);
+    CheckpointDirectory directory(dir / "runs", {.ranks = ranks});
+    if (!directory.resume(run.checkpoint).step) directory.save(1, run.at(1).checkpoint);
+    directory.save(2, run.at(2).checkpoint);
+    if (sharded == was_sharded) flip_byte(sharded ? path / "manifest.optstate" : path, 100);
+  }
+  Run run;
+  CHECK((CheckpointDirectory(dir / "runs").resume(run.checkpoint).step == 2 && run.is_exact()));
 }
 
 TEST_CASE("a mismatch, or damage to every checkpoint, is an error and no fresh start") {
@@ -142,7 +159,7 @@ TEST_CASE("a directory clears its own leftovers and touches nothing else") {
   CHECK(dir.files() == expected);
 }
 
-TEST_CASE("a second writer is refused, in this process or another; a reader is not") {
+TEST_CASE("a second writer is refused, in this process or another; a reader is not", "[forks]") {
   const TempDir dir;
   std::optional<CheckpointDirectory> writer(std::in_place, dir / "runs");
   save_steps(*writer, {1});
@@ -159,7 +176,7 @@ TEST_CASE("a second writer is refused, in this process or another; a reader is n
   CHECK(CheckpointDirectory(dir / "runs").steps() == Steps{1});
 }
 
-TEST_CASE("a failed background save is thrown once, and removes no checkpoint", "[threads]") {
+TEST_CASE("a failed background save is thrown once, and removes no checkpoint") {
   const TempDir dir;
   CheckpointDirectory directory(dir / "runs", {.keep_last = 1});
   save_steps(directory, {1});
@@ -171,7 +188,7 @@ TEST_CASE("a failed background save is thrown once, and removes no checkpoint", 
   CHECK(directory.steps() == Steps{3});
 }
 
-TEST_CASE("a read-only directory can be resumed from, and names its cause to a writer") {
+TEST_CASE("a read-only directory can be resumed from, and names its cause to a writer", "[forks]") {
   const TempDir dir;
   Run run;
   CheckpointDirectory(dir / "runs").save(1, run.at(1).checkpoint);
@@ -188,8 +205,7 @@ TEST_CASE("a read-only directory can be resumed from, and names its cause to a w
   fs::permissions(dir / "runs", fs::perms(0755));
 }
 
-TEST_CASE("a load that races saves gets one whole checkpoint, or is told to try again",
-          "[threads]") {
+TEST_CASE("a load that races saves gets one whole checkpoint, or is told to try again", "[soak]") {
   const TempDir dir;
   Ranks alone({}, 0, 1);
   Ranks* const ranks = GENERATE(false, true) ? &alone : nullptr;

@@ -60,7 +60,7 @@ class Processes {
   std::vector<pid_t> children_;
 };
 
-TEST_CASE("after 200 SIGKILLs at random moments, every resume is exact", "[forks]") {
+TEST_CASE("after 200 SIGKILLs at random moments, every resume is exact", "[forks][soak]") {
   constexpr std::int64_t kRows = 4000;
   const TempDir dir;
   const auto returned = shared_with_children<std::int64_t>();

@@ -53,7 +53,7 @@ int count_bad_outcomes(History& history, Syncs syncs, int tries) {
 }
 
 TEST_CASE("a power loss leaves the old checkpoint or the new, and the new once save has returned",
-          "[threads]") {
+          "[soak]") {
   History history;
   record_saves(history, GENERATE(0, 2));
   CHECK(count_bad_outcomes(history, Syncs::honoured, rounds(6)) == 0);

@@ -13,8 +13,7 @@ std::ptrdiff_t entries_under(const fs::path& path) {
   return std::distance(fs::recursive_directory_iterator(path), {});
 }
 
-TEST_CASE("whichever call fails, a sharded save leaves the old checkpoint or the new one",
-          "[threads]") {
+TEST_CASE("whichever call fails, a sharded save leaves the old checkpoint or the new one") {
   const auto [code, lasting] = GENERATE(
       table<int, bool>({{EIO, false}, {ENOSPC, true}, {EINTR, false}, {kShortTransfer, true}}));
   for (int call = 0;; ++call) {

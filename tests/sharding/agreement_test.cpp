@@ -29,7 +29,7 @@ fs::path file_of_rank(const fs::path& directory, int rank) {
   throw std::logic_error("no such file");
 }
 
-TEST_CASE("a save refuses gaps, overlaps and replicas that differ", "[threads]") {
+TEST_CASE("a save refuses gaps, overlaps and replicas that differ") {
   const TempDir dir;
   const auto error_for = [&](const Slice& first, const Slice& second, double second_lr = 1e-3,
                              int second_steps = 1) {
@@ -58,7 +58,7 @@ TEST_CASE("a save refuses gaps, overlaps and replicas that differ", "[threads]")
   CHECK(dir.files().empty());
 }
 
-TEST_CASE("shards that nobody declared are not taken for replicas", "[threads]") {
+TEST_CASE("shards that nobody declared are not taken for replicas") {
   const TempDir dir;
   CHECK_THAT(
       error_on_all_ranks(2,
@@ -71,7 +71,7 @@ TEST_CASE("shards that nobody declared are not taken for replicas", "[threads]")
       ContainsSubstring("w: differs between ranks 0 and 1; declare it"));
 }
 
-TEST_CASE("if one rank cannot load, none does, and all say why", "[threads]") {
+TEST_CASE("if one rank cannot load, none does, and all say why") {
   const TempDir dir;
   save_rows(dir / "run", 3);
   const LoadMode mode = GENERATE(from_range(kAllModes));
@@ -100,7 +100,7 @@ TEST_CASE("if one rank cannot load, none does, and all say why", "[threads]") {
   CHECK(changed == 0);
 }
 
-TEST_CASE("ranks that open different checkpoints load neither", "[threads]") {
+TEST_CASE("ranks that open different checkpoints load neither") {
   const TempDir dir;
   const bool sharded = GENERATE(true, false);
   for (const int steps : {1, 2}) {
@@ -115,7 +115,62 @@ TEST_CASE("ranks that open different checkpoints load neither", "[threads]") {
     CHECK_THAT(text, ContainsSubstring("ranks 0 and 1 opened different checkpoints"));
 }
 
-TEST_CASE("a rank that never comes gives a timeout that names it", "[threads]") {
+TEST_CASE("ranks that save to different places commit nothing") {
+  const TempDir dir;
+  save_rows(dir / "a/run", 2);
+  save_rows(dir / "b/run", 2);
+  const auto error_for = [&](const std::string& second) {
+    return error_on_all_ranks(2, [&](Ranks& ranks) {
+      try {
+        save(dir / (ranks.rank() == 0 ? "a/run" : second), Trainer(own_rows(ranks), 3).handle,
+             {.ranks = &ranks});
+      } catch (const Error& error) {
+        throw std::runtime_error(lines_of(error).at(0));
+      }
+    });
+  };
+  CHECK(error_for("a/other") == "rank 0 saves to 'run', but rank 1 to 'other'");
+  CHECK_THAT(error_for("b/run"), ContainsSubstring("rank 0 cannot see the file of rank 1"));
+  Trainer merged(table());
+  load(dir / "a/run", merged.handle);
+  CHECK(merged.handle.state_dict().params.at("w").state.at("step") == Value(2));
+}
+
+TEST_CASE("a background save that one rank cannot start fails on all at once, and no later one") {
+  const TempDir dir;
+  std::atomic<int> refusals = 0;
+  on_all_ranks(2, [&](Ranks& ranks) {
+    Trainer local(own_rows(ranks), 1);
+    std::int64_t step = 0;
+    local.handle.add_hooks({.before_save = [&] {
+      if (step == 2 && ranks.rank() == 1) throw std::bad_alloc();
+    }});
+    Checkpoint checkpoint;
+    checkpoint.add("optimizer", local.handle);
+    CheckpointDirectory directory(dir / "runs", {.keep_last = 9, .ranks = &ranks});
+    for (step = 1; step <= 5; ++step) {
+      try {
+        directory.save_async(step == 4 && ranks.rank() == 0 ? -1 : step, checkpoint);
+      } catch (const Error&) {
+        ++refusals;
+      }
+    }
+  });
+  CHECK(refusals == 4);
+  CHECK(CheckpointDirectory(dir / "runs").steps() == std::vector<std::int64_t>{1, 3, 5});
+}
+
+TEST_CASE("a shard is matched by its global name alone") {
+  const TempDir dir;
+  save_rows(dir / "run", 2);
+  Ranks alone({}, 0, 1);
+  Trainer local(table());
+  alone.declare(local.params[0].second, {{6, 2}, {0, 0}, "table"});
+  CHECK(error_of([&] { load(dir / "run", local.handle, {.ranks = &alone}); }).code() ==
+        Code::missing);
+}
+
+TEST_CASE("a rank that never comes gives a timeout that names it") {
   const TempDir dir;
   save_rows(dir / "run", 3);
   const int dead = GENERATE(0, 2);
@@ -136,7 +191,7 @@ TEST_CASE("a rank that never comes gives a timeout that names it", "[threads]") 
   CHECK(merged.handle.state_dict().params.at("w").state.at("step") == Value(2));
 }
 
-TEST_CASE("ranks go on after a failure, leave no keys, and ignore an earlier run's", "[threads]") {
+TEST_CASE("ranks go on after a failure, leave no keys, and ignore an earlier run's") {
   const TempDir dir;
   const c10::intrusive_ptr<c10d::Store> store = c10::make_intrusive<c10d::HashStore>();
   CHECK_THAT(error_of([&] { Ranks(store, 1, 2, 20ms); }).what(),
@@ -166,7 +221,7 @@ TEST_CASE("ranks go on after a failure, leave no keys, and ignore an earlier run
   CHECK(keys[1] <= keys[0]);
 }
 
-TEST_CASE("pipeline stages keep their own group 0, and merge onto one rank", "[threads]") {
+TEST_CASE("pipeline stages keep their own group 0, and merge onto one rank") {
   const TempDir dir;
   const Named whole = make_params({{"first", {3}}, {"second", {3}}});
   const auto stage_of = [&](const Ranks& ranks) {
@@ -193,7 +248,7 @@ TEST_CASE("pipeline stages keep their own group 0, and merge onto one rank", "[t
              ContainsSubstring("second: in the file, but not in the optimizer"));
 }
 
-TEST_CASE("values that differ between ranks return to the same ranks only", "[threads]") {
+TEST_CASE("values that differ between ranks return to the same ranks only") {
   const TempDir dir;
   std::vector<std::int64_t> seeds(3);
   const auto run = [&](Ranks& ranks, bool saving, bool allow_first = false) {
@@ -214,7 +269,7 @@ TEST_CASE("values that differ between ranks return to the same ranks only", "[th
   CHECK(seeds == std::vector<std::int64_t>{109, 109, 109});
 }
 
-TEST_CASE("saving over a checkpoint leaves only the new one, and other files", "[threads]") {
+TEST_CASE("saving over a checkpoint leaves only the new one, and other files") {
   const TempDir dir;
   save_rows(dir / "run", 3);
   write_file(dir / "run/rank-0.notes.optstate", "mine");

@@ -128,9 +128,8 @@ def resume():
         assert_equal(run.whole(), expected)
 
     try:
-        run.checkpoint.load(
-            "nested", renames=[optstate.Rename.prefix("1", "2")] * (dist.get_rank() == 1)
-        )
+        policy = "require_equal" if dist.get_rank() == 1 else "take_saved"
+        Run(2).checkpoint.load("nested", policies={"lr": policy})
     except optstate.Error as error:
         texts = [None] * dist.get_world_size()
         dist.all_gather_object(texts, str(error))

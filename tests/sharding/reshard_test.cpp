@@ -108,7 +108,7 @@ Layout chunked(const Named& whole, int dim, int size) {
   return layout;
 }
 
-TEST_CASE("random partitions reshard as plain slicing does", "[threads]") {
+TEST_CASE("random partitions reshard as plain slicing does", "[soak]") {
   for (int seed = 0; seed < rounds(40); ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
@@ -127,7 +127,7 @@ TEST_CASE("random partitions reshard as plain slicing does", "[threads]") {
   }
 }
 
-TEST_CASE("shards of many chunks reshard across rows and columns", "[threads]") {
+TEST_CASE("shards of many chunks reshard across rows and columns") {
   const TempDir dir;
   const Trainer whole(make_params({{"tall", {1500, 700}}, {"wide", {3, 600'001}}}), 1);
   const int saved_dim = GENERATE(0, 1);
@@ -137,7 +137,7 @@ TEST_CASE("shards of many chunks reshard across rows and columns", "[threads]") 
   check_layout_loads(dir / "run", whole, chunked(whole.params, 1, 3), LoadMode::in_place, 1);
 }
 
-TEST_CASE("an unsharded file loads onto ranks, and a sharded one with no ranks", "[threads]") {
+TEST_CASE("an unsharded file loads onto ranks, and a sharded one with no ranks") {
   const TempDir dir;
   Trainer whole(make_params({{"w", {6, 4}}, {"v", {2, 9}}}), 2);
   Weights weights{whole.params};
@@ -158,7 +158,7 @@ TEST_CASE("an unsharded file loads onto ranks, and a sharded one with no ranks",
              ContainsSubstring("u: not in the file"));
 }
 
-TEST_CASE("a rank opens only the files, and reads only the chunks, that it needs", "[threads]") {
+TEST_CASE("a rank opens only the files, and reads only the chunks, that it needs") {
   struct Watcher : detail::Os {
     int open(const char* path, int flags, mode_t mode) override {
       const std::scoped_lock lock(mutex);
@@ -190,7 +190,7 @@ TEST_CASE("a rank opens only the files, and reads only the chunks, that it needs
   CHECK(os.bytes >> 20U == 4);  // Two rows of two moments.
 }
 
-TEST_CASE("replicated state is written once, spread over the ranks", "[threads]") {
+TEST_CASE("replicated state is written once, spread over the ranks") {
   const TempDir dir;
   const Trainer whole(make_params({{"a", {70'000}}, {"b", {70'000}}, {"c", {70'000}}}), 1);
   save_layout(dir / "run", whole, Layout(3, {{"a"}, {"b"}, {"c"}}));
@@ -201,7 +201,7 @@ TEST_CASE("replicated state is written once, spread over the ranks", "[threads]"
   CHECK(tensors_in_file == std::vector<std::uintmax_t>{0, 3, 3, 3});
 }
 
-TEST_CASE("tiling faults agree with counting each element") {
+TEST_CASE("tiling faults agree with counting each element", "[soak]") {
   std::mt19937 random(1);
   int faults = 0;
   for (int round = 0; round < rounds(500); ++round) {

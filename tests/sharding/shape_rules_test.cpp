@@ -57,7 +57,7 @@ Cut chunks(const Named& whole, int dim, int size) {
   return [&whole, dim, size](int rank) { return chunk_of(whole, "w", dim, rank, size); };
 }
 
-TEST_CASE("row-wise state follows rows, but not columns", "[threads]") {
+TEST_CASE("row-wise state follows rows, but not columns") {
   const Named whole = make_params({{"w", {9, 4}}});
   const auto grid = [](std::int64_t rows) {
     return [rows](int rank) { return Slice{"w", {rank / 2 * rows, rank % 2 * 2}, {rows, 2}}; };
@@ -71,7 +71,7 @@ TEST_CASE("row-wise state follows rows, but not columns", "[threads]") {
                  "sum stands for all of dimension 1 of [0:9, 0:2], and [0:9, 0:4] is wanted"));
 }
 
-TEST_CASE("factored moments reshard only along a dimension that both keep", "[threads]") {
+TEST_CASE("factored moments reshard only along a dimension that both keep") {
   const Named matrix = make_params({{"w", {6, 4}}});
   CHECK(reshard_error<Adafactor>(matrix, 2, chunks(matrix, 0, 2), 2, chunks(matrix, 0, 2)).empty());
   CHECK_THAT(reshard_error<Adafactor>(matrix, 2, chunks(matrix, 0, 2), 3, chunks(matrix, 0, 3)),
@@ -81,14 +81,14 @@ TEST_CASE("factored moments reshard only along a dimension that both keep", "[th
             .empty());
 }
 
-TEST_CASE("quantised blocks load only with the shards that saved them", "[threads]") {
+TEST_CASE("quantised blocks load only with the shards that saved them") {
   const Named whole = make_params({{"w", {512, 256}}});
   CHECK(reshard_error<Adam8bit>(whole, 2, chunks(whole, 0, 2), 2, chunks(whole, 0, 2)).empty());
   CHECK_THAT(reshard_error<Adam8bit>(whole, 2, chunks(whole, 0, 2), 4, chunks(whole, 0, 4)),
              ContainsSubstring("qmap1") && ContainsSubstring("only with the shards that saved it"));
 }
 
-TEST_CASE("LBFGS loads only with the layout that saved it", "[threads]") {
+TEST_CASE("LBFGS loads only with the layout that saved it") {
   const TempDir dir;
   const Named whole = make_params({{"w", {4, 4}}});
   std::array<Value, 2> saved;
@@ -119,7 +119,7 @@ TEST_CASE("LBFGS loads only with the layout that saved it", "[threads]") {
              ContainsSubstring("differs between the 2 ranks that saved it"));
 }
 
-TEST_CASE("shards that have taken different numbers of steps are not merged", "[threads]") {
+TEST_CASE("shards that have taken different numbers of steps are not merged") {
   const TempDir dir;
   const Named whole = make_params({{"w", {4}}});
   const int fewer = GENERATE(0, 1);

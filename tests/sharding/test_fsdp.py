@@ -32,4 +32,4 @@ def test_two_fsdp_ranks_resume_on_three_and_in_cpp():
     torchrun(3, WORKER, "resume")
     errors = torch.load("errors.pt")
     assert errors == [errors[0]] * 3
-    assert "1.weight: not in the file" in errors[0] and "(on rank 1)" in errors[0]
+    assert "lr is 0.1, expected 0.05 (on rank 1)" in errors[0]

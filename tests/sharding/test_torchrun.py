@@ -32,7 +32,7 @@ def test_four_ranks_resume_on_one_three_and_six_as_if_never_sharded():
     for source in ("four", "alone"):
         optstate("convert", f"{source}/{AT_10}", f"{source}.pt")
     merged, whole = torch.load("four.pt"), torch.load("alone.pt")
-    assert merged["model"]["users"].abs().min() > 0
+    assert merged["model"]["users"].mean() > 0.3
     torch.testing.assert_close(merged["model"], whole["model"], rtol=0, atol=0)
 
     damaged = next(Path("four", AT_10).glob("rank-2.*"))

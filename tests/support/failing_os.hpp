@@ -31,6 +31,15 @@ class FailingOs : public detail::Os {
   int rename(const char* from, const char* to) override {
     return fails() ? -1 : Os::rename(from, to);
   }
+  int stat(const char* path, struct stat* status, int flags) override {
+    return fails() ? -1 : Os::stat(path, status, flags);
+  }
+  DIR* opendir(const char* path) override {
+    return code_ != EINTR && fails() ? nullptr : Os::opendir(path);
+  }
+  const dirent* readdir(DIR* stream) override {
+    return code_ != EINTR && fails() ? nullptr : Os::readdir(stream);
+  }
   int mkdir(const char* path) override { return fails() ? -1 : Os::mkdir(path); }
   int unlink(const char* path) override {
     return code_ == kKillProcess && fails() ? -1 : Os::unlink(path);

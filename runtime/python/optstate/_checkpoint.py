@@ -1,20 +1,30 @@
 """Saving and loading one optimizer, or a whole run."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from os import PathLike
 from typing import Any, Self, Unpack
 
+from torch.nn import Module
 from torch.optim import Optimizer
 
 from . import _core
-from ._adapters import adapter_for
+from ._dtensor import is_dtensor
 from ._handle import SaveHandle
+from ._module import ModuleAdapter
 from ._optimizer import NamedParameters, OptimizerAdapter, list_names
 from ._options import LoadOptions, SaveOptions, core_load_options, core_save_options
-from ._ranks import Ranks, ranks_for
+from ._ranks import Ranks, default_ranks, with_declared
+from ._stateful import stateful_adapter
 from ._types import LoadReport
 
 Path = str | PathLike[str]
+
+
+def _has_dtensors(holder: Module | Optimizer) -> bool:
+    if isinstance(holder, Module):
+        return any(map(is_dtensor, itertools.chain(holder.parameters(), holder.buffers())))
+    return any(is_dtensor(p) for group in holder.param_groups for p in group["params"])
 
 
 class Checkpoint:
@@ -22,6 +32,7 @@ class Checkpoint:
 
     def __init__(self) -> None:
         self._entries: dict[str, Callable[[], Any]] = {}
+        self._holders: list[Module | Optimizer] = []
 
     def add(
         self,
@@ -49,14 +60,14 @@ class Checkpoint:
 
     def load(self, path: Path, **options: Unpack[LoadOptions]) -> LoadReport:
         """Loads all entries, or none."""
-        adapters, ranks = self._prepare(options.get("ranks"))
+        adapters, ranks = self._prepare_load(options.get("ranks"))
         return _core.load(path, adapters, True, core_load_options(options, ranks))
 
     def load_entry(self, path: Path, name: str, **options: Unpack[LoadOptions]) -> LoadReport:
         """Loads one entry, and reads no tensor of the others."""
         if name not in self._entries:
             raise ValueError(f"the checkpoint has no entry {name!r}")
-        adapters, ranks = self._prepare(options.get("ranks"), [name])
+        adapters, ranks = self._prepare_load(options.get("ranks"), [name])
         return _core.load(path, adapters, False, core_load_options(options, ranks))
 
     def _add(
@@ -67,17 +78,41 @@ class Checkpoint:
             self._entries[name] = lambda: OptimizerAdapter(entry, named, kind)
         elif named_parameters is not None or kind is not None:
             raise TypeError(f"{name} is no optimizer, so it takes no named_parameters or kind")
+        elif isinstance(entry, Module):
+            self._entries[name] = lambda: ModuleAdapter(entry)
         else:
-            adapter_for(name, entry)
-            self._entries[name] = lambda: adapter_for(name, entry)
+            stateful_adapter(name, entry)
+            self._entries[name] = lambda: stateful_adapter(name, entry)
+        if isinstance(entry, Module | Optimizer):
+            self._holders.append(entry)
         return self
 
     def _prepare(
         self, ranks: Ranks | None, names: Iterable[str] | None = None
     ) -> tuple[list[tuple[str, Any]], _core.Ranks | None]:
-        adapters = [(name, self._entries[name]()) for name in names or self._entries]
-        dtensors = {key: t for _, adapter in adapters for key, t in adapter.dtensors.items()}
-        return adapters, ranks_for(ranks, dtensors)
+        if ranks is None and any(map(_has_dtensors, self._holders)):
+            ranks = default_ranks()
+        try:
+            adapters = [(name, self._entries[name]()) for name in names or self._entries]
+            dtensors = {key: t for _, adapter in adapters for key, t in adapter.dtensors.items()}
+            declared = None if ranks is None else with_declared(ranks, dtensors)
+        except Exception as error:
+            if ranks is not None and ranks.size > 1:
+                ranks._core.fail_together(str(error))
+            raise
+        return adapters, declared
+
+    def _prepare_load(
+        self, ranks: Ranks | None, names: Iterable[str] | None = None
+    ) -> tuple[list[tuple[str, Any]], _core.Ranks | None]:
+        adapters, declared = self._prepare(ranks, names)
+        # An optimizer's own load_state_dict() may read the weights, so they must be there by then.
+        if any(adapter.role == "optimizer" and adapter.loads_itself for _, adapter in adapters):
+            adapters.sort(key=lambda named: named[1].role != "module")
+            for _, adapter in adapters:
+                if adapter.role == "module":
+                    adapter.loads_itself = True
+        return adapters, declared
 
 
 def save(
@@ -117,5 +152,8 @@ def load(
     kind: str | None = None,
     **options: Unpack[LoadOptions],
 ) -> LoadReport:
-    """Applies the whole checkpoint, of any format, or raises Error and changes nothing."""
+    """Applies the whole checkpoint, of any format, or raises Error and changes nothing.
+
+    The exceptions are an Error with the code "partly_loaded", and whatever a post-hook raises.
+    """
     return Checkpoint()._add("", optimizer, named_parameters, kind).load(path, **options)

@@ -2,7 +2,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from torch import Tensor
 from torch.distributed import Store
@@ -20,6 +20,7 @@ class OptionPolicy:
 
 class Ranks:
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta, /) -> None: ...
+    def fail_together(self, message: str, /) -> NoReturn: ...
     def copy(self) -> Ranks: ...
     def declare(
         self, local: Tensor, shape: Sequence[int], offsets: Sequence[int], name: str, /

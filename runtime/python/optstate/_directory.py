@@ -5,7 +5,7 @@ from typing import Self, Unpack
 
 from . import _core
 from ._checkpoint import Checkpoint, Path
-from ._handle import closed_at_exit
+from ._handle import closed_at_exit, exiting
 from ._options import LoadOptions, SaveOptions, core_load_options, core_save_options
 from ._ranks import Ranks
 from ._types import Resumed
@@ -35,7 +35,7 @@ class CheckpointDirectory:
 
     def resume(self, checkpoint: Checkpoint, **options: Unpack[LoadOptions]) -> Resumed:
         """Loads the newest checkpoint that is not damaged. Any other failure is raised."""
-        adapters, ranks = checkpoint._prepare(options.get("ranks", self._ranks))
+        adapters, ranks = checkpoint._prepare_load(options.get("ranks", self._ranks))
         return Resumed(*self._open().resume(adapters, core_load_options(options, ranks)))
 
     def save(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
@@ -75,6 +75,8 @@ class CheckpointDirectory:
     ) -> None:
         adapters, ranks = checkpoint._prepare(options.get("ranks", self._ranks))
         self._open().save(step, adapters, core_save_options(options, ranks), in_background)
+        if exiting.is_set():
+            self.wait()
 
     def _open(self) -> _core.Rotation:
         if self._core is None:

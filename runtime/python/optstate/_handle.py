@@ -1,4 +1,5 @@
 import atexit
+import threading
 from typing import Protocol
 from weakref import WeakSet
 
@@ -10,11 +11,13 @@ class _Closable(Protocol):
 
 
 closed_at_exit: "WeakSet[_Closable]" = WeakSet()
+exiting = threading.Event()
 
 
 @atexit.register
 def _close_all() -> None:
     """A background save must end while its thread can still take the GIL."""
+    exiting.set()
     for owner in list(closed_at_exit):
         owner._close()
 
@@ -29,6 +32,8 @@ class SaveHandle:
     def __init__(self, core: _core.SaveHandle) -> None:
         self._core: _core.SaveHandle | None = core
         closed_at_exit.add(self)
+        if exiting.is_set():
+            core.wait()
 
     def wait(self) -> None:
         """Returns once the checkpoint is durable, or raises the save's Error."""

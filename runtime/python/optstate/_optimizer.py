@@ -1,5 +1,6 @@
 """A torch.optim.Optimizer as the runtime sees it, for the length of one save or load."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -73,9 +74,13 @@ def _names_by_id(
 
 def _updated(live: Any, saved: Any, restore: list[tuple[Tensor, Tensor]]) -> Any:
     """An option's new value. A tensor is filled, since a scheduler or a graph may hold it."""
-    if isinstance(live, Tensor) and isinstance(saved, int | float):
+    is_number = isinstance(saved, int | float) or (isinstance(saved, Tensor) and saved.numel() == 1)
+    if isinstance(live, Tensor) and is_number and saved is not live:
+        value = torch.full_like(live, saved.item() if isinstance(saved, Tensor) else saved)
+        if any(tensor is live for tensor, _ in restore) and not live.equal(value):
+            return value  # Groups share the tensor here, and did not when they were saved.
         restore.append((live, live.clone()))
-        return live.fill_(saved)
+        return live.copy_(value)
     if isinstance(live, tuple) and isinstance(saved, tuple) and len(live) == len(saved):
         return tuple(_updated(a, b, restore) for a, b in zip(live, saved, strict=True))
     return live if type(live) is int and type(saved) is float and live == saved else saved
@@ -103,8 +108,8 @@ class OptimizerAdapter:
         self.optimizer = optimizer
         self.kind = _kind_of(optimizer, kind)
         self.loads_itself = type(optimizer).load_state_dict is not Optimizer.load_state_dict
-        self.has_pre_hooks = (
-            bool(optimizer._optimizer_load_state_dict_pre_hooks) and not self.loads_itself
+        self.has_pre_hooks = not self.loads_itself and bool(
+            optimizer._optimizer_load_state_dict_pre_hooks
         )
         names = _names_by_id(optimizer, named)
         self.params: list[Tensor] = list(
@@ -121,6 +126,7 @@ class OptimizerAdapter:
         self.dtensors = {id(p): (names[id(p)][0], p) for p in self.params if is_dtensor(p)}
         self.local_params = [local_of(p) for p in self.params] if self.dtensors else self.params
         self._old_state: Any = None
+        self._old_state_dict: dict[str, Any] = {}
         self._old_groups: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._old_tensors: list[tuple[Tensor, Tensor]] = []
 
@@ -179,6 +185,9 @@ class OptimizerAdapter:
     def apply(self, options: list[dict[str, Any]], states: list[Any], rest: dict[Any, Any]) -> None:
         """A state of None stays as it is."""
         optimizer = self.optimizer
+        if self.loads_itself:
+            with _nested_state():
+                self._old_state_dict = copy.deepcopy(optimizer.state_dict())
         self._old_state = optimizer.state
         self._old_groups = [(group, dict(group)) for group in optimizer.param_groups]
         envelope = rest.pop("__envelope__", {})
@@ -223,7 +232,10 @@ class OptimizerAdapter:
     def undo(self) -> None:
         if self._old_state is None:
             return
-        for tensor, before in self._old_tensors:
+        if self.loads_itself:
+            with _nested_state():
+                self.optimizer.load_state_dict(self._old_state_dict)
+        for tensor, before in reversed(self._old_tensors):
             tensor.copy_(before)
         for group, old in self._old_groups:
             group.clear()

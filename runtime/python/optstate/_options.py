@@ -80,6 +80,6 @@ def core_load_options(options: LoadOptions, ranks: _core.Ranks | None) -> _core.
     for rule in rest.pop("renames", ()):
         if not isinstance(rule, Rename):
             raise TypeError(f"renames holds {rule!r}, expected Rename.prefix() or Rename.drop()")
-        result.add_rename(rule.old, rule.new, rule.anywhere)
+        result.add_rename(rule._old, rule._new, rule._anywhere)
     _fill(result, rest, LoadOptions.__annotations__)
     return result

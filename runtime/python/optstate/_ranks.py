@@ -43,14 +43,13 @@ class Ranks:
 _by_default_group: "WeakKeyDictionary[Any, Ranks]" = WeakKeyDictionary()
 
 
-def ranks_for(ranks: Ranks | None, dtensors: Mapping[int, tuple[str, Any]]) -> _core.Ranks | None:
-    """The ranks of one call, with its DTensors declared."""
-    if ranks is None and dtensors:
-        if dist.group.WORLD not in _by_default_group:
-            _by_default_group[dist.group.WORLD] = Ranks()
-        ranks = _by_default_group[dist.group.WORLD]
-    if ranks is None:
-        return None
+def default_ranks() -> Ranks:
+    if dist.group.WORLD not in _by_default_group:
+        _by_default_group[dist.group.WORLD] = Ranks()
+    return _by_default_group[dist.group.WORLD]
+
+
+def with_declared(ranks: Ranks, dtensors: Mapping[int, tuple[str, Any]]) -> _core.Ranks:
     declared = ranks._core.copy()
     for name, tensor in dtensors.values():
         declared.declare(local_of(tensor), list(tensor.shape), offsets_of(name, tensor), "")

@@ -76,18 +76,18 @@ class Resumed:
 
 @dataclass(frozen=True)
 class Rename:
-    """A rule over the dot-separated segments of saved names."""
+    """A rule over the dot-separated segments of saved names. Make one with prefix() or drop()."""
 
-    old: str
-    new: str
-    anywhere: bool
+    _old: str
+    _new: str
+    _anywhere: bool
 
     @staticmethod
     def prefix(old: str, new: str) -> "Rename":
         """Replaces whole leading segments. Either side may be empty."""
-        return Rename(old, new, anywhere=False)
+        return Rename(old, new, False)
 
     @staticmethod
     def drop(segment: str) -> "Rename":
         """Removes a wrapper segment, such as "module", at any depth but the last."""
-        return Rename(segment, "", anywhere=True)
+        return Rename(segment, "", True)
