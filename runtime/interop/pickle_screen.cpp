@@ -11,7 +11,7 @@
 namespace optstate::detail {
 namespace {
 
-// Runs the stack machine on lower bounds of each value's size and height.
+// Runs the stack machine on each value's size and height alone.
 class Screen {
  public:
   explicit Screen(std::string_view bytes) : size_(bytes.size()), in_(bytes, "the pickle") {}
@@ -24,12 +24,14 @@ class Screen {
       if (stack_.size() + marks_.size() > kMaxPickleStack)
         fail(Code::limit, "the pickle has more than ", kMaxPickleStack, " values open at once");
     }
-    if (stack_.empty()) return;
+    // A cycle can make these too high, so a pickle that is cheap to build is measured exactly.
+    if (stack_.empty() || pushed_ < kCheapValues) return;
     const Cost root = stack_.back().cost;
     require_pickle_within_caps(size_ - in_.rest().size(), root.height, root.weight);
   }
 
  private:
+  static constexpr std::uint64_t kCheapValues = 1'000'000;
   static constexpr std::uint32_t kMostRemembered = 8'000'000;
 
   struct Cost {
@@ -51,13 +53,11 @@ class Screen {
     return push({.weight = static_cast<std::uint32_t>(std::min(weight, kMaxValues + 1))});
   }
 
-  // A container's memo is updated only as it leaves the stack, so a cycle counts as small.
   bool absorb(std::size_t count, Cost& into) {
     if (count > stack_.size()) return false;
     for (; count > 0; --count) {
-      const auto [cost, key] = stack_.back();
+      const Cost cost = stack_.back().cost;
       stack_.pop_back();
-      if (key < memo_.size()) memo_[key] = cost;
       into.weight = std::min<std::uint32_t>(into.weight + cost.weight, kMaxValues + 1);
       into.height =
           std::max(into.height, static_cast<std::uint8_t>(std::min(cost.height + 1, 255)));
@@ -66,10 +66,17 @@ class Screen {
   }
   bool combine(std::size_t count) {
     Cost cost;
-    return absorb(count, cost) && push(cost);
+    if (!absorb(count, cost)) return false;
+    if (cost.height == 255 && pushed_ >= kCheapValues)
+      require_pickle_within_caps(size_, cost.height, 0);
+    return push(cost);
   }
   bool extend(std::size_t count) {
-    return count < stack_.size() && absorb(count, stack_[stack_.size() - count - 1].cost);
+    if (count >= stack_.size()) return false;
+    Slot& container = stack_[stack_.size() - count - 1];
+    absorb(count, container.cost);
+    if (container.memo_key < memo_.size()) memo_[container.memo_key] = container.cost;
+    return true;
   }
   bool discard(std::size_t count) {
     Cost ignored;

@@ -89,10 +89,13 @@ class ShardedSave {
   }
 
  private:
+  // For tidying up, whose failure must not hide the save's own outcome.
   static void quietly(const std::function<void()>& action) {
-    try {
-      action();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      try {
+        return action();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      }
     }
   }
 

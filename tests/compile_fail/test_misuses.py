@@ -10,7 +10,7 @@ HERE = Path(__file__).parent
 
 def compile_with(*flags, status):
     commands = json.loads((BUILD / "compile_commands.json").read_text())
-    words = shlex.split(next(c for c in commands if c["file"].endswith("trainer.cpp"))["command"])
+    words = shlex.split(next(c for c in commands if "demo_trainer.dir" in c["output"])["command"])
     includes = [w for w in words if w.startswith("-I")]
     includes += [f"-isystem{words[i + 1]}" for i, w in enumerate(words) if w == "-isystem"]
     optstatec(ROOT / "tests/schemas/factored.fbs")

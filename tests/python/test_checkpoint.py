@@ -82,7 +82,7 @@ def test_another_scheduler_s_state_is_refused():
 
     chained(lr_scheduler.CosineAnnealingLR).save("run")
     chained(lr_scheduler.CosineAnnealingLR).load("run")
-    with pytest.raises(optstate.Error, match=r"_schedulers\[1\]: gamma not in the file"):
+    with pytest.raises(optstate.Error, match=r"_schedulers\[1\]: gamma is not in the file"):
         chained(lr_scheduler.ExponentialLR).load("run")
 
 

@@ -34,6 +34,8 @@ class Odd(torch.optim.Optimizer):
 class Extended(Odd):
     """Keeps an attribute in its state_dict()."""
 
+    epoch = 0
+
     def state_dict(self):
         saved = super().state_dict()
         return {**saved, "epoch": self.epoch}

@@ -35,10 +35,11 @@ TEST_CASE("whichever call fails, a sharded save leaves the old checkpoint or the
     run.checkpoint.load(dir / "run");
     const bool in_place = thrown[0].empty() || thrown[0].find("in place") != std::string::npos;
     REQUIRE((run.step == (in_place ? 2 : 1) && run.is_exact()));
-    // Both saves' files stay until the next one where a failed commit leaves doubt about which
-    // manifest counts: it could not be synced, or could not be read back.
-    const bool commit_failed = thrown[0].ends_with("(on rank 0)");
-    if (commit_failed && (in_place || lasting)) save_step(3);
+    // Both saves' files stay until the next one if the new manifest could not be synced, or if rank
+    // 0 can no longer read the directory.
+    const bool reached_commit = thrown[0].empty() || thrown[0].ends_with("(on rank 0)");
+    if ((in_place && !thrown[0].empty()) || (reached_commit && lasting && code == ENOSPC))
+      save_step(3);
     REQUIRE(entries_under(dir / "run") == 3);
     if (!os.struck()) break;
   }

@@ -1,6 +1,8 @@
 // Ranks as threads of the test's own process, and trainers that hold shards.
 #pragma once
 
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
 #include "support/support.hpp"
 
 namespace optstate::test {
