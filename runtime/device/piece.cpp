@@ -136,8 +136,8 @@ void copy_on_this_thread(const at::Tensor& to, const at::Tensor& from, Streams& 
     copy_whole(to, from);
     return;
   }
-  const auto dim =
-      std::ranges::find_if(to.sizes(), [](auto size) { return size > 1; }) - to.sizes().begin();
+  std::int64_t dim = 0;
+  while (to.size(dim) == 1) ++dim;
   const std::int64_t step =
       std::max<std::int64_t>(kSerialElements / (to.numel() / to.size(dim)), 1);
   c10::DimVector shape(to.sizes());

@@ -21,8 +21,8 @@ Value dcp_object(const char* name, Value state, const char* module = kDcpModule)
   return Object{.module = module, .name = name, .state = std::move(state)};
 }
 
-Value dcp_call(const char* module, const char* name, Value argument) {
-  return Object{module, name, Object::Form::call, Tuple(1, std::move(argument))};
+Value dcp_call(const char* module, const char* name, const Value& argument) {
+  return Object{module, name, Object::Form::call, Tuple(1, argument)};
 }
 
 Value torch_size(at::IntArrayRef numbers) {

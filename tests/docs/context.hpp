@@ -24,7 +24,9 @@ struct MyParamState : torch::optim::OptimizerCloneableParamState<MyParamState> {
   TORCH_ARG(at::Tensor, momentum);
 };
 
-struct MyOptimizer : torch::optim::Optimizer {};
+struct MyOptimizer : torch::optim::Optimizer {
+  at::Tensor step(LossClosure closure) override;
+};
 
 extern torch::nn::Linear model;
 extern torch::optim::AdamW adamw;
