@@ -7,4 +7,7 @@ add_executable(bench_limit limit.cpp)
 target_link_libraries(bench_limit PRIVATE optstate optstate_expression)
 
 add_custom_target(benchmarks)
-add_dependencies(benchmarks bench_contender bench_limit bench_many_ranks optstate_cli optstate_python)
+add_dependencies(benchmarks bench_contender bench_limit bench_many_ranks optstate_cli)
+if(OPTSTATE_PYTHON)
+  add_dependencies(benchmarks optstate_python)
+endif()
