@@ -198,8 +198,8 @@ void use_one_optimizer() {
       os::require_option<"maximize">("not maximize"),
       os::require_option<"decoupled_weight_decay">("decoupled_weight_decay"));
   os::Keyed bound = os::keyed(own, model->named_parameters(), binding);
-  EXPECT(os::load("one.pt", bound).loaded.size() == 2 &&
-         sizeof(os::bind_global<"total">(&OwnOptions::rate)) > 0);
+  EXPECT(os::load("one.pt", bound).loaded.size() == 2);
+  static_assert(requires { os::bind_global<"total">(&OwnOptions::rate); });
 }
 
 void use_a_schema() {
@@ -209,8 +209,8 @@ void use_a_schema() {
   os::Keyed optimizer = os::keyed(mine, model->named_parameters());
   optimizer.init_state();
   train(model, optimizer);
-  EXPECT(mine.options(1).lr == 0.2 && mine.state_of(model->bias, 1).step == 1 &&
-         sizeof(mine.global()) > 0);
+  EXPECT(mine.options(1).lr == 0.2 && mine.state_of(model->bias, 1).step == 1);
+  static_assert(std::same_as<decltype(mine.global()), Mine::Global&>);
   const os::Snapshot<Factored> typed = os::snapshot<Factored>(optimizer);
   const auto back = os::unflatten<Factored>(os::flatten(typed, os::FlatLayout::by_param));
   EXPECT(os::validate(back, model->named_parameters()).empty() &&

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
 from torch import Tensor
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 
 from ._types import Error, LoadReport
 
