@@ -85,7 +85,9 @@ TEST_CASE("after 200 SIGKILLs at random moments, every resume is exact", "[forks
           if (ranks == nullptr || ranks->rank() == 0) *returned = run.step - 1;
         }
       });
-      for (int waited = 0; *saves_begun == 0 && waited < 60'000; ++waited)
+      // However slow the machine, some rounds get past their first save.
+      const int begun_before = round % 3 == 0 ? std::max(size, 1) : 0;
+      for (int waited = 0; *saves_begun <= begun_before && waited < 60'000; ++waited)
         std::this_thread::sleep_for(1ms);
       std::this_thread::sleep_for(
           std::chrono::microseconds(random() % (size == 0 ? 10'000 : 40'000)));
