@@ -66,7 +66,7 @@ std::string format_tree(const Keyed& optimizer, const Ranks& ranks) {
   for (const detail::LiveTensor& tensor :
        detail::live_tensors(detail::Access::implementation(optimizer).tensors(), &ranks)) {
     if (tensor.box)
-      labels[tensor.names.front()] = part_name(tensor.global_names.front(), &*tensor.box) + " of " +
+      labels[tensor.names.front()] = part_name(tensor.global_names.front(), tensor.box) + " of " +
                                      detail::shape_text(tensor.shape);
   }
   StateDict state = optimizer.state_dict();

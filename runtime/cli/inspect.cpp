@@ -31,7 +31,7 @@ struct Sizes {
       return;
     }
     ++tensors;
-    bytes += static_cast<std::uint64_t>(info.numel()) * c10::elementSize(info.dtype);
+    bytes += info.bytes();
   }
 };
 

@@ -69,8 +69,8 @@ void Image::append(Extent extent) {
   extents.push_back(std::move(extent));
 }
 
-void Image::cut_evenly() {
-  for (std::uint64_t at = 0; at < size(); at += kChunkBytes)
+void Image::cut_evenly(std::uint64_t start) {
+  for (std::uint64_t at = start; at < size(); at += kChunkBytes)
     chunks.push_back({at, std::min(kChunkBytes, size() - at)});
 }
 

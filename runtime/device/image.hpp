@@ -37,8 +37,8 @@ struct Image {
   /// Each puts its argument right after the last extent.
   void append(Extent extent);
   void append(std::string bytes) { append(extent_of_bytes(std::move(bytes))); }
-  /// Cuts the whole image at multiples of kChunkBytes.
-  void cut_evenly();
+  /// Cuts the image into chunks of kChunkBytes, from `start` to its end.
+  void cut_evenly(std::uint64_t start = 0);
 };
 
 /// Receives a chunk's finished bytes on some worker's thread.

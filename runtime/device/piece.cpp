@@ -38,12 +38,7 @@ at::Tensor plain_view(const at::Tensor& tensor, bool as_bits, at::IntArrayRef sh
 // The tensor's dimensions in the stored order, slowest first, merged where they run on.
 struct Dimensions {
   Dimensions(const at::Tensor& tensor, at::IntArrayRef stored_strides) {
-    c10::DimVector order;
-    for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
-      if (tensor.size(dim) > 1) order.push_back(dim);
-    }
-    std::ranges::sort(order, std::greater(), [&](std::int64_t dim) { return stored_strides[dim]; });
-    for (const std::int64_t dim : order) {
+    for (const std::int64_t dim : slowest_first(tensor.sizes(), stored_strides)) {
       if (!shape.empty() && strides.back() == tensor.stride(dim) * tensor.size(dim)) {
         shape.back() *= tensor.size(dim);
         strides.back() = tensor.stride(dim);
@@ -82,6 +77,15 @@ struct Dimensions {
 };
 
 }  // namespace
+
+c10::DimVector slowest_first(at::IntArrayRef shape, at::IntArrayRef strides) {
+  c10::DimVector order;
+  for (std::int64_t dim = 0; dim < std::ssize(shape); ++dim) {
+    if (shape[dim] > 1) order.push_back(dim);
+  }
+  std::ranges::sort(order, std::greater(), [&](std::int64_t dim) { return strides[dim]; });
+  return order;
+}
 
 bool is_byte_for_byte(const at::Tensor& tensor, const StoredAs& stored, const Streams& streams) {
   return tensor.scalar_type() == stored.dtype && !is_lazy(tensor) && !streams.is_staged(tensor) &&

@@ -16,6 +16,9 @@ struct StoredAs {
   at::IntArrayRef strides;
 };
 
+/// The dimensions that have more than one index, slowest first.
+c10::DimVector slowest_first(at::IntArrayRef shape, at::IntArrayRef strides);
+
 /// Whether the tensor's memory is those very bytes, so that the host can read or write it as is.
 bool is_byte_for_byte(const at::Tensor& tensor, const StoredAs& stored, const Streams& streams);
 

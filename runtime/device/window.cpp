@@ -8,16 +8,6 @@
 namespace optstate::detail {
 namespace {
 
-// The dimensions that have more than one index, slowest first.
-c10::DimVector slowest_first(at::IntArrayRef shape, at::IntArrayRef strides) {
-  c10::DimVector order;
-  for (std::int64_t dim = 0; dim < std::ssize(shape); ++dim) {
-    if (shape[dim] > 1) order.push_back(dim);
-  }
-  std::ranges::sort(order, std::greater(), [&](std::int64_t dim) { return strides[dim]; });
-  return order;
-}
-
 // Finds the boxes that make up the part of a window inside a run of its file.
 template <class Visit>
 class BoxFinder {

@@ -104,7 +104,7 @@ class DcpWriter {
     if (info.sparse)
       raise({.code = Code::unsupported, .path = {key}, .message = "is sparse, which DCP is not"});
     const std::int64_t rows = info.shape.empty() ? 1 : info.shape[0];
-    const auto bytes = info.numel() * static_cast<std::int64_t>(c10::elementSize(info.dtype));
+    const auto bytes = static_cast<std::int64_t>(info.bytes());
     const std::int64_t step = std::max<std::int64_t>(rows / (1 + (bytes / kDcpChunkBytes)), 1);
     List chunks;
     for (std::int64_t row = 0; row < rows || chunks.empty(); row += step) {
@@ -159,10 +159,8 @@ void write_dcp(const std::filesystem::path& directory, const Document& document,
   const Value root = dcp_root(document);
   if (!root.is<Map>()) fail(Code::unsupported, "DCP holds only a dict");
   std::uint64_t total = 0;
-  visit_tensors(document, [&](const Trail&, const Value& tensor) {
-    const TensorInfo info = *info_of(tensor);
-    total += static_cast<std::uint64_t>(info.numel()) * c10::elementSize(info.dtype);
-  });
+  visit_tensors(document,
+                [&](const Trail&, const Value& tensor) { total += info_of(tensor)->bytes(); });
   make_directory(directory);
   // Its data files have fixed names, so the old checkpoint could not stay whole meanwhile.
   if (is_dcp(directory)) fail(Code::io, "it already holds a DCP checkpoint; remove that first");

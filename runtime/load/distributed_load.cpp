@@ -10,19 +10,6 @@
 #include "state/renaming.hpp"
 
 namespace optstate::detail {
-namespace {
-
-// Adds what `action` throws to `problems`, under the entry's label.
-void collect_problems(const std::string& label, Problems& problems,
-                      const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    for (const Problem& problem : error.problems()) problems.emplace_back(problem).entry = label;
-  }
-}
-
-}  // namespace
 
 Document DistributedLoad::open_sharded(const std::filesystem::path& directory) {
   const Index& index = source_.emplace(directory).index();

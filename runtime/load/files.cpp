@@ -29,7 +29,7 @@ std::size_t tensor_bytes(const std::vector<Pairing>& pairs) {
   const TensorVisitor count = [&](const Trail&, const Value& tensor) {
     const TensorInfo info = *info_of(tensor);
     if (info.sparse) return;
-    const std::size_t size = static_cast<std::size_t>(info.numel()) * c10::elementSize(info.dtype);
+    const std::size_t size = info.bytes();
     total += size + (size >= kLargeTensorBytes ? kBlockBytes : kTensorAlignment);
   };
   for (const Pairing& pair : pairs) visit_tensors(pair.saved, count);
@@ -57,14 +57,11 @@ void pair_member(const Member& member, const std::string& name, Entry saved, Pai
                             .entry = member.name});
     return;
   }
-  try {
+  collect_problems(member.name, out.problems, [&] {
     if (schema != nullptr && std::holds_alternative<Value>(saved))
       saved = take_optimizer({{kRootEntry, saved}}, schema);
     out.pairs.push_back({member.name, member.participant, name, std::move(saved)});
-  } catch (const Error& error) {
-    for (const Problem& problem : error.problems())
-      out.problems.emplace_back(problem).entry = member.name;
-  }
+  });
 }
 
 Pairings pair_entries(Document document, const std::vector<Member>& members, Selection selection,

@@ -1,5 +1,5 @@
-// Python's side of the load pipeline. Each participant wraps an adapter from _adapters.py or
-// _optimizer.py; it is made with the GIL, and takes it again whenever it needs it.
+// Python's side of the load pipeline. Each participant wraps an adapter from _module.py,
+// _stateful.py or _optimizer.py; it is made with the GIL, and takes it again whenever it needs it.
 #pragma once
 
 #include <memory>

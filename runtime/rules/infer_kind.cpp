@@ -20,12 +20,8 @@ struct Misfit {
 };
 
 bool declares(const TableRules& table, const Key& key) {
-  const auto names = [&](const expression::WireName& name) {
-    return key.is_name() && expression::matches_key(name.key, key.name());
-  };
-  return std::ranges::any_of(table.fields, [&](const FieldRules& field) {
-    return names(field.wire) || std::ranges::any_of(field.aliases, names);
-  });
+  return std::ranges::any_of(table.fields,
+                             [&](const FieldRules& field) { return field.is_stored_at(key); });
 }
 
 // Judged by the first parameter that has state; nothing if none has.
@@ -90,10 +86,11 @@ std::string infer_kind(const StateDict& state) {
 }
 
 std::string better_kind(const StateDict& state, const Schema& schema) {
-  const std::vector<std::string> kinds = likely_kinds(state);
   // A schema that declares nothing stands for an unknown class, which any keys may belong to.
   const SchemaRules& rules = schema.rules();
-  if (kinds.empty() || (rules.group.fields.empty() && rules.state.fields.empty())) return {};
+  if (rules.group.fields.empty() && rules.state.fields.empty()) return {};
+  const std::vector<std::string> kinds = likely_kinds(state);
+  if (kinds.empty()) return {};
   const bool better =
       misfit_of(state, *find_schema(kinds.front())).foreign < misfit_of(state, schema).foreign;
   return better ? kinds.front() : "";

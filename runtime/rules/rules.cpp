@@ -47,6 +47,13 @@ Rule::Rule(std::string_view source)
       uses_param(mentions(tree, "param") || mentions(tree, "params")),
       uses_options(mentions(tree, "group") || mentions(tree, "global")) {}
 
+bool FieldRules::is_stored_at(const Key& key) const {
+  const auto names = [&](const expression::WireName& name) {
+    return key.is_name() && expression::matches_key(name.key, key.name());
+  };
+  return names(wire) || std::ranges::any_of(aliases, names);
+}
+
 const FieldRules* TableRules::find(std::string_view name) const {
   for (const FieldRules& field : fields) {
     if (field.spec.name == name) return &field;

@@ -34,6 +34,9 @@ struct TableRules {
 struct FieldRules {
   explicit FieldRules(const FieldSpec& declared);
 
+  /// Whether a file may hold the field under `key`, by its wire name or an earlier one.
+  bool is_stored_at(const Key& key) const;
+
   const FieldSpec& spec;
   expression::WireName wire;
   std::vector<expression::WireName> aliases;

@@ -14,10 +14,6 @@ std::int64_t hash_of_manifest(const Document& document) {
   return static_cast<std::int64_t>(checksum_of(Checksum::xxh3, std::as_bytes(std::span(bytes))));
 }
 
-void replace_in(Entry& entry, const TensorReplacer& replace) {
-  std::visit([&](auto& held) { replace_tensors(held, replace); }, entry);
-}
-
 }  // namespace
 
 std::vector<std::int64_t> fingerprints(std::vector<Entry> entries, int max_threads) {
@@ -26,11 +22,10 @@ std::vector<std::int64_t> fingerprints(std::vector<Entry> entries, int max_threa
   const auto add = [&](const Value& tensor) {
     const std::uint64_t start = image.size();
     image.append(extent_of(tensor, /*row_major=*/true));
-    for (std::uint64_t at = start; at < image.size(); at += kChunkBytes)
-      image.chunks.push_back({at, std::min(kChunkBytes, image.size() - at)});
+    image.cut_evenly(start);
   };
   for (Entry& entry : entries) {
-    replace_in(entry, [&](const Value& tensor) {
+    replace_tensors(entry, [&](const Value& tensor) {
       require_plain(tensor.as<at::Tensor>());
       if (info_of(tensor)->sparse) {
         add(sparse_parts(tensor).indices);

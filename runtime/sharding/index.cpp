@@ -94,7 +94,6 @@ Item decode_partition(const Map& saved, std::size_t rank_count) {
   }
   if (const auto fault = item.shape ? tiling_fault(*item.shape, boxes) : std::nullopt)
     fail(Code::bad_format, "a tensor's shards have ", *fault);
-  item.per_rank = !item.shape && parts.size() > 1;
   item.parts = std::make_shared<const std::vector<SavedPart>>(std::move(parts));
   return item;
 }

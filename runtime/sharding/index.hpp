@@ -19,12 +19,13 @@ struct SavedPart {
 /// A parameter's state, a module's tensor, or anything else that is read as a unit.
 struct Item {
   std::vector<std::string> aliases{};
-  /// Set if it is sharded; the parts then tile it. Otherwise it has one part, or is `per_rank`.
+  /// Set if it is sharded; the parts then tile it. Otherwise it has one part, or one per rank.
   std::optional<c10::DimVector> shape{};
-  /// The ranks held different values, and each wrote its own.
-  bool per_rank = false;
   /// Never empty. Items that are cut alike share the list.
   std::shared_ptr<const std::vector<SavedPart>> parts{};
+
+  /// Whether the ranks held different values, and each wrote its own.
+  bool is_per_rank() const { return !shape && parts->size() > 1; }
 };
 
 enum class Split : std::uint8_t {

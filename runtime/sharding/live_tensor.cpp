@@ -38,8 +38,8 @@ std::vector<LiveTensor> live_tensors(const NamedTensors& named, const Ranks* ran
   return tensors;
 }
 
-std::string part_name(const std::string& name, const Box* box) {
-  return box == nullptr ? name : name + box_text(*box);
+std::string part_name(const std::string& name, const std::optional<Box>& box) {
+  return box ? name + box_text(*box) : name;
 }
 
 }  // namespace optstate::detail

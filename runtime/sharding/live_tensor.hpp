@@ -26,6 +26,6 @@ Box box_of(const at::Tensor& local, const Shard& shard);
 
 /// What a rank's file calls a tensor: `fc.weight[0:4, 0:3]` for a shard. So no load takes one
 /// rank's file for the whole state.
-std::string part_name(const std::string& name, const Box* box);
+std::string part_name(const std::string& name, const std::optional<Box>& box);
 
 }  // namespace optstate::detail

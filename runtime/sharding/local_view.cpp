@@ -18,10 +18,10 @@ LocalView::LocalView(const SavedEntry& saved, const std::vector<LiveTensor>& liv
   renamed_ = apply_renames(names, loader.options.renames, collisions);
   if (!collisions.empty()) throw Error("", std::move(collisions));
   for (const auto& entry : names) new_names_.push_back(entry.first.name());
-  match(live);
+  match();
 }
 
-void LocalView::match(const std::vector<LiveTensor>& live) {
+void LocalView::match() {
   Dict<std::size_t> by_name;
   for (std::size_t i = 0; i < new_names_.size(); ++i) by_name.insert(new_names_[i], i);
   std::size_t position = 0;
@@ -31,14 +31,14 @@ void LocalView::match(const std::vector<LiveTensor>& live) {
     ++position;
   }
   Dict<std::size_t> holders;  // Of each item that a tensor takes whole.
-  for (const LiveTensor& tensor : live) {
+  for (const LiveTensor& tensor : live_) {
     const std::size_t first = matches_.size();
     for (std::size_t i = 0; i < tensor.global_names.size(); ++i) {
       const std::size_t* const item = by_name.find(tensor.global_names[i]);
       if (item == nullptr ||
           std::ranges::count(std::span(matches_).subspan(first), *item, &Match::item) > 0)
         continue;
-      const std::string box = part_name(new_names_[*item], tensor.box ? &*tensor.box : nullptr);
+      const std::string box = part_name(new_names_[*item], tensor.box);
       const bool is_empty = tensor.box && tensor.box->numel() == 0;
       if (!holders.insert(box, matches_.size()) && !is_empty &&
           saved_.index().split == Split::by_param) {
@@ -67,7 +67,7 @@ Value LocalView::claims() const {
 // Null if the ranks had their own values, and this one had none.
 const SavedPart* LocalView::own_part(const Item& item) const {
   const std::vector<SavedPart>& parts = *item.parts;
-  if (!item.per_rank) return &parts.front();
+  if (!item.is_per_rank()) return &parts.front();
   if (saved_.rank_count() == loader_.size) {
     const auto own = std::ranges::find(parts, loader_.rank, &SavedPart::rank);
     return own == parts.end() ? nullptr : &*own;
@@ -81,7 +81,7 @@ const SavedPart* LocalView::own_part(const Item& item) const {
 std::optional<ParamState> LocalView::read(const Match& match) const {
   const auto& [name, item] = saved_.index().items.begin()[static_cast<std::ptrdiff_t>(match.item)];
   const LiveTensor& live = *match.tensor;
-  if (item.per_rank && live.box)
+  if (item.is_per_rank() && live.box)
     fail(Code::unsupported, "was saved apart for each rank, not as a shard");
   if (item.shape || live.box) {
     const StateDict& outline = saved_.index().outline;
@@ -124,8 +124,7 @@ Entry LocalView::take_whole() const {
   Dict<std::string> local_names;
   for (const LiveTensor& tensor : live_) {
     for (std::size_t i = 0; i < tensor.global_names.size(); ++i)
-      local_names.insert(part_name(tensor.global_names[i], tensor.box ? &*tensor.box : nullptr),
-                         tensor.names[i]);
+      local_names.insert(part_name(tensor.global_names[i], tensor.box), tensor.names[i]);
   }
   rename_params(*state, [&](const std::string& saved_name) {
     const std::string name = detail::renamed(saved_name, loader_.options.renames);

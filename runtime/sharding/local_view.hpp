@@ -38,7 +38,7 @@ class LocalView {
     std::string local_name;
   };
 
-  void match(const std::vector<LiveTensor>& live);
+  void match();
   const SavedPart* own_part(const Item& item) const;
   std::optional<ParamState> read(const Match& match) const;
   StateDict take_optimizer(Dict<ParamState> params, const std::vector<Match>& matches) const;

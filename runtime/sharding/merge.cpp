@@ -8,15 +8,14 @@ namespace optstate::detail {
 namespace {
 
 std::string name_of_copy(const std::string& name, const Item& item, const SavedPart& part) {
-  if (item.shape) return part_name(name, &part.box);
-  return item.per_rank ? c10::str(name, "@", part.rank) : name;
+  if (item.shape) return part_name(name, part.box);
+  return item.is_per_rank() ? c10::str(name, "@", part.rank) : name;
 }
 
-Problem differing(Path path, const std::string& entry) {
+Problem differing(Path path) {
   return {.code = Code::ambiguous,
           .path = std::move(path),
-          .message = "differs between the ranks that saved it",
-          .entry = entry};
+          .message = "differs between the ranks that saved it"};
 }
 
 // One state if the item can be merged, else one for each part.
@@ -28,7 +27,7 @@ Dict<ParamState> merged_item(const SavedEntry& saved, const std::string& name, c
   try {
     if (item.shape)
       return {{name, saved.read_box(name, item, *item.shape, Box::whole(*item.shape), schema)}};
-    if (item.per_rank) apart.push_back(differing({name}, ""));
+    if (item.is_per_rank()) apart.push_back(differing({name}));
   } catch (const Error& error) {
     if (error.code() != Code::unsupported) throw;
     apart.push_back(error.problems().front());
@@ -74,7 +73,7 @@ Entry merged_optimizer(const SavedEntry& saved, Problems& apart) {
     for (const SavedPart& part : std::span(*index.rest->parts).subspan(1))
       state.global.insert(c10::str("@", part.rank),
                           std::get<StateDict>(saved.file_of(part)).global);
-    if (index.rest->per_rank) apart.push_back(differing({"global"}, ""));
+    if (index.rest->is_per_rank()) apart.push_back(differing({"global"}));
   }
   return state;
 }
@@ -92,8 +91,9 @@ Document merge_sharded(const std::filesystem::path& directory, Problems& apart) 
     } else if (index.split == Split::by_tensor) {
       document.insert(name, merged_module(saved, apart));
     } else {
-      if (index.rest->per_rank) apart.push_back(differing({}, name));
-      if (index.rest->per_rank && is_optimizer(index.split)) apart.back().code = Code::unsupported;
+      if (index.rest->is_per_rank()) apart.push_back(differing({}));
+      if (index.rest->is_per_rank() && is_optimizer(index.split))
+        apart.back().code = Code::unsupported;
       for (const SavedPart& part : *index.rest->parts)
         document.insert(name_of_copy(name, *index.rest, part), saved.file_of(part));
     }

@@ -14,12 +14,9 @@ using Values = std::vector<const Value*>;       // One for each shard.
 using Fields = std::vector<const FieldRules*>;  // Those that the value may be.
 
 Fields fields_at(const TableRules& table, const Key& key) {
-  const auto names = [&](const expression::WireName& name) {
-    return key.is_name() && expression::matches_key(name.key, key.name());
-  };
   Fields found;
   for (const FieldRules& field : table.fields) {
-    if (names(field.wire) || std::ranges::any_of(field.aliases, names)) found.push_back(&field);
+    if (field.is_stored_at(key)) found.push_back(&field);
   }
   return found;
 }

@@ -70,7 +70,7 @@ const Entry& SavedEntry::file_of(const SavedPart& part) const {
 
 ParamState SavedEntry::read(const std::string& name, const Item& item,
                             const SavedPart& part) const {
-  const std::string in_file = part_name(name, item.shape ? &part.box : nullptr);
+  const std::string in_file = item.shape ? part_name(name, part.box) : name;
   const Entry& entry = file_of(part);
   if (const auto* state = std::get_if<StateDict>(&entry)) {
     if (const ParamState* param = state->params.find(in_file)) return *param;

@@ -10,15 +10,14 @@ namespace optstate::detail {
 namespace {
 
 std::string name_in_file(const LiveTensor& tensor) {
-  return part_name(tensor.global_names.front(), tensor.box ? &*tensor.box : nullptr);
+  return part_name(tensor.global_names.front(), tensor.box);
 }
 
 std::int64_t bytes_in(const Entry& entry) {
   std::int64_t bytes = 0;
   visit_tensors(entry, [&](const Trail&, const Value& tensor) {
     const TensorInfo info = *info_of(tensor);
-    if (!info.sparse)
-      bytes += info.numel() * static_cast<std::int64_t>(c10::elementSize(info.dtype));
+    if (!info.sparse) bytes += static_cast<std::int64_t>(info.bytes());
   });
   return bytes;
 }

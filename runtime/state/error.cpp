@@ -89,6 +89,15 @@ namespace detail {
 
 void raise(Problem problem) { throw Error("", {std::move(problem)}); }
 
+void collect_problems(const std::string& label, Problems& problems,
+                      const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    for (const Problem& problem : error.problems()) problems.emplace_back(problem).entry = label;
+  }
+}
+
 void doing(const std::string& action, const std::function<void()>& body) {
   try {
     body();

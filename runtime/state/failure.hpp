@@ -24,6 +24,10 @@ template <class... Parts>
 /// that starts with `action`.
 void doing(const std::string& action, const std::function<void()>& body);
 
+/// Adds what `action` throws to `problems`, under the entry's label.
+void collect_problems(const std::string& label, Problems& problems,
+                      const std::function<void()>& action);
+
 /// The way from a root down to the value at hand, kept on the stack. It becomes a Path only when
 /// there is a problem to report.
 class Trail {

@@ -50,6 +50,10 @@ struct TensorInfo {
   bool sparse = false;
 
   std::int64_t numel() const { return c10::multiply_integers(shape); }
+  /// Of all its elements, as if it were dense.
+  std::uint64_t bytes() const {
+    return static_cast<std::uint64_t>(numel()) * c10::elementSize(dtype);
+  }
 };
 
 TensorInfo info_of(const at::Tensor& tensor);

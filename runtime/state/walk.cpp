@@ -101,9 +101,12 @@ void replace_tensors(StateDict& state, const TensorReplacer& replace) {
   for (auto& [name, param] : state.params) replace_tensors(param.state, replace);
 }
 
+void replace_tensors(Entry& entry, const TensorReplacer& replace) {
+  std::visit([&](auto& held) { replace_tensors(held, replace); }, entry);
+}
+
 void replace_tensors(Document& document, const TensorReplacer& replace) {
-  for (auto& entry : document)
-    std::visit([&](auto& held) { replace_tensors(held, replace); }, entry.second);
+  for (auto& entry : document) replace_tensors(entry.second, replace);
 }
 
 bool holds_tensor(const Value& value) {

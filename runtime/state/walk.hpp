@@ -26,6 +26,7 @@ using TensorReplacer = std::function<Value(const Value& tensor)>;
 void replace_tensors(Value& value, const TensorReplacer& replace);
 void replace_tensors(Map& entries, const TensorReplacer& replace);
 void replace_tensors(StateDict& state, const TensorReplacer& replace);
+void replace_tensors(Entry& entry, const TensorReplacer& replace);
 void replace_tensors(Document& document, const TensorReplacer& replace);
 
 bool holds_tensor(const Value& value);

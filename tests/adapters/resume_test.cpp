@@ -10,7 +10,7 @@ enum class Buffers : std::uint8_t { on, off, switched_off };
 
 // `toggle` sets the options that switch a class's optional buffers.
 template <class OptimizerClass, class Options>
-void check_exact_resume(Options options, const Options& default_policy,
+void check_exact_resume(Options options, const Options& other_options,
                         const std::function<void(Options&, bool)>& toggle) {
   const LoadMode mode = GENERATE(from_range(kAllModes));
   const Buffers buffers = GENERATE(Buffers::on, Buffers::off, Buffers::switched_off);
@@ -28,7 +28,7 @@ void check_exact_resume(Options options, const Options& default_policy,
   CHECK(frozen(source.handle) == before_save);
 
   // The target has other options, the other set of buffers, another order and its own history.
-  Options target_options = default_policy;
+  Options target_options = other_options;
   toggle(target_options, buffers == Buffers::off);
   Trainer<OptimizerClass> target(reversed_copy(source.params), target_steps, target_options);
   for (const auto& [name, tensor] : target.params)
