@@ -1,5 +1,8 @@
 #include "io/atomic_file.hpp"
 
+#include <array>
+#include <climits>
+
 #include "io/directory.hpp"
 #include "io/os.hpp"
 #include "state/failure.hpp"
@@ -15,13 +18,17 @@ constexpr std::size_t kLongestStem = 200;  // A name has 255 bytes at most.
 // Also follows a link whose target does not exist yet.
 fs::path final_target(const fs::path& path) {
   constexpr int kMostLinks = 40;
-  std::error_code error;
-  fs::path target = fs::absolute(path, error);
-  for (int i = 0; fs::is_symlink(target, error); ++i) {
-    if (i == kMostLinks) fail(Code::io, "its symbolic links form a loop");
-    target = target.parent_path() / fs::read_symlink(target, error);
+  fs::path target = fs::absolute(path);
+  for (int i = 0; i < kMostLinks; ++i) {
+    const std::optional<struct stat> status = status_of(target, Links::keep);
+    if (!status || !S_ISLNK(status->st_mode)) return target;
+    std::array<char, PATH_MAX> link{};
+    const ssize_t size =
+        retrying([&] { return os().readlink(target.c_str(), link.data(), link.size()); });
+    if (size < 0) fail_with_errno("reading its symbolic link");
+    target = target.parent_path() / std::string_view(link.data(), static_cast<std::size_t>(size));
   }
-  return target;
+  fail(Code::io, "its symbolic links form a loop");
 }
 
 }  // namespace

@@ -68,9 +68,9 @@ void make_directory(const fs::path& directory) {
 void sync_directory(const fs::path& directory, const std::string& context) {
   const Descriptor descriptor(directory, O_RDONLY | O_DIRECTORY);
   if (!descriptor.is_open() && errno == EACCES) return;  // Writable but not readable.
-  if (!descriptor.is_open() ||
-      (retrying([&] { return os().fsync(descriptor.get()); }) != 0 && errno != EINVAL &&
-       errno != ENOTSUP && errno != ENOSYS && errno != EROFS)) {
+  // Not EROFS: a file system that met errors and went read-only says that, and has lost the name.
+  if (!descriptor.is_open() || (retrying([&] { return os().fsync(descriptor.get()); }) != 0 &&
+                                errno != EINVAL && errno != ENOTSUP && errno != ENOSYS)) {
     fail_with_errno(context + "fsync of its directory");
   }
 }

@@ -32,6 +32,18 @@ HeldLocks& held_locks() {
   fail(Code::busy, who, " is writing checkpoints there; a directory takes one writer at a time");
 }
 
+// An owner removes the file as it leaves, so the one that was locked may no longer be there.
+bool is_named(const Descriptor& file, const std::filesystem::path& path) {
+  struct stat locked{};
+  struct stat named{};
+  if (retrying([&] { return os().fstat(file.get(), &locked); }) == 0) {
+    if (retrying([&] { return os().stat(path.c_str(), &named, 0); }) == 0)
+      return named.st_ino == locked.st_ino;
+    if (errno == ENOENT) return false;
+  }
+  fail_with_errno("taking its lock");
+}
+
 }  // namespace
 
 DirectoryLock::DirectoryLock(const std::filesystem::path& directory)
@@ -46,21 +58,16 @@ DirectoryLock::DirectoryLock(const std::filesystem::path& directory)
 }
 
 void DirectoryLock::acquire() {
-  // The owner removes the file as it leaves, so the one that was locked may no longer be there.
-  for (struct stat named{}; !file_.is_open();) {
+  while (!file_.is_open()) {
     Descriptor file(path_, O_RDWR | O_CREAT, 0666);
     if (!file.is_open()) fail_with_errno("creating its lock file");
-    struct flock whole{};
-    whole.l_type = F_WRLCK;
-    if (retrying([&] { return ::fcntl(file.get(), F_SETLK, &whole); }) != 0 &&
-        (errno == EACCES || errno == EAGAIN)) {
-      refuse_second_writer("another process");
+    if (retrying([&] { return os().lock(file.get()); }) != 0) {
+      if (errno == EACCES || errno == EAGAIN) refuse_second_writer("another process");
+      // These say that the file system has no locks.
+      if (errno != ENOLCK && errno != ENOSYS && errno != ENOTSUP && errno != EINVAL)
+        fail_with_errno("taking its lock");
     }
-    struct stat locked{};
-    const bool comparable = ::fstat(file.get(), &locked) == 0;
-    if (::stat(path_.c_str(), &named) == 0 ? !comparable || named.st_ino == locked.st_ino
-                                           : errno != ENOENT)
-      file_ = std::move(file);
+    if (is_named(file, path_)) file_ = std::move(file);
   }
 }
 

@@ -38,6 +38,14 @@ ssize_t Os::pwrite(int fd, const void* data, std::size_t size, off_t offset) {
 int Os::fallocate(int fd, off_t size) { return ::fallocate(fd, 0, 0, size); }
 int Os::fchmod(int fd, mode_t mode) { return ::fchmod(fd, mode); }
 int Os::fsync(int fd) { return ::fsync(fd); }
+int Os::lock(int fd) {
+  struct flock whole{};
+  whole.l_type = F_WRLCK;
+  return ::fcntl(fd, F_SETLK, &whole);
+}
+ssize_t Os::readlink(const char* path, char* target, std::size_t size) {
+  return ::readlink(path, target, size);
+}
 int Os::rename(const char* from, const char* to) { return std::rename(from, to); }
 int Os::unlink(const char* path) { return ::unlink(path); }
 int Os::mkdir(const char* path) { return ::mkdir(path, 0777); }

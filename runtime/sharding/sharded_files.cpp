@@ -68,7 +68,8 @@ void remove_sharded(const fs::path& directory) {
     sync_directory(directory);
     remove_rank_files(directory, [](const std::string&) { return true; });
   }
-  os().rmdir(directory.c_str());
+  // It stays if it holds someone else's files.
+  retrying([&] { return os().rmdir(directory.c_str()); });
 }
 
 }  // namespace optstate::detail

@@ -18,6 +18,7 @@ TEST_CASE("whichever call fails, a save leaves the old file or the new one") {
   const Trainer newer(two_chunks(), 2);
   save(dir / "run", newer.handle);
   const std::string new_bytes = read_file(dir / "run");
+  fs::create_symlink("run", dir / "latest");
   const std::ptrdiff_t descriptors = open_descriptors();
   for (int call = 0;; ++call) {
     CAPTURE(code, lasting, call);
@@ -25,7 +26,7 @@ TEST_CASE("whichever call fails, a save leaves the old file or the new one") {
     FailingOs os(call, code, lasting);
     try {
       const detail::ScopedOs scoped(os);
-      save(dir / "run", newer.handle);
+      save(dir / "latest", newer.handle);
       CHECK(read_file(dir / "run") == new_bytes);
     } catch (const Error& error) {
       CHECK(error.code() == Code::io);
@@ -33,7 +34,8 @@ TEST_CASE("whichever call fails, a save leaves the old file or the new one") {
       const bool renamed = std::string(error.what()).find("in place") != std::string::npos;
       CHECK(read_file(dir / "run") == (renamed ? new_bytes : "old"));
     }
-    REQUIRE(dir.files() == Names{"run"});
+    REQUIRE(dir.files() == Names{"latest", "run"});
+    REQUIRE(fs::is_symlink(dir / "latest"));
     REQUIRE(open_descriptors() == descriptors);
     if (!os.struck()) break;
   }
@@ -124,6 +126,20 @@ TEST_CASE("a file system without O_DIRECT, fallocate or directory sync works") {
   save(dir / "run", source.handle);
   load(dir / "run", target.handle);
   CHECK(frozen(target.handle) == frozen(source.handle));
+}
+
+TEST_CASE("a save fails if the file system goes read-only before the new name is durable") {
+  struct GoneReadOnly : detail::Os {
+    int fsync(int fd) override {
+      if (!fs::is_directory("/proc/self/fd/" + std::to_string(fd))) return Os::fsync(fd);
+      errno = EROFS;
+      return -1;
+    }
+  } os;
+  const TempDir dir;
+  const detail::ScopedOs scoped(os);
+  CHECK_THAT(error_of([&] { save(dir / "run", Trainer().handle); }).what(),
+             ContainsSubstring("may not outlast a power loss") && ContainsSubstring("Read-only"));
 }
 
 TEST_CASE("a save follows a symlink, keeps permissions and takes any name") {

@@ -116,7 +116,8 @@ TEST_CASE("killing a rank at any stage of a save leaves the previous checkpoint 
       Processes processes(2, [&](Ranks* ranks) {
         Run run(ranks);
         run.at(2);
-        FailingOs os(ranks->rank() == victim ? call : 1'000'000, kKillProcess, false);
+        FailingOs os(ranks->rank() == victim ? call : 1'000'000, kKillProcess, false,
+                     Removals::fail);
         const detail::ScopedOs scoped(os);
         run.checkpoint.save(dir / "run", {.ranks = ranks});
       });

@@ -16,6 +16,7 @@ std::ptrdiff_t entries_under(const fs::path& path) {
 TEST_CASE("whichever call fails, a sharded save leaves the old checkpoint or the new one") {
   const auto [code, lasting] = GENERATE(
       table<int, bool>({{EIO, false}, {ENOSPC, true}, {EINTR, false}, {kShortTransfer, true}}));
+  const Removals removals = code == EIO ? Removals::fail : Removals::work;
   for (int call = 0;; ++call) {
     CAPTURE(code, lasting, call);
     const TempDir dir;
@@ -26,7 +27,7 @@ TEST_CASE("whichever call fails, a sharded save leaves the old checkpoint or the
     };
     save_step(1);
     const std::ptrdiff_t descriptors = open_descriptors();
-    FailingOs os(call, code, lasting);
+    FailingOs os(call, code, lasting, removals);
     const Names thrown = (detail::ScopedOs(os), save_step(2));
     REQUIRE(thrown[0] == thrown[1]);
     REQUIRE(open_descriptors() == descriptors);
@@ -36,9 +37,10 @@ TEST_CASE("whichever call fails, a sharded save leaves the old checkpoint or the
     const bool in_place = thrown[0].empty() || thrown[0].find("in place") != std::string::npos;
     REQUIRE((run.step == (in_place ? 2 : 1) && run.is_exact()));
     // Both saves' files stay until the next one if the new manifest could not be synced, or if rank
-    // 0 can no longer read the directory.
+    // 0 can no longer read the directory. Nor may a lock file be removed by one who lacks the lock.
     const bool reached_commit = thrown[0].empty() || thrown[0].ends_with("(on rank 0)");
-    if ((in_place && !thrown[0].empty()) || (reached_commit && lasting && code == ENOSPC))
+    if ((in_place && !thrown[0].empty()) || (reached_commit && lasting && code == ENOSPC) ||
+        os.failed_a_removal() || thrown[0].find("taking its lock") != std::string::npos)
       save_step(3);
     REQUIRE(entries_under(dir / "run") == 3);
     if (!os.struck()) break;
@@ -57,7 +59,7 @@ TEST_CASE("whichever call fails, rotation keeps a checkpoint, and the next run t
     const DirectoryOptions options{.keep_last = 1, .ranks = ranks};
     CheckpointDirectory(dir / "runs", options).save(1, run.at(1).checkpoint);
     const std::ptrdiff_t tidy = entries_under(dir / "runs");
-    FailingOs os(call, code, lasting);
+    FailingOs os(call, code, lasting, Removals::fail);
     std::int64_t least = 1;
     run.at(2);
     try {

@@ -13,13 +13,17 @@ namespace optstate::test {
 inline constexpr int kShortTransfer = 0;
 inline constexpr int kKillProcess = -1;
 
-/// Fails the call numbered `first`, and with `lasting` all after it. Calls that remove something
-/// always go through, but for a kill: otherwise no program could clean up.
+/// Whether unlink and rmdir can fail. If they do, no program could leave a directory tidy.
+enum class Removals : bool { work, fail };
+
+/// Fails the call numbered `first`, and with `lasting` all after it.
 class FailingOs : public detail::Os {
  public:
-  FailingOs(int first, int code, bool lasting) : first_(first), code_(code), lasting_(lasting) {}
+  FailingOs(int first, int code, bool lasting, Removals removals = Removals::work)
+      : first_(first), code_(code), lasting_(lasting), removals_(removals) {}
 
   bool struck() const { return calls_ > first_; }
+  bool failed_a_removal() const { return failed_a_removal_; }
 
   int open(const char* path, int flags, mode_t mode) override {
     return fails() ? -1 : Os::open(path, flags, mode);
@@ -41,8 +45,11 @@ class FailingOs : public detail::Os {
     return code_ != EINTR && fails() ? nullptr : Os::readdir(stream);
   }
   int mkdir(const char* path) override { return fails() ? -1 : Os::mkdir(path); }
-  int unlink(const char* path) override {
-    return code_ == kKillProcess && fails() ? -1 : Os::unlink(path);
+  int unlink(const char* path) override { return removal_fails() ? -1 : Os::unlink(path); }
+  int rmdir(const char* path) override { return removal_fails() ? -1 : Os::rmdir(path); }
+  int lock(int fd) override { return fails() ? -1 : Os::lock(fd); }
+  ssize_t readlink(const char* path, char* target, std::size_t size) override {
+    return fails() ? -1 : Os::readlink(path, target, size);
   }
   void* mmap(int fd, std::size_t size) override {
     return code_ != EINTR && fails() ? MAP_FAILED : Os::mmap(fd, size);
@@ -66,6 +73,11 @@ class FailingOs : public detail::Os {
     errno = code_;
     return true;
   }
+  bool removal_fails() {
+    if (removals_ == Removals::work || !fails()) return false;
+    failed_a_removal_ = true;
+    return true;
+  }
   std::size_t shortened(std::size_t size) const {
     return code_ == kShortTransfer && struck() ? (size + 1) / 2 : size;
   }
@@ -73,7 +85,9 @@ class FailingOs : public detail::Os {
   int first_;
   int code_;
   bool lasting_;
+  Removals removals_;
   std::atomic<int> calls_ = 0;
+  std::atomic<bool> failed_a_removal_ = false;
 };
 
 }  // namespace optstate::test
