@@ -34,8 +34,6 @@ class Machine {
     return pop();
   }
 
-  std::string_view rest() const { return in_.rest(); }
-
  private:
   PickleNode* make(Kind kind, Nodes items = {}) {
     return &nodes_.emplace_back(PickleNode{.kind = kind, .items = std::move(items)});
@@ -236,12 +234,10 @@ class Machine {
 }  // namespace
 
 Pickle::Pickle(std::string_view& bytes) {
-  screen_pickle(bytes);
-  Machine machine(bytes, nodes_);
-  root_ = machine.run();
-  const std::uint64_t size = bytes.size() - machine.rest().size();
-  bytes = machine.rest();
-  measure(root_, 0, size);
+  const std::string_view screened = screen_pickle(bytes);
+  root_ = Machine(screened, nodes_).run();
+  bytes.remove_prefix(screened.size());
+  measure(root_, 0, screened.size());
 }
 
 // Finds what the graph would cost as a tree, before any of it is built.

@@ -27,8 +27,10 @@ class Screen {
     // A cycle can make these too high, so a pickle that is cheap to build is measured exactly.
     if (stack_.empty() || pushed_ < kCheapValues) return;
     const Cost root = stack_.back().cost;
-    require_pickle_within_caps(size_ - in_.rest().size(), root.height, root.weight);
+    require_pickle_within_caps(scanned(), root.height, root.weight);
   }
+
+  std::uint64_t scanned() const { return size_ - in_.rest().size(); }
 
  private:
   static constexpr std::uint64_t kCheapValues = 1'000'000;
@@ -173,7 +175,11 @@ class Screen {
 
 }  // namespace
 
-void screen_pickle(std::string_view bytes) { Screen(bytes).run(); }
+std::string_view screen_pickle(std::string_view bytes) {
+  Screen screen(bytes);
+  screen.run();
+  return bytes.substr(0, screen.scanned());
+}
 
 void require_pickle_within_caps(std::uint64_t size, int levels, std::uint64_t values) {
   // A level of values takes up to two of nodes, and a tensor several more.
