@@ -63,6 +63,11 @@ void run(const std::string& operation, const std::string& workload, const std::s
   std::vector<at::Tensor> tensors;
   for (const auto& entry : params) tensors.push_back(entry.second);
   torch::optim::AdamW adamw(tensors);
+  if (operation == "keyed") {
+    std::optional<optstate::Keyed> handle;
+    bench::measure([&] { handle.emplace(optstate::keyed(adamw, params)); });
+    return;
+  }
   optstate::Keyed optimizer = optstate::keyed(adamw, params);
   if (!operation.starts_with("load")) {
     run_save(operation, adamw, optimizer, file);

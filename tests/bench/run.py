@@ -73,6 +73,7 @@ def cases_for(workload, arguments, folder):
     cpp("load warm", "optstate", "load")
     if workload.startswith("many"):
         cpp("flatten, match, rename", "optstate", "flatten")
+        cpp("keyed()", "optstate", "keyed")
     if "*" in workload:
         return cases
     cpp("save", "libtorch", "save-libtorch", archive, "absent")
