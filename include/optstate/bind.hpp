@@ -5,14 +5,19 @@
 #include <string_view>
 #include <utility>
 
+#include "optstate/detail/access.hpp"
 #include "optstate/detail/bound_adapter.hpp"
 
 namespace optstate {
 
 /// How to reach a schema's fields in one optimizer class. Opaque and cheap to copy; pass it to
 /// keyed().
-struct Binding {
-  std::shared_ptr<const detail::Adapter> adapter;
+class Binding {
+ private:
+  friend struct detail::Access;
+  explicit Binding(std::shared_ptr<const detail::Adapter> adapter) : adapter_(std::move(adapter)) {}
+
+  std::shared_ptr<const detail::Adapter> adapter_;
 };
 
 /// Each names a field of the group, the per-parameter state or the optimizer-wide state. `reach`
@@ -51,10 +56,10 @@ Binding bind(Links... links) {
                 "optstate: write bind<Schema, Optimizer, Options, ParamState>, with a "
                 "default-constructible ParamState");
   if constexpr (detail::GeneratedSchema<S> && kClassesFit) {
-    return {std::make_shared<detail::BoundAdapter<S, OptimizerClass, Options, State, Links...>>(
-        std::move(links)...)};
+    using Adapter = detail::BoundAdapter<S, OptimizerClass, Options, State, Links...>;
+    return detail::Access::make<Binding>(std::make_shared<Adapter>(std::move(links)...));
   } else {
-    return {};
+    return detail::Access::make<Binding>(nullptr);
   }
 }
 

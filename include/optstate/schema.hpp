@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "optstate/detail/access.hpp"
 #include "optstate/detail/convert.hpp"
 #include "optstate/error.hpp"
 #include "optstate/named_tensors.hpp"
@@ -27,14 +28,14 @@ struct SchemaHooks {
 /// or find_schema().
 class Schema {
  public:
-  /// For generated code only, as is rules(). `spec` must outlive the schema.
-  explicit Schema(const detail::SchemaSpec& spec, detail::SchemaHooks hooks = {});
-
   std::string_view kind() const;
   std::int64_t version() const;
-  const detail::SchemaRules& rules() const { return *rules_; }
 
  private:
+  friend struct detail::Access;
+  // `spec` must outlive the schema.
+  explicit Schema(const detail::SchemaSpec& spec, detail::SchemaHooks hooks = {});
+
   std::shared_ptr<const detail::SchemaRules> rules_;
 };
 
@@ -46,7 +47,7 @@ const Schema& schema_of() {
       "optstate: this is not a schema; name the table that has the 'optimizer' attribute");
   if constexpr (detail::GeneratedSchema<S>) {
     using Traits = detail::SchemaTraits<S>;
-    static const Schema schema(Traits::spec, [] {
+    static const Schema schema = detail::Access::make<Schema>(Traits::spec, [] {
       detail::SchemaHooks hooks;
       if constexpr (requires { Traits::migrate; }) hooks.migrate = Traits::migrate;
       if constexpr (requires { Traits::predicate; }) {

@@ -22,7 +22,7 @@ template <class S, class OptimizerClass, class Options, class State, class... Li
 BuiltinAdapter builtin(Links... links) {
   const Binding binding =
       bind<S, OptimizerClass, Options, State>(require_option<"maximize">("not maximize"), links...);
-  return {&typeid(OptimizerClass), binding.adapter};
+  return {&typeid(OptimizerClass), Access::adapter(binding)};
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "load/rotation.hpp"
 #include "optstate/checkpoint.hpp"
-#include "state/access.hpp"
+#include "optstate/detail/access.hpp"
 
 namespace optstate {
 

@@ -78,19 +78,21 @@ std::string format_tree(const Keyed& optimizer, const Ranks& ranks) {
 
 Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters,
             const Binding& binding) {
-  if (binding.adapter == nullptr || !binding.adapter->accepts(optimizer)) {
+  const auto& adapter = detail::Access::adapter(binding);
+  if (adapter == nullptr || !adapter->accepts(optimizer)) {
     refuse_class(optimizer, "the binding is for another class");
   }
-  return detail::Access::wrap<Keyed>(
-      std::make_unique<detail::KeyedOptimizer>(optimizer, binding.adapter, named_parameters));
+  return detail::Access::make<Keyed>(
+      std::make_unique<detail::KeyedOptimizer>(optimizer, adapter, named_parameters));
 }
 
 Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters) {
   if (const auto* carrier = dynamic_cast<const detail::CarriesSchema*>(&optimizer)) {
-    return keyed(optimizer, named_parameters, Binding{carrier->adapter()});
+    return keyed(optimizer, named_parameters, detail::Access::make<Binding>(carrier->adapter()));
   }
   for (const auto& [type, adapter] : detail::builtin_adapters()) {
-    if (*type == typeid(optimizer)) return keyed(optimizer, named_parameters, Binding{adapter});
+    if (*type == typeid(optimizer))
+      return keyed(optimizer, named_parameters, detail::Access::make<Binding>(adapter));
     if (adapter->accepts(optimizer)) {
       refuse_class(
           optimizer,
@@ -111,7 +113,7 @@ Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parame
     return keyed(optimizer, named_parameters);
   for (const auto& [type, adapter] : detail::builtin_adapters()) {
     if (adapter->accepts(optimizer) && adapter->schema().kind() == schema.kind()) {
-      return keyed(optimizer, named_parameters, Binding{adapter});
+      return keyed(optimizer, named_parameters, detail::Access::make<Binding>(adapter));
     }
   }
   refuse_class(optimizer, c10::str("it does not derive from libtorch's class for ", schema.kind(),

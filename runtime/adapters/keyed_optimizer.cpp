@@ -51,7 +51,7 @@ Map& KeyedOptimizer::extra_options(std::size_t group) {
 }
 
 bool KeyedOptimizer::is_honoured(std::string_view option, const Map& record) const {
-  const SchemaRules& rules = schema()->rules();
+  const SchemaRules& rules = rules_of(*schema());
   const std::string_view requirement = adapter_->requirement(option);
   return requirement.empty() ||
          holds(Rule(requirement), {.schema = &rules, .table = &rules.group, .self = &record});
@@ -60,7 +60,7 @@ bool KeyedOptimizer::is_honoured(std::string_view option, const Map& record) con
 Map KeyedOptimizer::group_record(const torch::optim::OptimizerOptions& options,
                                  const Homeless& homeless) const {
   Map record = adapter_->read_options(options);
-  for (const FieldRules& field : schema()->rules().group.fields) {
+  for (const FieldRules& field : rules_of(*schema()).group.fields) {
     if (adapter_->holds_option(field.spec.name)) continue;
     const Value* value = homeless.options.find(field.spec.name);
     if (value == nullptr && field.fallback) value = &*field.fallback;
@@ -69,7 +69,7 @@ Map KeyedOptimizer::group_record(const torch::optim::OptimizerOptions& options,
   // A kept value may have been harmless only under options that have changed since.
   for (const auto& [name, value] : homeless.options) {
     if (!is_honoured(name.name(), record))
-      record[name] = schema()->rules().group.find(name.name())->fallback.value_or(value);
+      record[name] = rules_of(*schema()).group.find(name.name())->fallback.value_or(value);
   }
   if (!homeless.extra.empty()) record.insert(kExtraKey, homeless.extra);
   return record;
@@ -77,7 +77,7 @@ Map KeyedOptimizer::group_record(const torch::optim::OptimizerOptions& options,
 
 KeyedOptimizer::Homeless KeyedOptimizer::split_options(Map& record, const Trail& trail,
                                                        Problems& problems) const {
-  const SchemaRules& rules = schema()->rules();
+  const SchemaRules& rules = rules_of(*schema());
   Homeless homeless;
   for (const FieldRules& field : rules.group.fields) {
     const std::string_view name = field.spec.name;
@@ -142,7 +142,7 @@ LiveOptimizer KeyedOptimizer::describe() const {
 void KeyedOptimizer::init_state() {
   const at::NoGradGuard no_grad;
   const LiveOptimizer live = describe();
-  const SchemaRules& rules = schema()->rules();
+  const SchemaRules& rules = rules_of(*schema());
   for (const LiveOptimizer::Param& param : live.params) {
     if (optimizer_.state().count(param.tensor.unsafeGetTensorImpl()) == 0) {
       const Scope scope{&rules, &live.global, &live.groups[param.group].options,
@@ -159,7 +159,7 @@ void KeyedOptimizer::init_state() {
 
 void KeyedOptimizer::add_param_group(const ParamGroup& group, const NamedTensors& more_names) {
   names_.add(more_names);
-  const TableRules& table = schema()->rules().group;
+  const TableRules& table = rules_of(*schema()).group;
   const std::size_t index = optimizer_.param_groups().size();
   const Trail groups("param_groups");
   Problems problems;
@@ -193,12 +193,12 @@ void KeyedOptimizer::add_param_group(const ParamGroup& group, const NamedTensors
   append_group(optimizer_, std::move(params), std::move(options));
   homeless_.resize(index + 1);
   homeless_.back() = std::move(homeless);
-  if (schema()->rules().spec.eager) init_state();
+  if (rules_of(*schema()).spec.eager) init_state();
 }
 
 Map checked_options(const Schema& schema, const Map& wire, std::size_t group) {
   Findings findings;
-  Map record = conform(schema.rules().group, wire, {.schema = &schema.rules()}, {},
+  Map record = conform(rules_of(schema).group, wire, {.schema = &rules_of(schema)}, {},
                        Trail("param_groups") / group, {}, findings);
   if (!findings.problems.empty()) throw Error("", std::move(findings.problems));
   return record;

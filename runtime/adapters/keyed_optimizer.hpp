@@ -12,8 +12,8 @@
 #include "load/plan_optimizer.hpp"
 #include "load/save.hpp"
 #include "optstate/combined.hpp"
+#include "optstate/detail/access.hpp"
 #include "optstate/keyed.hpp"
-#include "state/access.hpp"
 
 namespace optstate::detail {
 

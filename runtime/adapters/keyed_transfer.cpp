@@ -7,7 +7,7 @@ namespace optstate::detail {
 namespace {
 
 StateDict state_dict_of(const LiveOptimizer& live) {
-  const SchemaRules& rules = live.schema->rules();
+  const SchemaRules& rules = rules_of(*live.schema);
   StateDict state{.kind = std::string(live.schema->kind()),
                   .version = live.schema->version(),
                   .global = to_wire(rules.global, live.global)};

@@ -20,7 +20,7 @@ at::Tensor SchemaOptimizer::evaluate(const LossClosure& closure) {
 }
 
 Map SchemaOptimizer::initial_global(const Schema& schema) {
-  return initial_record(schema.rules().global, {.schema = &schema.rules()}, {});
+  return initial_record(rules_of(schema).global, {.schema = &rules_of(schema)}, {});
 }
 
 void SchemaOptimizer::throw_no_update_rule() {
@@ -32,10 +32,10 @@ void SchemaOptimizer::add_group(std::vector<at::Tensor> params,
   const Schema& schema = adapter()->schema();
   const std::size_t group = param_groups_.size();
   doing(c10::str("cannot set up ", schema.kind()), [&] {
-    checked_options(schema, to_wire(schema.rules().group, adapter()->read_options(*options)),
+    checked_options(schema, to_wire(rules_of(schema).group, adapter()->read_options(*options)),
                     group);
     append_group(*this, std::move(params), std::move(options));
-    if (!schema.rules().spec.eager) return;
+    if (!rules_of(schema).spec.eager) return;
     for (const at::Tensor& param : param_groups_.back().params()) completed_state(param, group);
   });
 }
@@ -43,7 +43,7 @@ void SchemaOptimizer::add_group(std::vector<at::Tensor> params,
 torch::optim::OptimizerParamState& SchemaOptimizer::completed_state(const at::Tensor& param,
                                                                     std::size_t group) {
   const std::shared_ptr<const Adapter> typed = adapter();
-  const SchemaRules& rules = typed->schema().rules();
+  const SchemaRules& rules = rules_of(typed->schema());
   const auto found = state_.find(param.unsafeGetTensorImpl());
   if (found != state_.end() && !rules.state.has_conditions) return *found->second;
 

@@ -44,7 +44,7 @@ void require_known_options(const StateDict& state, const Schema& schema) {
   for (std::size_t i = 0; i < state.groups.size(); ++i) {
     for (const auto& entry : state.groups[i].options) {
       const std::string key = to_string(entry.first);
-      if (declared_keys(schema.rules().group, key)) continue;
+      if (declared_keys(rules_of(schema).group, key)) continue;
       problems.push_back(
           {.code = Code::unexpected,
            .path = {"param_groups", i, key},
@@ -136,12 +136,13 @@ StateDict from_libtorch_archive(const Map& root, const Schema* schema) {
     const Map& saved = groups.at(c10::str("param_groups/", g)).as<Map>();
     ParamGroup& group = state.groups.emplace_back();
     const Map& options = saved.at("options").as<Map>();
-    group.options = schema == nullptr ? options : under_wire_names(options, schema->rules().group);
+    group.options =
+        schema == nullptr ? options : under_wire_names(options, rules_of(*schema).group);
     for (std::int64_t p = 0; p < count_at(saved, "params/size"); ++p) {
       const auto& address = saved.at(c10::str("params/", p)).as<std::string>();
       if (ids_by_address.insert(address, std::to_string(state.params.size()))) {
         Map fields = states.contains(address) ? states.at(address).as<Map>() : Map();
-        if (schema != nullptr) fields = under_wire_names(fields, schema->rules().state);
+        if (schema != nullptr) fields = under_wire_names(fields, rules_of(*schema).state);
         state.params.insert(ids_by_address.at(address), {.state = std::move(fields)});
       }
       group.params.push_back(ids_by_address.at(address));

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "state/access.hpp"
+#include "optstate/detail/access.hpp"
 
 namespace optstate {
 namespace detail {
@@ -66,7 +66,7 @@ class BackgroundSave {
 
 SaveHandle write_in_background(Write write, std::unique_ptr<Turn> turn,
                                const SaveOptions& options) {
-  return Access::wrap<SaveHandle>(
+  return Access::make<SaveHandle>(
       std::make_unique<BackgroundSave>(std::move(write), std::move(turn), options));
 }
 

@@ -5,7 +5,7 @@
 namespace optstate::detail {
 
 Split split_of(const Schema& schema) {
-  const SchemaRules& rules = schema.rules();
+  const SchemaRules& rules = rules_of(schema);
   const bool spans_params = rules.spec.ordered || rules.spec.first_param_only || rules.uses_totals;
   return spans_params ? Split::not_at_all_optimizer : Split::by_param;
 }
@@ -26,7 +26,7 @@ void require_loadable(const StateDict& state, const LiveOptimizer& live) {
                                  .message = "has state but is in no group; erase that state, or "
                                             "keep it in its group with no gradient"});
   }
-  const bool has_predicate = live.schema->rules().hooks.predicate != nullptr;
+  const bool has_predicate = rules_of(*live.schema).hooks.predicate != nullptr;
   StateDict records;
   if (check_structure(state, findings.problems)) {
     records = conform_all(state, *live.schema, {.allow_pending = live.creates_missing_fields},

@@ -122,7 +122,7 @@ std::vector<std::size_t> match_params(const StateDict& saved, const LiveOptimize
   }
   const std::size_t earlier_problems = load.problem_count();
   report_unmatched(missing, unexpected, {}, "the optimizer", /*suggest=*/true, load);
-  if (live.schema->rules().spec.ordered && load.problem_count() == earlier_problems) {
+  if (rules_of(*live.schema).spec.ordered && load.problem_count() == earlier_problems) {
     check_order(saved, live, matches, load);
   }
   return matches;

@@ -75,7 +75,7 @@ class Placer {
 }  // namespace
 
 void place_tensors(OptimizerPlan& plan, const LiveOptimizer& live, Load& load) {
-  const SchemaRules& rules = live.schema->rules();
+  const SchemaRules& rules = rules_of(*live.schema);
   const at::Tensor no_param;
   Placer(no_param, load).record(rules.global, plan.global, &live.global, Trail("global"));
   for (std::size_t i = 0; i < plan.groups.size(); ++i) {

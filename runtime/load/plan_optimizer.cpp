@@ -17,7 +17,7 @@ class Planner {
       : saved_(saved),
         live_(live),
         load_(load),
-        rules_(live.schema->rules()),
+        rules_(rules_of(*live.schema)),
         leniency_{.allow_casts = load.options.allow_casts,
                   .allow_pending = live.creates_missing_fields},
         scope_{.schema = &rules_, .global = &plan_.global, .totals = live.totals} {}
@@ -181,7 +181,7 @@ bool prepare_saved(StateDict& saved, const LiveOptimizer& live, Load& load) {
   if (check_structure(saved, problems) && check_identity(saved, schema, problems)) {
     if (needs_migration(saved, schema)) {
       map_tensors_of(saved, load);
-      schema.rules().hooks.migrate(saved);
+      rules_of(schema).hooks.migrate(saved);
       load.note(
           {.message = c10::str("migrated from version ", saved.version, " to ", schema.version())});
       saved.version = schema.version();

@@ -8,10 +8,10 @@
 #include "io/directory.hpp"
 #include "load/files.hpp"
 #include "load/save.hpp"
+#include "optstate/detail/access.hpp"
 #include "sharding/collective.hpp"
 #include "sharding/message.hpp"
 #include "sharding/sharded_files.hpp"
-#include "state/access.hpp"
 
 namespace optstate::detail {
 namespace {

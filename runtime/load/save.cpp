@@ -5,8 +5,8 @@
 #include "interop/formats.hpp"
 #include "io/atomic_file.hpp"
 #include "load/background_save.hpp"
+#include "optstate/detail/access.hpp"
 #include "sharding/sharded_save.hpp"
-#include "state/access.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {

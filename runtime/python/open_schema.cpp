@@ -28,7 +28,7 @@ const Schema* schema_or_open(const std::string& kind, const std::vector<std::str
       open.options.push_back({.name = name, .type = detail::FieldType::any, .optional = true});
     open.group = {open.options};
     open.spec = {.kind = key.first, .group = &open.group, .state = &open.state};
-    open.schema.emplace(open.spec);
+    open.schema = detail::Access::make<Schema>(open.spec);
   }
   return &*open.schema;
 }

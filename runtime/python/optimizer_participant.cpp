@@ -18,8 +18,8 @@ using detail::Trail;
 
 Map record_of(const detail::TableRules& table, const Map& wire, const Schema& schema) {
   detail::Findings ignored;  // Live state that breaks the rules is about to be replaced.
-  return detail::conform(table, wire, {.schema = &schema.rules()}, {}, {}, {.types_only = true},
-                         ignored);
+  return detail::conform(table, wire, {.schema = &detail::rules_of(schema)}, {}, {},
+                         {.types_only = true}, ignored);
 }
 
 StateDict state_of_envelope(py::handle envelope) {
@@ -97,7 +97,7 @@ class OptimizerParticipant final : public detail::Participant {
 
  private:
   void read_live_state() {
-    const detail::SchemaRules& rules = schema()->rules();
+    const detail::SchemaRules& rules = detail::rules_of(*schema());
     const py::tuple current = adapter_->attr("current")();
     live_options_ = value_of(current[0], Trail("param_groups")).as<List>();
     for (std::size_t i = 0; i < live_.groups.size(); ++i)
@@ -114,7 +114,8 @@ class OptimizerParticipant final : public detail::Participant {
         record_of(rules.global, value_of(current[2], Trail("global")).as<Map>(), *schema());
     live_.state_of = [this](const at::Tensor& param) {
       const Map* const wire = live_state(param);
-      return wire == nullptr ? Map() : record_of(schema()->rules().state, *wire, *schema());
+      return wire == nullptr ? Map()
+                             : record_of(detail::rules_of(*schema()).state, *wire, *schema());
     };
   }
 
@@ -155,7 +156,7 @@ class OptimizerParticipant final : public detail::Participant {
 
   // An option that this PyTorch's class lacks must have the value that it stands for.
   void drop_unknown_options(Map& options, std::size_t group, detail::Load& load) const {
-    for (const detail::FieldRules& field : schema()->rules().group.fields) {
+    for (const detail::FieldRules& field : detail::rules_of(*schema()).group.fields) {
       const Value* const value = options.find(field.wire.key);
       if (value == nullptr || live_options_.at(group).as<Map>().contains(field.wire.key)) continue;
       if (!field.spec.hint && field.fallback && *value != *field.fallback) {
@@ -169,7 +170,7 @@ class OptimizerParticipant final : public detail::Participant {
 
   // The arguments of the adapter's apply().
   Tuple to_wire(detail::OptimizerPlan plan, const StateDict& saved, detail::Load& load) const {
-    const detail::SchemaRules& rules = schema()->rules();
+    const detail::SchemaRules& rules = detail::rules_of(*schema());
     const std::vector<std::size_t> saved_groups = detail::group_positions(saved);
     List groups;
     for (Map& record : plan.groups) {

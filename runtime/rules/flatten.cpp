@@ -18,7 +18,9 @@ struct FlatItem {
 class Flattener {
  public:
   Flattener(const StateDict& state, const Schema& schema, FlatLayout layout)
-      : state_(state), rules_(schema.rules()), by_param_(layout == FlatLayout::by_param) {}
+      : state_(state),
+        rules_(detail::rules_of(schema)),
+        by_param_(layout == FlatLayout::by_param) {}
 
   Flat run() {
     check_expressible();

@@ -37,7 +37,7 @@ std::optional<std::size_t> foreign_state_fields(const StateDict& state, const Sc
 }
 
 Misfit misfit_of(const StateDict& state, const Schema& schema) {
-  const SchemaRules& rules = schema.rules();
+  const SchemaRules& rules = rules_of(schema);
   Misfit misfit;
   if (!state.groups.empty()) {
     const Map& options = state.groups.front().options;
@@ -81,13 +81,13 @@ std::string infer_kind(const StateDict& state) {
   constexpr std::size_t kMostAbsent = 3;
   const bool only_old = misfit.foreign == 0 && misfit.absent <= kMostAbsent;
   const bool only_extended =
-      misfit.absent == 0 && foreign_state_fields(state, schema.rules()) == std::size_t{0};
+      misfit.absent == 0 && foreign_state_fields(state, rules_of(schema)) == std::size_t{0};
   return only_old || only_extended ? kinds.front() : "";
 }
 
 std::string better_kind(const StateDict& state, const Schema& schema) {
   // A schema that declares nothing stands for an unknown class, which any keys may belong to.
-  const SchemaRules& rules = schema.rules();
+  const SchemaRules& rules = rules_of(schema);
   if (rules.group.fields.empty() && rules.state.fields.empty()) return {};
   const std::vector<std::string> kinds = likely_kinds(state);
   if (kinds.empty()) return {};

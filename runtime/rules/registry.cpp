@@ -20,6 +20,7 @@
 #include "optstate/schemas/sgd.hpp"
 #include "optstate/schemas/sparseadam.hpp"
 #include "rules/infer_kind.hpp"
+#include "rules/rules.hpp"
 #include "state/failure.hpp"
 
 namespace optstate {
@@ -31,7 +32,8 @@ template <class... Schemas>
 Registry registry_of() {
   Registry registry;
   for (const detail::SchemaSpec* spec : {&detail::SchemaTraits<Schemas>::spec...}) {
-    registry.insert(std::string(spec->kind), std::make_unique<Schema>(*spec));
+    registry.insert(std::string(spec->kind),
+                    std::make_unique<Schema>(detail::Access::make<Schema>(*spec)));
   }
   return registry;
 }
@@ -71,7 +73,7 @@ void register_schema(const Schema& schema) {
   const std::scoped_lock lock(registered().mutex);
   auto& slot = registered().schemas[std::string(schema.kind())];
   if (slot == nullptr) slot = std::make_unique<Schema>(schema);
-  if (&slot->rules() != &schema.rules()) {
+  if (&detail::rules_of(*slot) != &detail::rules_of(schema)) {
     detail::fail(Code::ambiguous, "another schema is already registered as ", schema.kind());
   }
 }

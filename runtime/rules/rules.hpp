@@ -65,4 +65,6 @@ struct SchemaRules {
   bool uses_totals;  // Some rule mentions `params`.
 };
 
+inline const SchemaRules& rules_of(const Schema& schema) { return Access::rules(schema); }
+
 }  // namespace optstate::detail

@@ -53,8 +53,8 @@ class Unflattener {
   const Meaning& meaning(bool is_state, std::string_view suffix) {
     Meanings& known = is_state ? state_meanings_ : option_meanings_;
     if (const auto found = known.find(suffix); found != known.end()) return found->second;
-    const auto keys =
-        detail::declared_keys(is_state ? schema_.rules().state : schema_.rules().group, suffix);
+    const auto keys = detail::declared_keys(
+        is_state ? detail::rules_of(schema_).state : detail::rules_of(schema_).group, suffix);
     return known[std::string(suffix)] = {keys.value_or(std::vector<Key>{suffix}), keys.has_value()};
   }
 
@@ -85,7 +85,7 @@ class Unflattener {
   }
 
   bool has_dotted_option(std::string_view suffix) const {
-    return detail::declared_keys(schema_.rules().group, suffix).has_value();
+    return detail::declared_keys(detail::rules_of(schema_).group, suffix).has_value();
   }
 
   void assign(std::string_view key, const Value& value) {
@@ -108,7 +108,7 @@ class Unflattener {
       is_state = meaning(true, suffix).declared;
       if (is_state && is_option)
         detail::fail(Code::ambiguous, "is both an option and a state field");
-      is_state = is_state || (!is_option && schema_.rules().state.open);
+      is_state = is_state || (!is_option && detail::rules_of(schema_).state.open);
     }
     if (is_state) {
       put(param.state, meaning(true, suffix).keys, value);

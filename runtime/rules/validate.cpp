@@ -20,7 +20,7 @@ bool check_identity(const StateDict& state, const Schema& schema, Problems& prob
                                 kind));
     return false;
   }
-  const bool too_old = needs_migration(state, schema) && schema.rules().hooks.migrate == nullptr;
+  const bool too_old = needs_migration(state, schema) && rules_of(schema).hooks.migrate == nullptr;
   if (state.version > schema.version() || too_old) {
     problems.push_back({.code = Code::wrong_version,
                         .message = c10::str("was saved by version ", state.version, " of the ",
@@ -59,7 +59,7 @@ std::vector<std::size_t> group_positions(const StateDict& state) {
 
 StateDict conform_all(const StateDict& state, const Schema& schema, const Leniency& leniency,
                       Findings& findings, Keep keep) {
-  const SchemaRules& rules = schema.rules();
+  const SchemaRules& rules = rules_of(schema);
   StateDict records{.kind = std::string(schema.kind()),
                     .version = schema.version(),
                     .has_membership = state.has_membership,
@@ -109,7 +109,7 @@ StateDict conform_all(const StateDict& state, const Schema& schema, const Lenien
 }
 
 StateDict all_to_wire(StateDict records, const Schema& schema, bool python_forms) {
-  const SchemaRules& rules = schema.rules();
+  const SchemaRules& rules = rules_of(schema);
   const WireStyle style{.python_forms = python_forms};
   records.kind = schema.kind();
   records.version = schema.version();
@@ -125,7 +125,7 @@ StateDict all_to_wire(StateDict records, const Schema& schema, bool python_forms
 
 void run_predicate(const Schema& schema, const std::string& name, const at::Tensor& param,
                    const Map& group, const Map& state, Problems& problems) {
-  const auto predicate = schema.rules().hooks.predicate;
+  const auto predicate = rules_of(schema).hooks.predicate;
   if (predicate == nullptr || state.empty()) return;
   if (const std::optional<std::string> fault = predicate(param, group, state)) {
     problems.push_back({.code = Code::bad_value, .path = {name}, .message = *fault});
@@ -159,7 +159,7 @@ Problems validate(const StateDict& state, const Schema& schema,
     return problems;
   }
   StateDict shaped = state;
-  if (detail::needs_migration(state, schema)) schema.rules().hooks.migrate(shaped);
+  if (detail::needs_migration(state, schema)) detail::rules_of(schema).hooks.migrate(shaped);
   Dict<at::Tensor> live;
   live.reserve(named_parameters.items.size());
   for (const auto& [name, tensor] : named_parameters.items) live.insert(name, tensor);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "optstate/detail/access.hpp"
 #include "sharding/message.hpp"
-#include "state/access.hpp"
 #include "state/failure.hpp"
 
 namespace optstate::detail {

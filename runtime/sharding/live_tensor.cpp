@@ -1,6 +1,6 @@
 #include "sharding/live_tensor.hpp"
 
-#include "state/access.hpp"
+#include "optstate/detail/access.hpp"
 #include "state/failure.hpp"
 #include "state/tensor_info.hpp"
 

@@ -45,7 +45,7 @@ class Resharder {
     states.reserve(shards_.size());
     for (const ShardState& shard : shards_) all.push_back(&states.emplace_back(shard.state.state));
     return map(all, {}, [&](const Key& key) {
-      return schema_ == nullptr ? Fields() : fields_at(schema_->rules().state, key);
+      return schema_ == nullptr ? Fields() : fields_at(rules_of(*schema_).state, key);
     });
   }
 
@@ -119,7 +119,8 @@ class Resharder {
     for (const FieldRules* field : fields) {
       has_rule = has_rule || field->shape;
       if (!field->shape || field->spec.container != Container::none) continue;
-      if (auto dims = followed_dims(schema_->rules(), *field, info.shape, box.sizes)) return *dims;
+      if (auto dims = followed_dims(rules_of(*schema_), *field, info.shape, box.sizes))
+        return *dims;
     }
     if (has_rule || info.shape != at::IntArrayRef(box.sizes)) {
       if (!has_rule && !fields.empty())

@@ -207,7 +207,8 @@ TEST_CASE("the registry finds shipped schemas, and takes users' own") {
   register_schema(schema_of<Factored>());
   register_schema(schema_of<Factored>());
   CHECK(find_schema("factored")->kind() == "factored");
-  CHECK_THROWS_AS(register_schema(Schema(detail::SchemaTraits<Factored>::spec)), Error);
+  const auto twin = detail::Access::make<Schema>(detail::SchemaTraits<Factored>::spec);
+  CHECK_THROWS_AS(register_schema(twin), Error);
 }
 
 }  // namespace

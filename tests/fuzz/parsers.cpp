@@ -205,7 +205,7 @@ Seeds zips() {
 bool run_expression(const std::string& text) {
   try {
     const Rule rule(text);
-    const SchemaRules& rules = find_schema("adamw")->rules();
+    const SchemaRules& rules = rules_of(*find_schema("adamw"));
     const Map options = {{"lr", 0.5}, {"amsgrad", true}};
     const std::array<std::int64_t, 2> shape = {4, 3};
     accepted([&] {

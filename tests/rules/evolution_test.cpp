@@ -81,7 +81,8 @@ using RecordState = Holder<torch::optim::OptimizerParamState>;
 
 class RecordAdapter : public detail::Adapter {
  public:
-  explicit RecordAdapter(const detail::SchemaSpec& spec) : spec_(spec), schema_(spec_) {}
+  explicit RecordAdapter(const detail::SchemaSpec& spec)
+      : spec_(spec), schema_(detail::Access::make<Schema>(spec_)) {}
   const Schema& schema() const override { return schema_; }
   bool accepts(const torch::optim::Optimizer& /*optimizer*/) const override { return true; }
   bool holds_option(std::string_view /*name*/) const override { return true; }
@@ -120,7 +121,8 @@ struct RecordOptimizer : torch::optim::Optimizer {
 struct Version {
   explicit Version(codegen::Model read)
       : model(std::move(read)),
-        binding{std::make_shared<RecordAdapter>(specs.of(model.optimizers[0]))} {}
+        binding(detail::Access::make<Binding>(
+            std::make_shared<RecordAdapter>(specs.of(model.optimizers[0])))) {}
   codegen::Model model;
   codegen::Specs specs;
   Binding binding;

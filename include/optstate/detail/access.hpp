@@ -1,17 +1,21 @@
 #pragma once
 
+#include <utility>
+
 namespace optstate::detail {
 
-/// The runtime's way to the private parts of the public handles.
+/// The library's way to the private parts of the public classes.
 struct Access {
+  static const auto& adapter(const auto& binding) { return binding.adapter_; }
   static const auto& connection(const auto& ranks) { return ranks.connection_; }
+  static const auto& rules(const auto& schema) { return *schema.rules_; }
   static const auto& shards(const auto& ranks) { return ranks.shards_; }
   static auto& implementation(const auto& keyed) { return *keyed.implementation_; }
   static auto members(const auto& checkpoint) { return checkpoint.members(); }
 
-  template <class Handle, class Owned>
-  static Handle wrap(Owned owned) {
-    return Handle(static_cast<Owned&&>(owned));
+  template <class Class, class... Arguments>
+  static Class make(Arguments&&... arguments) {
+    return Class(std::forward<Arguments>(arguments)...);
   }
 };
 
