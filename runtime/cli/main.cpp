@@ -23,7 +23,7 @@ void add_shared_options(CLI::App& command, Arguments& arguments) {
                       c10::Join(", ", schema_kinds()) + ", or your own")
       ->type_name("KIND")
       ->transform([](std::string kind) {
-        kind = CLI::detail::to_lower(kind);
+        if (const std::string lower = CLI::detail::to_lower(kind); find_schema(lower)) kind = lower;
         const std::vector<std::string> known = schema_kinds();
         const std::string_view closest = expression::closest_name(kind, known);
         if (!closest.empty() && closest != kind)

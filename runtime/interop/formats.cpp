@@ -59,6 +59,14 @@ std::optional<Format> format_for(const std::filesystem::path& path) {
 Document read_document(const std::filesystem::path& path) {
   if (is_existing_directory(path)) {
     if (is_dcp(path)) return read_dcp(path);
+    std::vector<std::string> names = list_directory(path);
+    std::erase_if(names, [](const std::string& name) {
+      return !name.ends_with(".optstate") || name.starts_with("rank-");
+    });
+    if (!names.empty()) {
+      fail(Code::io, "it is a directory of checkpoints; name one, such as ", names.back(),
+           ", or resume with a CheckpointDirectory");
+    }
     fail(Code::io,
          "it is a directory with no checkpoint's manifest; a first save that did not finish leaves "
          "none");

@@ -118,6 +118,11 @@ LoadReport run_load(const std::string& action, const Opener& open, bool is_distr
     if (distributed) load->agree = [&] { distributed->collective().agree(); };
     load->add(std::move(entries.problems));
     for (Pairing& pair : entries.pairs) load->stage(pair.label, *pair.participant, pair.saved);
+    if (const auto root = std::ranges::find(entries.unexpected, kRootEntry);
+        root != entries.unexpected.end()) {
+      *root = "(unnamed)";
+      load->hint = "the file holds one thing alone: load it with optstate::load() or load_entry()";
+    }
     report_unmatched(entries.missing, entries.unexpected, {}, "the checkpoint", /*suggest=*/false,
                      *load);
     load->apply();

@@ -33,6 +33,8 @@ struct LiveOptimizer {
   Map global{};
   Totals totals{};
   bool creates_missing_fields = false;
+  /// Whether a scheduler loads with it, whose state lists the groups by position.
+  bool has_scheduler = false;
   /// Empty if the parameter has no state.
   std::function<Map(const at::Tensor& param)> state_of{};
 };

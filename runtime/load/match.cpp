@@ -72,6 +72,30 @@ void report_regrouped(std::size_t group, const Members& members, const StateDict
   load.add({.code = Code::wrong_groups, .path = {"param_groups", group}, .message = why});
 }
 
+// Options follow a group wherever it now stands, but a scheduler's lists do not.
+void report_moved(const std::vector<Members>& sources, const StateDict& saved,
+                  const LiveOptimizer& live, Load& load) {
+  const auto report = [&](Problem problem) {
+    if (live.has_scheduler) problem.message += ", and its scheduler keeps state by position";
+    if (live.has_scheduler && !load.options.allow_regrouping) {
+      load.add(std::move(problem));
+      load.hint = "build the groups as they were saved, or leave the scheduler out of this load";
+    } else {
+      load.note(problem);
+    }
+  };
+  for (std::size_t group = 0; group < sources.size(); ++group) {
+    if (sources[group].size() != 1 || sources[group].front() == group) continue;
+    report({.code = Code::wrong_groups,
+            .path = {"param_groups", group},
+            .message = c10::str("is group ", sources[group].front(), " in the file")});
+  }
+  if (live.has_scheduler && sources.size() != saved.groups.size()) {
+    report(mismatch(Code::wrong_groups, {}, "was saved with", counted(saved.groups.size(), "group"),
+                    std::to_string(sources.size())));
+  }
+}
+
 }  // namespace
 
 bool supply_names(StateDict& saved, const LiveOptimizer& live, Load& load) {
@@ -169,6 +193,7 @@ std::vector<Members> match_groups(const StateDict& saved, const LiveOptimizer& l
               .message = c10::str("it has ", counted(unpaired[{}].size(), "empty group"),
                                   " that the optimizer lacks")});
   }
+  if (saved.has_membership && load.problem_count() == 0) report_moved(sources, saved, live, load);
   return sources;
 }
 

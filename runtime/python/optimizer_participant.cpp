@@ -34,7 +34,8 @@ class OptimizerParticipant final : public detail::Participant {
  public:
   explicit OptimizerParticipant(py::handle adapter)
       : adapter_(share(py::reinterpret_borrow<py::object>(adapter))),
-        live_{.schema = schema_or_open(adapter.attr("kind").cast<std::string>())} {
+        live_{.schema = schema_or_open(adapter.attr("kind").cast<std::string>()),
+              .has_scheduler = adapter.attr("has_scheduler").cast<bool>()} {
     const py::list tensors = adapter.attr("local_params");
     for (const py::handle listed : adapter.attr("names")) {
       std::vector<std::string>& names = names_.emplace_back();

@@ -16,9 +16,14 @@ std::vector<std::string> keys_only_in(const Map& map, const Map& other) {
   return keys;
 }
 
+enum class Holder : std::uint8_t { module, object, dict };
+
 // Most load_state_dict() methods take any keys, and so the state of another class.
-void fit_keys(Map& state, const Map& live, const Path& path, bool is_module, detail::Load& load) {
-  const std::vector<std::string> unexpected = keys_only_in(state, live);
+void fit_keys(Map& state, const Map& live, const Path& path, Holder holder, detail::Load& load) {
+  const bool is_module = holder == Holder::module;
+  // A dict gains keys as a run goes on.
+  const std::vector<std::string> unexpected =
+      holder == Holder::dict ? std::vector<std::string>() : keys_only_in(state, live);
   detail::report_unmatched(keys_only_in(live, state), unexpected, path,
                            is_module ? "the module" : "its state_dict()", /*suggest=*/is_module,
                            load);
@@ -33,7 +38,7 @@ void fit_keys(Map& state, const Map& live, const Path& path, bool is_module, det
     load.add(detail::mismatch(Code::wrong_shape, {kParts}, "has length",
                               std::to_string(parts.size()), std::to_string(own->size())));
   for (std::size_t i = 0; i < std::min(parts.size(), own->size()); ++i)
-    fit_keys(parts[i].as<Map>(), (*own)[i].as<Map>(), {kParts, i}, false, load);
+    fit_keys(parts[i].as<Map>(), (*own)[i].as<Map>(), {kParts, i}, Holder::object, load);
 }
 
 NamedTensors tensors_in(py::handle adapter) {
@@ -67,9 +72,8 @@ class StatefulParticipant : public detail::Participant {
   virtual void fit(Value& state, detail::Load& load) const {
     const Value live = std::get<Value>(capture({}));
     if (live.is<Map>()) {
-      Map& saved = state.as<Map>();
-      if (with_gil([&] { return adapter_->attr("has_fixed_keys").cast<bool>(); }))
-        fit_keys(saved, live.as<Map>(), {}, false, load);
+      const bool is_dict = with_gil([&] { return adapter_->attr("takes_new_keys").cast<bool>(); });
+      fit_keys(state.as<Map>(), live.as<Map>(), {}, is_dict ? Holder::dict : Holder::object, load);
     }
     load.report.loaded.push_back(load.labelled(""));
   }
@@ -105,7 +109,7 @@ class SelfLoadingModule final : public StatefulParticipant {
                      [&] { *value = detail::fitted_tensor(*value, item.second, name, load); });
     }
     fit_keys(saved, with_gil([&] { return value_of(adapter_->attr("current")(), {}); }).as<Map>(),
-             {}, true, load);
+             {}, Holder::module, load);
   }
 
   NamedTensors tensors_;

@@ -21,7 +21,8 @@ bool check_identity(const StateDict& state, const Schema& schema, Problems& prob
     return false;
   }
   const bool too_old = needs_migration(state, schema) && rules_of(schema).hooks.migrate == nullptr;
-  if (state.version > schema.version() || too_old) {
+  const bool too_new = schema.version() != 0 && state.version > schema.version();
+  if (too_new || too_old) {
     problems.push_back({.code = Code::wrong_version,
                         .message = c10::str("was saved by version ", state.version, " of the ",
                                             kind, " schema, and this program has version ",

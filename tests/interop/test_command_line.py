@@ -40,6 +40,8 @@ def test_an_unknown_kind_works_unchecked():
     torch.save(state, "in.pt")
     assert "unchecked" in optstate("convert", "in.pt", "a.optstate", "--optimizer", "homemade")
     assert "no schema for homemade, so its rules went unchecked" in optstate("verify", "a.optstate")
+    optstate("convert", "in.pt", "b.optstate", "--optimizer", "my.Mine")
+    assert "no schema for my.Mine" in optstate("verify", "b.optstate", "--optimizer", "my.Mine")
     optstate("convert", "a.optstate", "out.pt")
     assert_same(torch.load("out.pt"), state)
 

@@ -52,7 +52,8 @@ class Run:
 def test_a_whole_run_resumes_from_its_directory():
     first = Run(1)
     with optstate.CheckpointDirectory("runs", keep_last=2) as directory:
-        assert directory.resume(first.checkpoint).step is None
+        fresh = directory.resume(first.checkpoint)
+        assert fresh.step is None and not fresh
         for step in (1, 2, 3, 4):
             directory.save_async(step, first.train(1).checkpoint)
         with pytest.raises(optstate.Error, match="one writer at a time") as raised:
@@ -62,10 +63,12 @@ def test_a_whole_run_resumes_from_its_directory():
 
     directory = optstate.CheckpointDirectory("runs")
     assert directory.steps() == [3, 4]
+    with pytest.raises(optstate.Error, match="name one, such as step-000000004.optstate"):
+        first.checkpoint.load("runs")
     directory.path_of(4).write_bytes(b"")
     second = Run(2).train(1)
     resumed = directory.resume(second.checkpoint)
-    assert resumed.step == 3 and resumed.skipped[4].code == "damaged"
+    assert resumed and resumed.step == 3 and resumed.skipped[4].code == "damaged"
     assert_same(second.train(4).state(), expected)
 
 

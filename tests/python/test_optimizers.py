@@ -133,7 +133,8 @@ def test_a_new_parameter_keeps_its_state_only_if_that_is_allowed():
         ({"strict": False}, TypeError, "there is no option 'strict'"),
         ({"renames": {"a": "b"}}, TypeError, "expected Rename.prefix"),
         ({"names": 3}, TypeError, "names cannot be 3"),
-        ({"kind": "adamm"}, ValueError, "kind is 'adamm'"),
+        ({"kind": "AdamW"}, ValueError, "kind is 'AdamW'; the shipped kinds are .*adamw"),
+        ({"named_parameters": torch.nn.Linear(1, 1)}, TypeError, "not the model"),
         ({"named_parameters": [torch.ones(2)]}, TypeError, "pass names with the tensors"),
         ({"named_parameters": {}}, optstate.Error, r"params\[0\]: has no name"),
     ],
@@ -210,5 +211,5 @@ def test_objects_come_back_only_if_they_are_harmless():
 
     torch.save({"values": {"call": Call()}}, "call.pt")
     with pytest.raises(optstate.Error, match="values: call: holds _?io.open"):
-        optstate.Checkpoint().add("values", loaded).load("call.pt")
+        optstate.Checkpoint().add("values", loaded).load("call.pt", allow_missing=True)
     assert repr(loaded) == repr(values)

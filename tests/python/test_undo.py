@@ -64,7 +64,7 @@ def wrapped_run(steps):
 
 @pytest.mark.parametrize(("refusals", "code"), [(1, "bad_value"), (2, "partly_loaded")])
 def test_an_entry_that_refuses_its_state_undoes_the_others(refusals, code):
-    source = wrapped_run(3)[2].add("adamw", trained()[1]).add("log", {"losses": [1.0]})
+    source = wrapped_run(3)[2].add("adamw", trained()[1]).add("log", {"losses": [1.0], "loss": 1.0})
     source.add("picky", Picky()).save("run")
     model, wrapper, target = wrapped_run(1)
     adamw = trained(steps=1, lr=torch.tensor(0.5))[1]
@@ -79,7 +79,10 @@ def test_an_entry_that_refuses_its_state_undoes_the_others(refusals, code):
     assert raised.value.code == code
     assert_same([part.state_dict() for part in (model, wrapper, adamw)], before)
     assert log["losses"] is losses
-    assert target.load_entry("run", "log").loaded == ["log"] and log == {"losses": [1.0]}
+    assert target.load_entry("run", "log").loaded == ["log"] and log == {
+        "losses": [1.0],
+        "loss": 1.0,
+    }
 
 
 def test_an_optimizer_that_loads_itself_sees_the_loaded_weights():

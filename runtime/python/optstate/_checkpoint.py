@@ -15,7 +15,7 @@ from ._module import ModuleAdapter
 from ._optimizer import NamedParameters, OptimizerAdapter, list_names
 from ._options import LoadOptions, SaveOptions, core_load_options, core_save_options
 from ._ranks import Ranks, default_ranks, with_declared
-from ._stateful import stateful_adapter
+from ._stateful import check_new_entry, stateful_adapter
 from ._types import LoadReport
 
 Path = str | PathLike[str]
@@ -81,16 +81,19 @@ class Checkpoint:
         elif isinstance(entry, Module):
             self._entries[name] = lambda: ModuleAdapter(entry)
         else:
-            stateful_adapter(name, entry)
+            check_new_entry(name, entry)
             self._entries[name] = lambda: stateful_adapter(name, entry)
         if isinstance(entry, Module | Optimizer):
             self._holders.append(entry)
         return self
 
+    def _has_dtensors(self) -> bool:
+        return any(map(_has_dtensors, self._holders))
+
     def _prepare(
         self, ranks: Ranks | None, names: Iterable[str] | None = None
     ) -> tuple[list[tuple[str, Any]], _core.Ranks | None]:
-        if ranks is None and any(map(_has_dtensors, self._holders)):
+        if ranks is None and self._has_dtensors():
             ranks = default_ranks()
         try:
             adapters = [(name, self._entries[name]()) for name in names or self._entries]
@@ -106,6 +109,10 @@ class Checkpoint:
         self, ranks: Ranks | None, names: Iterable[str] | None = None
     ) -> tuple[list[tuple[str, Any]], _core.Ranks | None]:
         adapters, declared = self._prepare(ranks, names)
+        scheduled = {id(adapter.schedules) for _, adapter in adapters if adapter.role == "stateful"}
+        for _, adapter in adapters:
+            if adapter.role == "optimizer":
+                adapter.has_scheduler = id(adapter.optimizer) in scheduled
         # An optimizer's own load_state_dict() may read the weights, so they must be there by then.
         if any(adapter.role == "optimizer" and adapter.loads_itself for _, adapter in adapters):
             adapters.sort(key=lambda named: named[1].role != "module")
@@ -126,8 +133,8 @@ def save(
     """Saves durably and atomically, or raises Error.
 
     `named_parameters` may be left out if the optimizer was built from them. `kind` names the
-    shipped schema of a class from outside torch.optim, such as "lion", or the qualified name that
-    an unknown class had when it saved.
+    state of a class from outside torch.optim: a shipped schema such as "lion", the kind of a C++
+    program's own schema, or the qualified name that an unknown class had when it saved.
     """
     Checkpoint()._add("", optimizer, named_parameters, kind).save(path, **options)
 

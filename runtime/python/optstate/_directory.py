@@ -35,7 +35,9 @@ class CheckpointDirectory:
 
     def resume(self, checkpoint: Checkpoint, **options: Unpack[LoadOptions]) -> Resumed:
         """Loads the newest checkpoint that is not damaged. Any other failure is raised."""
-        adapters, ranks = checkpoint._prepare_load(options.get("ranks", self._ranks))
+        adapters, ranks = checkpoint._prepare_load(
+            self._ranks_for(checkpoint, options.get("ranks"))
+        )
         return Resumed(*self._open().resume(adapters, core_load_options(options, ranks)))
 
     def save(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
@@ -73,10 +75,15 @@ class CheckpointDirectory:
     def _save(
         self, step: int, checkpoint: Checkpoint, options: SaveOptions, in_background: bool
     ) -> None:
-        adapters, ranks = checkpoint._prepare(options.get("ranks", self._ranks))
+        adapters, ranks = checkpoint._prepare(self._ranks_for(checkpoint, options.get("ranks")))
         self._open().save(step, adapters, core_save_options(options, ranks), in_background)
         if exiting.is_set():
             self.wait()
+
+    def _ranks_for(self, checkpoint: Checkpoint, given: Ranks | None) -> Ranks | None:
+        if self._ranks is None and checkpoint._has_dtensors():
+            raise ValueError("for DTensors, create the directory with ranks=optstate.Ranks()")
+        return given or self._ranks
 
     def _open(self) -> _core.Rotation:
         if self._core is None:

@@ -35,8 +35,8 @@ def _nested_state() -> Iterator[None]:
 def _kind_of(optimizer: Optimizer, given: str | None) -> str:
     kinds = _core.schema_kinds()
     if given is not None:
-        if given not in kinds and "." not in given:
-            raise ValueError(f"kind is {given!r}, expected a qualified class or one of {kinds}")
+        if not given or (given not in kinds and given.lower() in kinds):
+            raise ValueError(f"kind is {given!r}; the shipped kinds are {', '.join(kinds)}")
         return given
     cls = type(optimizer)
     is_known = cls is getattr(torch.optim, cls.__name__, None) and cls.__name__.lower() in kinds
@@ -44,6 +44,8 @@ def _kind_of(optimizer: Optimizer, given: str | None) -> str:
 
 
 def list_names(named_parameters: NamedParameters | None) -> list[tuple[str, Tensor]] | None:
+    if isinstance(named_parameters, torch.nn.Module):
+        raise TypeError("pass model.named_parameters(), not the model")
     if isinstance(named_parameters, Mapping):
         return list(named_parameters.items())
     return None if named_parameters is None else list(named_parameters)
@@ -107,6 +109,7 @@ class OptimizerAdapter:
             raise TypeError(f"expected a torch.optim.Optimizer, got {type(optimizer).__name__}")
         self.optimizer = optimizer
         self.kind = _kind_of(optimizer, kind)
+        self.has_scheduler = False
         self.loads_itself = type(optimizer).load_state_dict is not Optimizer.load_state_dict
         self.has_pre_hooks = not self.loads_itself and bool(
             optimizer._optimizer_load_state_dict_pre_hooks
@@ -121,7 +124,8 @@ class OptimizerAdapter:
             for i, param in enumerate(group["params"]):
                 if id(param) not in names:
                     where = f"param_groups[{number}].params[{i}]"
-                    refuse("missing", where, f"has no name; it has shape {list(param.shape)}")
+                    why = "pass model.named_parameters()" if named is None else "none was given"
+                    refuse("missing", where, f"has no name (shape {list(param.shape)}); {why}")
         self.names = [names[id(param)] for param in self.params]
         self.dtensors = {id(p): (names[id(p)][0], p) for p in self.params if is_dtensor(p)}
         self.local_params = [local_of(p) for p in self.params] if self.dtensors else self.params

@@ -19,7 +19,8 @@ class Problem:
 
 def _in_python_spelling(text: str) -> str:
     text = re.sub(r"\{\.renames = \{(.*)\}\}", r"renames=[\1]", text)
-    text = text.replace("optstate::Rename::", "optstate.Rename.").replace("Ranks::", "Ranks.")
+    text = text.replace("Rename::", "Rename.").replace("Ranks::", "Ranks.")
+    text = text.replace("optstate::", "optstate.")
     return text.replace("LoadOptions::", "").replace("DirectoryOptions", "CheckpointDirectory()")
 
 
@@ -72,6 +73,10 @@ class Resumed:
     report: LoadReport
     skipped: dict[int, Error]
     """Newer checkpoints that are damaged, by step."""
+
+    def __bool__(self) -> bool:
+        """Whether a checkpoint was loaded."""
+        return self.step is not None
 
 
 @dataclass(frozen=True)
