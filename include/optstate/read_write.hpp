@@ -20,12 +20,20 @@ struct ReadOptions {
   Storage* storage = nullptr;
 };
 
+/// Each means what it does in SaveOptions.
+struct WriteOptions {
+  int max_threads = 0;
+  Progress progress{};
+  FileFormat format = FileFormat::automatic;
+  Storage* storage = nullptr;
+};
+
 /// A checkpoint of any format, as torch.load would give it, with all tensors on the CPU. An
 /// optimizer is laid out as its state_dict() in Python, and shards are joined. With `key`, only
 /// that part's tensors are read. Nothing in the file is run. Throws Error.
 Value read(const std::filesystem::path& path, const ReadOptions& options = {});
 
-/// The inverse of read(), as durable and atomic as save(). It takes no `ranks`. Throws Error.
-void write(const std::filesystem::path& path, const Value& tree, const SaveOptions& options = {});
+/// The inverse of read(), as durable and atomic as save(). Throws Error.
+void write(const std::filesystem::path& path, const Value& tree, const WriteOptions& options = {});
 
 }  // namespace optstate

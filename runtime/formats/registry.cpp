@@ -48,13 +48,9 @@ Format detect_format(const Input& file) {
     return !path.is_local() || !(path / name / kDcpMetadata).is_taken();
   });
   if (names.empty()) fail(Code::io, "it is a directory with no checkpoint in it");
-  constexpr std::ptrdiff_t kMostListed = 20;
-  const std::string count = counted(names.size(), "checkpoint");
-  const bool is_long = std::ssize(names) > kMostListed;
-  if (is_long) names.erase(names.begin(), names.end() - kMostListed);
-  fail(Code::io, "it is a directory with ", count, "; name one",
+  fail(Code::io, "it is a directory with ", counted(names.size(), "checkpoint"), "; name one",
        names.back().starts_with("step-") ? ", or resume with a CheckpointDirectory" : "", ": ",
-       is_long ? "..., " : "", c10::Join(", ", names));
+       last_ones_joined(names));
 }
 
 }  // namespace

@@ -79,11 +79,7 @@ Value read(const std::filesystem::path& path, const ReadOptions& options) {
   return tree;
 }
 
-void write(const std::filesystem::path& path, const Value& tree, const SaveOptions& options) {
-  if (options.ranks != nullptr) {
-    throw Error("cannot save " + path.string(),
-                {{.code = Code::usage, .message = "write takes no ranks; save a Checkpoint"}});
-  }
+void write(const std::filesystem::path& path, const Value& tree, const WriteOptions& options) {
   std::deque<detail::TreeParticipant> parts;
   std::vector<detail::Member> members;
   if (detail::has_entries(tree)) {
@@ -92,7 +88,11 @@ void write(const std::filesystem::path& path, const Value& tree, const SaveOptio
   } else {
     members.push_back({detail::kRootEntry, &parts.emplace_back(tree)});
   }
-  detail::save_file(path, members, options);
+  detail::save_file(path, members,
+                    {.max_threads = options.max_threads,
+                     .progress = options.progress,
+                     .format = options.format,
+                     .storage = options.storage});
 }
 
 }  // namespace optstate

@@ -151,7 +151,7 @@ void bind_files(py::module_& module) {
     detail::naming_action("cannot read " + path.string(), [&] { result = object_of(tree, {}); });
     return result;
   });
-  module.def("write", [](const fs::path& path, py::handle tree, const SaveOptions& options) {
+  module.def("write", [](const fs::path& path, py::handle tree, const WriteOptions& options) {
     Value value;
     detail::naming_action("cannot save " + path.string(),
                           [&] { value = value_of(tree, {}, Subclasses::whole); });

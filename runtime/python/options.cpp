@@ -90,6 +90,12 @@ void bind_options(py::module_& module) {
       .def_readwrite("max_threads", &ReadOptions::max_threads)
       .def_property("progress", nullptr, set_progress<ReadOptions>)
       .def_property("storage", nullptr, set_storage<ReadOptions>);
+  py::class_<WriteOptions>(module, "WriteOptions", py::module_local(), py::dynamic_attr())
+      .def(py::init())
+      .def_readwrite("format", &WriteOptions::format)
+      .def_readwrite("max_threads", &WriteOptions::max_threads)
+      .def_property("progress", nullptr, set_progress<WriteOptions>)
+      .def_property("storage", nullptr, set_storage<WriteOptions>);
 }
 
 }  // namespace optstate::python

@@ -143,6 +143,12 @@ std::string counted(std::size_t count, const std::string& noun) {
   return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
 }
 
+std::string last_ones_joined(std::span<const std::string> items) {
+  constexpr std::size_t kMostJoined = 20;
+  if (items.size() <= kMostJoined) return c10::Join(", ", items);
+  return "..., " + c10::Join(", ", items.last(kMostJoined));
+}
+
 bool is_utf8(std::string_view text) {
   for (std::size_t length = 1; !text.empty() && length > 0; text.remove_prefix(length))
     length = first_character(text).length;

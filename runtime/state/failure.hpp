@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <span>
 #include <string>
 
 #include "optstate/detail/key_view.hpp"
@@ -56,6 +57,9 @@ Problem mismatch(Code code, Path path, const std::string& verb, std::string foun
 
 /// "1 problem", "2 problems"
 std::string counted(std::size_t count, const std::string& noun);
+
+/// "a, b, c". Of a long list it gives only the end.
+std::string last_ones_joined(std::span<const std::string> items);
 
 bool is_utf8(std::string_view text);
 

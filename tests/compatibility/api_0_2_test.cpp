@@ -91,7 +91,9 @@ class Release02Storage : public Storage {
 TEST_CASE("a program with a storage of its own keeps working") {
   Release02Storage storage;
   check_storage(storage, "check");
-  write("a", Map{{"step", 3}}, SaveOptions{.score = 1.0, .storage = &storage});
+  write("a", Map{{"step", 3}},
+        WriteOptions{
+            .max_threads = 1, .progress = {}, .format = FileFormat::optstate, .storage = &storage});
   CHECK(read("a", ReadOptions{.mode = LoadMode::direct,
                               .verify_payload = true,
                               .key = "step",

@@ -69,6 +69,15 @@ def test_an_attribute_that_is_left_behind_is_named():
         Run(CountsInAttribute).checkpoint.load("run")
 
 
+@pytest.mark.parametrize("make", [lambda n: torch.full((2,), n), lambda n: [n] * 30])
+def test_a_large_attribute_that_is_left_behind_is_named_without_its_checksum(make):
+    source, target = Run(CountsInAttribute), Run(CountsInAttribute)
+    source.optimizer.history, target.optimizer.history = make(1), make(2)
+    source.checkpoint.save("run")
+    with pytest.warns(UserWarning, match="attribute history .*: it differs from the saved one$"):
+        target.checkpoint.load("run")
+
+
 def test_state_that_does_not_arrive_fails_the_load_and_is_undone():
     run = Run(ForgetsMoments)
     run.train(2)

@@ -172,3 +172,11 @@ def test_a_loss_is_a_score_and_the_best_step_resumes(tmp_path):
         assert directory.scores() == {1: 0.5, 3: 1.0}
         assert directory.resume(checkpoint, step=1).step == 1
     assert progress == {"step": 1}
+
+
+def test_dcp_refuses_a_dict_with_a_tensor_in_an_attribute(tmp_path):
+    scales = collections.OrderedDict(a=1)
+    scales.offset = torch.ones(2)
+    with pytest.raises(optstate.Error, match="scales: is a dict with a tensor in an attribute"):
+        optstate.write(tmp_path / "dcp", {"scales": scales}, format="dcp")
+    assert list(tmp_path.iterdir()) == []

@@ -35,12 +35,12 @@ void use_own(Options& options, const DirectoryOptions& own) {
 }
 
 std::string steps_in(const Listing& listed) {
-  constexpr std::size_t kMostNamed = 20;
   std::set<std::int64_t> steps(listed.complete.begin(), listed.complete.end());
   for (const Generation& each : listed.set_aside) steps.insert(each.step);
-  const bool is_long = steps.size() > kMostNamed;
-  while (steps.size() > kMostNamed) steps.erase(steps.begin());
-  return steps.empty() ? "none" : (is_long ? "..., " : "") + c10::Join(", ", steps);
+  std::vector<std::string> names;
+  names.reserve(steps.size());
+  for (const std::int64_t step : steps) names.push_back(std::to_string(step));
+  return names.empty() ? "none" : last_ones_joined(names);
 }
 
 Error lack_of_manifest(const std::filesystem::path& path) {

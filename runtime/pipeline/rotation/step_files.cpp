@@ -151,7 +151,7 @@ std::set<std::int64_t> StepFiles::best_of(const Numbers& steps, std::int64_t cou
 
 void StepFiles::remove_old(std::int64_t newest, const std::set<std::int64_t>& damaged,
                            const DirectoryOptions& options) {
-  forget(newest);
+  forget(newest);  // A listing during a background save has seen the step as it was before.
   try {
     const Listing all = list();
     Numbers sound = all.complete;

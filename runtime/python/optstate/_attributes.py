@@ -6,6 +6,7 @@ it restores none, and warns about those that differ.
 
 import hashlib
 import random
+import re
 from collections import deque
 from collections.abc import Mapping
 from enum import Enum
@@ -36,6 +37,7 @@ _NOT_STATE = {
 # Flags for one-time set-up and warnings, which a fresh optimizer must not inherit.
 _NOT_STATE_IN = {"bitsandbytes": {"initialized", "_cpu_paged_warned"}}
 _DEEPEST = 6
+_CHECKSUM = re.compile(r"[0-9a-f]{16}|.*tensor -?\d+.*")
 
 
 def _text(value: Any, names: Mapping[int, str], depth: int) -> str:
@@ -112,12 +114,19 @@ def require_same_classes(saved: Mapping[str, str], optimizer: Any) -> None:
             raise TypeError(f"{path} was saved as {kind}, and is {qualified_name(inner)}")
 
 
+def not_restored(saved: Mapping[str, str], live: Mapping[str, str], why: str) -> list[str]:
+    """A warning for each attribute whose digest differs from what it was at the save."""
+    warnings = []
+    for name, before in saved.items():
+        now = live.get(name, "absent")
+        if now == before:
+            continue
+        is_readable = not any(map(_CHECKSUM.fullmatch, (before, now)))
+        change = f"it was {before} and is {now}" if is_readable else "it differs from the saved one"
+        warnings.append(f"the attribute {name} {why}, so it was not restored: {change}")
+    return warnings
+
+
 def left_behind(saved: Mapping[str, str], optimizer: Any, names: Mapping[int, str]) -> list[str]:
-    """A warning for each attribute that differs from what it was at the save."""
     live = attributes_of(optimizer, names) if saved else {}
-    return [
-        f"the attribute {name} is outside state_dict(), so it was not restored: "
-        f"it was {digest} and is {live.get(name, 'absent')}"
-        for name, digest in saved.items()
-        if live.get(name) != digest
-    ]
+    return not_restored(saved, live, "is outside state_dict()")

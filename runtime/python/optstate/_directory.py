@@ -92,6 +92,7 @@ class CheckpointDirectory:
 
     def path_of(self, step: int) -> pathlib.Path | Any:
         """Where the step's checkpoint is, or would be saved. In a store, it is a URL as a str."""
+        # With `Any`, a type checker accepts the use of either.
         name = os.fsdecode(self._open().path_of(step))
         return pathlib.Path(name) if self._is_local else name
 

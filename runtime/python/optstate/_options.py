@@ -34,10 +34,14 @@ class _Collective(TypedDict, total=False):
 
 
 class WriteOptions(_Shared, total=False):
+    """The keyword arguments of write(). Each means what it does in a save."""
+
     format: Literal["automatic", "optstate", "torch", "safetensors", "dcp"]
 
 
 class ReadOptions(_Shared, total=False):
+    """The keyword arguments of read(). Each means what it does in a load."""
+
     mode: Literal["automatic", "direct", "map", "in_place"]
     verify_payload: bool
     key: str
@@ -108,8 +112,8 @@ def core_save_options(options: SaveOptions, ranks: _core.Ranks | None) -> _core.
     return result
 
 
-def core_write_options(options: WriteOptions) -> _core.SaveOptions:
-    result = _core.SaveOptions()
+def core_write_options(options: WriteOptions) -> _core.WriteOptions:
+    result = _core.WriteOptions()
     _fill(result, options, WriteOptions.__annotations__)
     return result
 

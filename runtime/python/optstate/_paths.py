@@ -19,6 +19,10 @@ _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]*://")
 _LOCAL_URL = re.compile(r"(file|local)://(localhost(?=/))?")
 
 
+def is_url(path: object) -> bool:
+    return _URL.match(str(path)) is not None
+
+
 def expanded(path: Path) -> Path:
     """With a leading ~ expanded. optstate 0.1.0 took it for a folder's name."""
     result = os.path.expanduser(path)
@@ -30,12 +34,12 @@ def expanded(path: Path) -> Path:
 
 def located(path: Path, options: StorageOptions = None) -> tuple[Path, Storage | None]:
     """The name for the runtime, and its storage unless that is the local disk."""
-    if hasattr(path, "storage_options") and _URL.match(str(path)):  # A universal_pathlib.UPath.
+    if hasattr(path, "storage_options") and is_url(path):  # A universal_pathlib.UPath.
         options = {**path.storage_options, **(options or {})}
         path = str(path)
     if isinstance(path, str) and (local := _LOCAL_URL.match(path)):
         return expanded(path[local.end() :]), None
-    if isinstance(path, str) and _URL.match(path):
+    if isinstance(path, str) and is_url(path):
         return storage_at(path, options or {})
     if options:
         # A URL that lost its protocol would put the run on a disk that may not outlive it.
@@ -44,7 +48,7 @@ def located(path: Path, options: StorageOptions = None) -> tuple[Path, Storage |
 
 
 def directed(
-    core: _core.SaveOptions | _core.LoadOptions | _core.ReadOptions,
+    core: _core.SaveOptions | _core.LoadOptions | _core.ReadOptions | _core.WriteOptions,
     location: Location,
     options: Mapping[str, Any],
 ) -> Path:
@@ -53,7 +57,8 @@ def directed(
     if isinstance(location, io.IOBase) or not (
         isinstance(location, str | bytes | PathLike) or hasattr(location, "storage_options")
     ):
-        storage = FileObjectStorage(location, for_writing=isinstance(core, _core.SaveOptions))
+        for_writing = isinstance(core, _core.SaveOptions | _core.WriteOptions)
+        storage = FileObjectStorage(location, for_writing=for_writing)
         if storage_options:
             raise ValueError("storage_options is for a URL, not an open file")
         core.storage = storage

@@ -10,7 +10,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from ._adapter import Adapter
-from ._attributes import ATTRIBUTES_KEY, attributes_of, digest_of, left_behind
+from ._attributes import ATTRIBUTES_KEY, attributes_of, digest_of, left_behind, not_restored
 from ._classes import (
     NAMESPACES,
     attributes_in,
@@ -192,13 +192,7 @@ class _DataclassAdapter(_DictAdapter):
         return {k: digest_of(v, {}) for k, v in attributes.items() if k not in self._items}
 
     def confirm(self) -> list[str]:
-        live = self._record()
-        self.warnings += [
-            f"the attribute {name} is no field, so it was not restored: "
-            f"it was {digest} and is {live.get(name, 'absent')}"
-            for name, digest in self.saved_attributes.items()
-            if live.get(name) != digest
-        ]
+        self.warnings += not_restored(self.saved_attributes, self._record(), "is no field")
         return []
 
     def _replace(self, state: dict[Any, Any]) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .._paths import is_url
 from .._read_write import write
 from .._types import refuse
 from .folder_save import leader_of, saving
 from .meeting import Meeting
 from .optimizers import NamedOptimizer, read_state
 from .publishing import PREFIX, require_intact, staging_folder
-from .takeover import Takeover, is_url, refuse_attach, replaced, warn
+from .takeover import Takeover, refuse_attach, replaced, warn
 
 
 def require_whole_replicas(accelerator: Any) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .._paths import is_url
 from .._types import refuse
 from .lightning_files import CheckpointFiles, ListsWithOptions
 from .lightning_generators import Generators
 from .optimizers import NamedOptimizer, SavedState
-from .takeover import Takeover, is_url, refuse_attach
+from .takeover import Takeover, refuse_attach
 
 _WHOLE_REPLICAS = ("SingleDeviceStrategy", "DDPStrategy")
 _OTHERS = ("DeepSpeedStrategy", "SingleDeviceXLAStrategy", "XLAStrategy")  # Their subclasses.

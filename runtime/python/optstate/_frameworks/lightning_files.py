@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
+from .._paths import is_url
 from .._read_write import read, write
 from .._types import Error, refuse
 from .publishing import move_files, publish_files, staging_folder
-from .takeover import Takeover, is_url
+from .takeover import Takeover
 
 _COPIED_BY_THEIR_LOADS = ("state_dict", "optimizer_states")
 

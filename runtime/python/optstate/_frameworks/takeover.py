@@ -16,10 +16,6 @@ def warn(message: str) -> None:
     warnings.warn(f"optstate: {message}", stacklevel=2)
 
 
-def is_url(path: object) -> bool:
-    return "://" in str(path)
-
-
 class Takeover:
     """Each method named in `methods` answers for the target's method of that name.
 
