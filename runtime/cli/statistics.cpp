@@ -19,7 +19,9 @@ Statistics measure(const at::Tensor& part) {
   for_each_slice(detail::Box::whole(part.sizes()), [&](const detail::Box& box) {
     const at::Tensor wide = widened(detail::view_of(part, box));
     const at::Tensor real = (wide.is_complex() ? wide.abs() : wide).contiguous();
-    for (const double number : std::span(real.const_data_ptr<double>(), real.numel())) {
+    // Clang and GCC mangle const_data_ptr<T> differently, so it may not link with libtorch 2.9.
+    const auto* numbers = static_cast<const double*>(real.const_data_ptr());
+    for (const double number : std::span(numbers, real.numel())) {
       if (!std::isfinite(number)) {
         ++found.non_finite;
         continue;
