@@ -128,6 +128,18 @@ def test_another_optimizer_is_refused(cls):
     assert raised.value.code == "wrong_optimizer" and cls.optimizer_file in str(raised.value)
 
 
+def test_a_hint_says_that_its_option_is_not_for_attach():
+    interrupt(Accelerate)
+    path = Path("run", Accelerate.optimizer_file)
+    state = optstate.read(path)
+    (group,) = state["param_groups"]
+    group["param_names"] = [f"old.{name}" for name in group["param_names"]]
+    optstate.write(path, state, format="torch")
+    path.with_name("optstate.json").unlink()
+    with pytest.raises(optstate.Error, match=r"renames=.*through optstate.load\(\), since attach"):
+        alone(Accelerate(resume=True))
+
+
 @each
 def test_a_kill_at_any_moment_of_a_save_leaves_a_checkpoint_that_resumes(cls):
     alone(cls(after_step=copying_every_state("run", first_step=6)))

@@ -27,6 +27,7 @@ from runs import (
     tokens,
     unbroken,
 )
+from storage.s3_server import options_for, seaweedfs
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.utils.data import DataLoader
 
@@ -188,12 +189,63 @@ def test_checkpoints_at_a_url_are_saved_rotated_and_resumed(url, options, note):
         fit({}, options=TWO_EPOCHS)
         names = fsspec.filesystem(url, **options or {}).find("/bucket")
         fitting = {"weights_only": False} if note else {}
-        return names, fit(fitting, resume=f"{url}://bucket/run/last.ckpt", reordered=True)
+        return names, fit(fitting, resume=True, reordered=True)
 
     names, end = alone(fit_twice)
     assert names == ["/bucket/run/epoch=1-step=4.ckpt", "/bucket/run/last.ckpt"]
     assert not os.listdir()
     assert_same([end], unbroken(Lightning))
+
+
+@pytest.fixture(scope="module")
+def s3_options(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as port:
+        yield options_for(port)
+
+
+def fit_in_s3(folder, s3_options, saving=None, **changes):
+    """Returns the steps that it took, and its outcome."""
+    steps = []
+    each = Lightning(f"s3://{folder}", attach=False, after_step=steps.append, **changes)
+    trainer = optstate.attach(each.make_trainer(**saving or {}), storage_options=s3_options)
+    return steps, each(trainer)
+
+
+def names_in_s3(folder, s3_options):
+    return [Path(key).name for key in fsspec.filesystem("s3", **s3_options).find(folder)]
+
+
+def test_one_script_starts_a_run_in_s3_and_resumes_its_last_checkpoint(s3_options):
+    def first():
+        each = Lightning("s3://bucket/last", attach=False, options=TWO_EPOCHS)
+        trainer = optstate.attach(each.make_trainer(), storage_options=s3_options)
+        model = Module(each)
+        each.resume = True  # Only now, since it would have changed the model's seed.
+        each(trainer, model)
+
+    alone(first)
+    steps, end = alone(lambda: fit_in_s3("bucket/last", s3_options, resume=True, reordered=True))
+    assert steps == [5, 6]
+    assert_same([end], unbroken(Lightning))
+    assert names_in_s3("bucket/last", s3_options) == ["epoch=2-step=6.ckpt", "last.ckpt"]
+
+
+@pytest.mark.parametrize(
+    ("saving", "names"),
+    [
+        ({}, ["epoch=2-step=6.ckpt"]),
+        (
+            {"filename": "a", "save_top_k": 3, "monitor": "loss"},
+            ["a-v1.ckpt", "a-v2.ckpt", "a.ckpt"],
+        ),
+    ],
+    ids=["rotated", "numbered"],
+)
+def test_a_folder_in_s3_that_was_not_empty_keeps_the_right_files(s3_options, saving, names):
+    folder = f"bucket/{len(names)}"
+    fsspec.filesystem("s3", **s3_options).pipe_file(f"{folder}/notes", b"")
+    alone(lambda: fit_in_s3(folder, s3_options, saving | {"save_last": False}))
+    assert names_in_s3(folder, s3_options) == [*names, "notes"]
 
 
 def test_the_background_plugin_saves_through_optstate():

@@ -121,7 +121,7 @@ class _Accelerator(Takeover):
         else:
             raise FileNotFoundError(f"{self._root()} holds no checkpoint")
         if not folder.is_dir():
-            raise ValueError(f"{folder} is no folder")
+            raise ValueError(f"there is no checkpoint folder at {folder}")
         require_intact(folder)
         loads = [
             (named, read_state(folder / name, accelerator.device, named.optimizer))

@@ -5,8 +5,9 @@ from typing import Any
 
 from .._paths import is_url
 from .._types import refuse
-from .lightning_files import CheckpointFiles, ListsWithOptions
+from .lightning_files import CheckpointFiles
 from .lightning_generators import Generators
+from .lightning_urls import FindsLastAtUrl, ListsWithOptions, listing_callbacks
 from .optimizers import NamedOptimizer, SavedState
 from .takeover import Takeover, refuse_attach
 
@@ -79,10 +80,10 @@ def attach_lightning(trainer: Any, storage_options: Mapping[str, Any] | None) ->
     if classes.isdisjoint(_WHOLE_REPLICAS) or not classes.isdisjoint(_OTHERS):
         refuse_attach(f"{type(strategy).__name__} is not supported; use one process or DDP")
     generators = Generators(trainer)
-    takeovers = [_Strategy(strategy, generators), generators]
-    if storage_options:
-        listing = [each for each in trainer.checkpoint_callbacks if hasattr(each, "dirpath")]
-        takeovers += [ListsWithOptions(each, storage_options) for each in listing]
+    options = storage_options or {}
+    takeovers = [_Strategy(strategy, generators), generators, FindsLastAtUrl(trainer, options)]
+    if options:
+        takeovers += [ListsWithOptions(each, options) for each in listing_callbacks(trainer)]
     strategy.checkpoint_io = _with_files(strategy.checkpoint_io, CheckpointFiles(storage_options))
     for takeover in takeovers:
         takeover.install()

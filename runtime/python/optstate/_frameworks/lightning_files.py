@@ -1,7 +1,6 @@
 """Lightning's checkpoint files: an ordinary torch.save zip, on a disk or at a URL."""
 
 import copy
-import importlib
 import os
 import tempfile
 import zipfile
@@ -14,14 +13,17 @@ import torch
 from .._paths import is_url
 from .._read_write import read, write
 from .._types import Error, refuse
+from .lightning_urls import fsspec
 from .publishing import move_files, publish_files, staging_folder
-from .takeover import Takeover
 
 _COPIED_BY_THEIR_LOADS = ("state_dict", "optimizer_states")
 
 
-def _fsspec() -> Any:
-    return importlib.import_module("fsspec")
+def _opened(path: Any, options: Mapping[str, Any] | None) -> tuple[Any, str]:
+    """Its file system, and its name there."""
+    filesystem, name = fsspec().url_to_fs(str(path), **(options or {}))
+    filesystem.invalidate_cache()  # The callbacks share it, and it misses what optstate writes.
+    return filesystem, name
 
 
 class CheckpointFiles:
@@ -35,8 +37,8 @@ class CheckpointFiles:
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         options = storage_options or self._options_for(path)
-        filesystem, name = _fsspec().url_to_fs(str(path), **(options or {}))
-        if isinstance(filesystem, type(_fsspec().filesystem("file"))):
+        filesystem, name = _opened(path, options)
+        if isinstance(filesystem, type(fsspec().filesystem("file"))):
             _save_on_disk(checkpoint, Path(name))
             return
         filesystem.makedirs(os.path.dirname(name), exist_ok=True)
@@ -52,7 +54,7 @@ class CheckpointFiles:
         self, path: Any, map_location: Any = None, weights_only: bool | None = None
     ) -> Any:
         options = self._options_for(path)
-        filesystem, name = _fsspec().url_to_fs(str(path), **(options or {}))
+        filesystem, name = _opened(path, options)
         if not filesystem.exists(name):
             raise FileNotFoundError(f"there is no checkpoint at {path}")
         try:
@@ -72,7 +74,7 @@ class CheckpointFiles:
         return checkpoint
 
     def remove_checkpoint(self, path: Any) -> None:
-        filesystem, name = _fsspec().url_to_fs(str(path), **(self._options_for(path) or {}))
+        filesystem, name = _opened(path, self._options_for(path))
         if filesystem.exists(name):
             filesystem.rm_file(name)
 
@@ -106,25 +108,3 @@ def _unpickled(file: Any, path: str) -> Any:
                 refuse("damaged", path, f"is damaged: the CRC of {damaged} differs")
     file.seek(0)
     return torch.load(file, map_location="cpu", weights_only=False)
-
-
-class ListsWithOptions(Takeover):
-    """A ModelCheckpoint lists its folder by itself, and takes options only from fsspec's config."""
-
-    methods = ("setup",)
-
-    def __init__(self, callback: Any, storage_options: Mapping[str, Any]) -> None:
-        super().__init__(callback)
-        self._storage_options = storage_options
-
-    def setup(self, trainer: Any, *arguments: Any, **keywords: Any) -> None:
-        config = _fsspec().config.conf
-        protocol = _fsspec().utils.get_protocol(
-            str(self.target.dirpath or trainer.default_root_dir)
-        )
-        before = config.get(protocol, {})
-        config[protocol] = before if protocol == "file" else {**before, **self._storage_options}
-        try:
-            self.stock("setup", trainer, *arguments, **keywords)
-        finally:
-            config[protocol] = before

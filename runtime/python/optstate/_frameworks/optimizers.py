@@ -15,7 +15,7 @@ from .._envelope import PARTS_KEY
 from .._optimizer import OptimizerAdapter
 from .._options import LoadOptions, core_load_options
 from .._read_write import read
-from .._types import refuse
+from .._types import Error, refuse
 from .._wrappers import layers_of
 from .takeover import warn
 from .zero import local_part, restore_empty_groups, with_names
@@ -97,7 +97,13 @@ class NamedOptimizer:
             state = local_part(state, self._zero, self._named, where)
         with generators_kept_unless_loaded() as adapters:
             adapters.append(("", adapter))
-            report = _core.load_tree(where, state, adapters, core_load_options(options, None))
+            try:
+                report = _core.load_tree(where, state, adapters, core_load_options(options, None))
+            except Error as error:
+                if not error.hint.startswith("load with "):
+                    raise
+                more = ", through optstate.load(), since attach() takes no load options"
+                raise Error(f"{error}{more}", error.problems, error.hint + more) from None
         if self._zero is not None and not report.dry_run:
             restore_empty_groups(state, self._zero)
         with_findings(report, adapters)
