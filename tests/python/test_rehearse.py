@@ -75,6 +75,32 @@ def test_an_incomplete_checkpoint_names_what_differed_and_why(build, first, caus
     assert cause in raised.value.hint
 
 
+class Averaging(Trainer):
+    """Neither its scheduler nor its average changes one of the first steps."""
+
+    def __init__(self, without):
+        super().__init__()
+        self.decay = optim.lr_scheduler.StepLR(self.optimizer, 30)
+        self.average = optim.swa_utils.AveragedModel(self.model)
+        self.wrapped, self.losses = nn.Sequential(self.model), []
+        for name in sorted({"decay", "average"} - {without}):
+            self.checkpoint.add(name, getattr(self, name))
+
+    def step(self):
+        super().step()
+        self.decay.step()
+        self.average.update_parameters(self.model)
+        self.losses.append(0.0)
+
+
+@pytest.mark.parametrize("without", ["decay", "average"])
+def test_a_state_dict_that_is_left_out_is_found_though_it_changes_no_step(without):
+    optstate.rehearse(lambda: Averaging(None))
+    with pytest.raises(optstate.Error, match=f"does not restore the run's {without};") as raised:
+        optstate.rehearse(lambda: Averaging(without))
+    assert raised.value.code == "diverged"
+
+
 def test_a_trainer_that_is_not_deterministic_is_told_apart():
     with pytest.raises(optstate.Error, match="the trainer is not deterministic"):
         optstate.rehearse(lambda: Trainer(noise=lambda: int.from_bytes(os.urandom(2)) / 1e5))

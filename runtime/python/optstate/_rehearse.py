@@ -1,4 +1,4 @@
-"""Proving that a checkpoint is complete."""
+"""Testing that a checkpoint is complete."""
 
 import warnings
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from ._attributes import attributes_of, digest_of
 from ._checkpoint import Checkpoint
 from ._generators import generator_states, generators_kept, set_generator_states
 from ._paths import Path
+from ._types import refuse
 
 
 class Run(Protocol):
@@ -18,56 +19,79 @@ class Run(Protocol):
     def step(self) -> object: ...
 
 
+def _has_state(value: object) -> bool:
+    return hasattr(value, "state_dict") and not isinstance(value, type)
+
+
 class _Rehearsed:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.step = run.step
+        self.left_out: dict[str, str] = {}
+        """The digest of each state_dict() that was not added, as of its first save or load."""
 
     def save(self, path: Path) -> None:
         self._run.checkpoint.save(path)
+        self.left_out = self._not_added(_has_state)
 
     def load(self, path: Path) -> None:
         with warnings.catch_warnings():  # Whether what they warn of matters is about to be seen.
             warnings.filterwarnings("ignore", "optstate: ")
             self._run.checkpoint.load(path)
+        self.left_out = self.left_out or self._not_added(_has_state)
 
     def adapters(self) -> list[tuple[str, Any]]:
         return self._run.checkpoint._prepare(None)[0]
 
     def surroundings(self) -> dict[str, str]:
-        entries = self._run.checkpoint._objects
         found = {
             f"{name}, which was not added": digest_of(state, {})
             for name, state in generator_states().items()
         }
-        for name, value in getattr(self._run, "__dict__", {}).items():
-            if not isinstance(value, Checkpoint) and not any(
-                value is entry for entry in entries.values()
-            ):
-                with generators_kept():
-                    state = value.state_dict() if hasattr(value, "state_dict") else value
-                found[f"the run's {name}, which was not added"] = digest_of(state, {})
-        for entry_name, entry in entries.items():
+        for name, digest in self._not_added(lambda _: True).items():
+            found[f"the run's {name}, which was not added"] = digest
+        for entry_name, entry in self._run.checkpoint._objects.items():
             for name, digest in attributes_of(entry, {}).items():
                 found[f"{entry_name}.{name}, an attribute outside state_dict()"] = digest
         return found
 
+    def _not_added(self, counts: Callable[[object], bool]) -> dict[str, str]:
+        """The digests of the run's own attributes."""
+        added = set(map(id, self._run.checkpoint._objects.values()))
+        with generators_kept():
+            return {
+                name: digest_of(value.state_dict() if _has_state(value) else value, {})
+                for name, value in getattr(self._run, "__dict__", {}).items()
+                if id(value) not in added and not isinstance(value, Checkpoint) and counts(value)
+            }
+
 
 def rehearse(build: Callable[[], Run], steps: int = 4) -> None:
-    """Proves, in a unit test, that a checkpoint holds all that a run needs.
+    """Checks, in a unit test, that a checkpoint holds all that a run needs.
 
     `build()` returns a fresh object with a `checkpoint` and a `step()`. This takes `steps` steps,
     saves, and takes as many more. It then resumes in a fresh build, and rolls the first one back,
     and each must repeat those steps bit for bit. Otherwise it raises an Error with the code
-    "diverged", which names what differed first and the likely cause.
+    "diverged", which names what differed first and the likely cause. It raises the same if the
+    run has an attribute with a state_dict(), such as a scheduler, that the resume did not restore.
+    Other state that changes none of those steps goes unnoticed.
 
     It works on one process, uses the temporary folder, and leaves no file behind.
     """
+    if not callable(build):
+        raise TypeError("rehearse builds the run several times; pass its class, or a function")
     at_first = generator_states()
+    runs: list[_Rehearsed] = []
 
     def built(rewind: bool) -> _Rehearsed:
         if rewind:
             set_generator_states(at_first)
-        return _Rehearsed(build())
+        runs.append(_Rehearsed(build()))
+        return runs[-1]
 
     _core.rehearse(built, steps)
+    # A scheduler may first act long after these steps, and an average of the weights never does.
+    saved, resumed = (run.left_out for run in runs)
+    if lost := [name for name, digest in saved.items() if resumed.get(name) != digest]:
+        why = f"a resume does not restore the run's {', '.join(lost)}; add it to the checkpoint"
+        refuse("diverged", "the checkpoint is incomplete", why)
