@@ -14,6 +14,8 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from common import assert_same  # noqa: E402
 
+ZERO_FORMS = ("wrapper", "inner", "named")
+
 
 def make_model(seed=0):
     torch.manual_seed(seed)
@@ -23,15 +25,20 @@ def make_model(seed=0):
 class ZeroRun:
     """Every rank has the same gradients, so the result does not depend on their number."""
 
-    def __init__(self, through_inner=False):
+    def __init__(self, form="wrapper"):
         self.model = make_model()
-        self.zero = ZeroRedundancyOptimizer(self.model.parameters(), torch.optim.Adam, lr=0.1)
+        named = dict(self.model.named_parameters())
+        group = {"params": list(named.values())}
+        if form == "named":
+            group["param_names"], named = list(named), None
+        self.zero = ZeroRedundancyOptimizer([group], torch.optim.Adam, lr=0.1)
         self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.zero, 0.5)
-        entry = self.zero.optim if through_inner else self.zero
+        entry = self.zero.optim if form == "inner" else self.zero
         self.checkpoint = (
             optstate.Checkpoint().add("model", self.model).add("scheduler", self.scheduler)
         )
-        self.checkpoint.add("optimizer", entry, self.model.named_parameters())
+        self.checkpoint.add("optimizer", entry, named)
+        self.ranks = optstate.Ranks() if form == "inner" else None
 
     def train(self):
         for _ in range(3):
@@ -53,12 +60,10 @@ def evaluated_fsdp(seed):
 
 def save():
     evaluated_fsdp(0)[1].save("fsdp")
-    for through_inner in (False, True):
-        run = ZeroRun(through_inner)
+    for form in ZERO_FORMS:
+        run = ZeroRun(form)
         run.train()
-        run.checkpoint.save(
-            f"zero-{through_inner}", ranks=optstate.Ranks() if through_inner else None
-        )
+        run.checkpoint.save(f"zero-{form}", ranks=run.ranks)
     replicas = optstate.Checkpoint().add("model", nn.parallel.DistributedDataParallel(make_model()))
     with pytest.warns(UserWarning, match="each rank has its own rng"):
         replicas.add("rng", torch.default_generator).save(f"ddp-{dist.get_rank()}")
@@ -72,11 +77,9 @@ def resume():
     unbroken = ZeroRun()
     unbroken.train()
     expected = unbroken.train()
-    for through_inner in (False, True):
-        run = ZeroRun(through_inner)
-        run.checkpoint.load(
-            f"zero-{through_inner}", ranks=optstate.Ranks() if through_inner else None
-        )
+    for form in ZERO_FORMS:
+        run = ZeroRun(form)
+        run.checkpoint.load(f"zero-{form}", ranks=run.ranks)
         assert_same(run.train(), expected)
 
 

@@ -12,6 +12,8 @@ from ._wrappers import layers_of
 
 NamedParameters = Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
 
+HOW_TO_NAME = "pass model.named_parameters() as the argument after the optimizer"
+
 
 def list_names(named_parameters: NamedParameters | None) -> list[tuple[str, Tensor]] | None:
     if isinstance(named_parameters, torch.nn.Module):
@@ -44,16 +46,22 @@ def follow_replacement(optimizer: Optimizer, old: Tensor, new: Tensor) -> None:
             kept.pairs = [(name, new if tensor is old else tensor) for name, tensor in kept.pairs]
 
 
+def _own_names(optimizer: Optimizer) -> list[tuple[str, Tensor]]:
+    named: list[tuple[str, Tensor]] = []
+    for number, group in enumerate(optimizer.param_groups):
+        names, params = group.get("param_names", ()), group["params"]
+        if len(names) > len(params):  # One was removed, and nothing tells which.
+            counts = f"has {len(names)} param_names for {len(params)} params"
+            refuse("ambiguous", f"param_groups[{number}]", f"{counts}; {HOW_TO_NAME}")
+        named += zip(names, params, strict=False)
+    return named
+
+
 def names_by_id(
     optimizer: Optimizer, named: list[tuple[str, Tensor]] | None
 ) -> Mapping[int, Sequence[str]]:
     if named is None:
-        groups = optimizer.param_groups
-        named = [
-            pair
-            for g in groups
-            for pair in zip(g.get("param_names", ()), g["params"], strict=False)
-        ]
+        named = _own_names(optimizer)
     if set(map(type, named)) == {tuple}:
         by_name = dict(named)
         one_each = dict(zip(map(id, by_name.values()), zip(by_name), strict=True))

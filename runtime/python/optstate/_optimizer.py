@@ -13,7 +13,7 @@ from ._attributes import ATTRIBUTES_KEY, attributes_of, left_behind, require_sam
 from ._compare import described
 from ._dtensor import distributed_like, dtensors_among, local_of, require_same_layout
 from ._envelope import ORDER_KEY, PARTS_KEY, envelope_of, has_stock_state_dict
-from ._names import names_by_id
+from ._names import HOW_TO_NAME, names_by_id
 from ._optimizer_trial import OptimizerTrial
 from ._overlap import add_waiting_hook
 from ._parts import Parts
@@ -71,7 +71,8 @@ class OptimizerAdapter(Adapter):
         self.has_pre_hooks = not self.loads_itself and bool(
             optimizer._optimizer_load_state_dict_pre_hooks
         )
-        names = names_by_id(optimizer, named)
+        # ZeRO copies all of a group's param_names into each rank's part of it.
+        names = names_by_id(self.zero or optimizer, named)
         listed = [group["params"] for group in optimizer.param_groups]
         by_id = dict(zip(map(id, chain(*listed)), chain(*listed), strict=True))
         self.params: list[Tensor] = list(by_id.values())
@@ -85,7 +86,7 @@ class OptimizerAdapter(Adapter):
                 if id(param) not in names
             )
             where = f"param_groups[{number}].params[{i}]"
-            why = "pass model.named_parameters()" if named is None else "none was given"
+            why = HOW_TO_NAME if named is None else "none was given"
             refuse("missing", where, f"has no name (shape {list(param.shape)}); {why}")
         self.names = list(map(names.__getitem__, by_id))
         self.dtensors = {id(p): (names[id(p)][0], p) for p in dtensors_among(self.params)}
