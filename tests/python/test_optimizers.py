@@ -91,6 +91,29 @@ def test_a_subclass_can_name_its_schema():
         optstate.save("run", optimizer, kind="adamw")
 
 
+def test_names_that_outnumber_a_group_s_parameters_are_not_paired_with_them():
+    params, optimizer = trained()
+    del optimizer.state[optimizer.param_groups[0]["params"].pop(0)]
+    with pytest.raises(
+        optstate.Error, match=r"param_groups\[0\]: has \d param_names for"
+    ) as raised:
+        optstate.save("run", optimizer)
+    assert raised.value.code == "ambiguous"
+    optstate.save("run", optimizer, params)
+    assert optstate.read("run")["param_groups"][0]["param_names"] == list(params)[1:]
+
+
+def test_arguments_in_the_wrong_form_are_told_the_right_one():
+    _, optimizer = trained()
+    checkpoint = optstate.Checkpoint().add("optimizer", optimizer)
+    with pytest.raises(TypeError, match="the step and then a Checkpoint"):
+        optstate.CheckpointDirectory("runs").save(checkpoint, 1)
+    with pytest.raises(TypeError, match="a list of rules"):
+        checkpoint.load("run", renames=optstate.Rename.drop("module"))
+    with pytest.raises(TypeError, match="pass its class"):
+        optstate.rehearse(checkpoint)
+
+
 def test_a_refusal_lists_every_problem_and_changes_nothing():
     params, optimizer = trained()
     optstate.save("run", optimizer, {f"module.{name}": p for name, p in params.items()})

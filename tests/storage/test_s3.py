@@ -179,7 +179,9 @@ def test_a_failed_upload_leaves_the_old_checkpoint_and_no_parts(store, operation
     store.save(Run(1))
     store.proxy.spoil(operation, DENIED, after=operation == "part", times=100)
     error = failure("io", store.save, Run(2, size=LARGE))
-    assert store.file in str(error) and "AccessDenied" in str(error)
+    assert store.file in str(error)
+    assert "AccessDenied" in str(error)
+    assert "check the key" in str(error)
     assert store.uploads() == []
     store.assert_holds(Run(1))
 

@@ -67,7 +67,8 @@ Problems contradictions_among(const std::vector<Member>& members) {
         problems.push_back({.code = Code::usage,
                             .path = {name},
                             .message = "is no longer the tensor of that name in " + module.name +
-                                       "; build the optimizer again after replacing a parameter",
+                                       "; after replacing a parameter, call replace() to keep its "
+                                       "state, or build the optimizer again",
                             .entry = optimizer.name});
       }
     }

@@ -114,6 +114,8 @@ class CheckpointDirectory:
         self, step: int, checkpoint: Checkpoint, options: SaveOptions, in_background: bool
     ) -> None:
         _refuse_storage_options(options)
+        if not isinstance(checkpoint, Checkpoint):
+            raise TypeError(f"pass the step and then a Checkpoint, not {type(checkpoint).__name__}")
         adapters, ranks = checkpoint._prepare(
             options.get("ranks") or self._ranks, None, _refuse_default_ranks
         )

@@ -133,6 +133,8 @@ def core_load_options(options: LoadOptions, ranks: _core.Ranks | None) -> _core.
         result.add_policy(key, _chosen(f"the policy for {key}", policy, policies))
     for key, policy in rest.pop("shape_policies", {}).items():
         result.add_shape_policy(key, _chosen(f"the shape policy for {key}", policy, policies))
+    if isinstance(rest.get("renames"), Rename):
+        raise TypeError("renames takes a list of rules; put this one in brackets")
     for rule in rest.pop("renames", ()):
         if not isinstance(rule, Rename):
             raise TypeError(

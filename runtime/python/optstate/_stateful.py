@@ -225,7 +225,7 @@ def stateful_adapter(name: str, entry: Any) -> StatefulAdapter:
     if is_dataclass_object(entry):
         return _DataclassAdapter(name, entry)
     raise TypeError(
-        f"a checkpoint cannot load into {name}, a {type(entry).__name__}; it takes what has "
+        f"a checkpoint cannot load into {name}, of type {type(entry).__name__}; it takes what has "
         "state_dict() and load_state_dict(), a random generator, a dict, a dataclass or a Namespace"
     )
 

@@ -14,11 +14,14 @@ namespace fs = std::filesystem;
 void require_local_path(const fs::path& path) {
   const std::string first = path.empty() ? "" : path.begin()->string();
   const std::size_t scheme = first.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+.-");
-  // Python's pathlib makes one slash of a URL's two.
-  if (scheme > 0 && scheme + 1 == first.size() && first.back() == ':' &&
-      (path.string().starts_with(first + "//") || !status_of(first)))
-    fail(Code::unsupported,
-         "it is a URL, which needs the Python module with fsspec, or a Storage in C++");
+  if (scheme > 0 && scheme + 1 == first.size() && first.back() == ':') {
+    if (path.string().starts_with(first + "//"))
+      fail(Code::unsupported,
+           "it is a URL, which needs the Python module with fsspec, or a Storage in C++");
+    if (!status_of(first))
+      fail(Code::unsupported,
+           "it is a URL that lacks a slash after the colon; pathlib.Path drops one, so pass a str");
+  }
   if (first == "~" && !status_of(first))
     fail(Code::usage, "it starts with ~, which only a shell expands; give the home folder's path");
 }

@@ -34,7 +34,9 @@ HeldLocks& held_locks() {
 }
 
 [[noreturn]] void refuse_second_writer(const char* who) {
-  fail(Code::busy, who, " is writing checkpoints there; a directory takes one writer at a time");
+  fail(Code::busy, who,
+       " is writing checkpoints there; a directory takes one writer at a time, "
+       "so the processes of one job must pass ranks");
 }
 
 // An owner removes the file as it leaves, so the one that was locked may no longer be there.

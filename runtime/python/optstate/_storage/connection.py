@@ -28,7 +28,8 @@ os.register_at_fork(
 def _described(error: BaseException) -> str:
     cause = error.__cause__
     if isinstance(getattr(cause, "response", None), dict):  # It names the request and S3's code.
-        return str(cause)
+        cure = "; check the key, the secret and their permissions"
+        return f"{cause}{cure if isinstance(error, PermissionError) else ''}"
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     return text if cause is None else f"{text} ({_described(cause)})"
 

@@ -70,7 +70,8 @@ class _Seen:
 
     def refuse(self) -> NoReturn:
         who = f"process {self.holder.get('process')} on {self.holder.get('host')}"
-        fail("busy", f"{who} is writing checkpoints there; a directory takes one writer at a time")
+        why = "a directory takes one writer at a time, so the processes of one job must pass ranks"
+        fail("busy", f"{who} is writing checkpoints there; {why}")
 
 
 class Lease:
