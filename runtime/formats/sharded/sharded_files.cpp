@@ -8,8 +8,9 @@ namespace optstate::detail {
 namespace {
 
 std::optional<std::string> id_of_rank_file(const std::string& name) {
-  const std::size_t dot = name.find('.');
-  if (!name.starts_with("rank-") || dot == std::string::npos) return std::nullopt;
+  if (!name.starts_with("rank-")) return std::nullopt;
+  const std::size_t dot = name.find_first_not_of("0123456789", 5);
+  if (dot == std::string::npos) return std::nullopt;
   const std::string id = name.substr(dot + 1, 16);
   const auto rank = static_cast<int>(std::strtol(name.c_str() + 5, nullptr, 10));
   return is_random_suffix(id) && name == rank_file_name(rank, id) ? std::optional(id)
