@@ -1,10 +1,17 @@
 #include "support/support.hpp"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <unistd.h>
 
 #include <fstream>
 
 #include "storage/posix/file.hpp"
+
+static const pid_t kFirstProcess = getpid();
+
+// A forked child abandons what its parent's threads held, in optstate as in OpenMP.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer calls it by this name.
+extern "C" int __lsan_is_turned_off() { return getpid() != kFirstProcess; }
 
 namespace optstate::test {
 namespace {
