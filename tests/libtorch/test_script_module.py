@@ -26,6 +26,7 @@ class Counting(nn.Module):
         return self.linear(x) * self.history[-1] + self.mean / self.calls
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch cannot script a module")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("path", ["half.optstate", "half.pt", "half.safetensors"])
 def test_a_script_module_resumes_in_cpp_and_loads_into_its_python_module(path):

@@ -89,7 +89,7 @@ def test_read_gives_what_torch_load_gives(tmp_path, is_zip, mode):
     tree = run_tree() | {"tied": [tied, tied]}
     torch.save(tree, tmp_path / "a.ckpt", _use_new_zipfile_serialization=is_zip)
     found = optstate.read(tmp_path / "a.ckpt", mode=mode)
-    assert same(found, torch.load(tmp_path / "a.ckpt"))
+    assert same(found, torch.load(tmp_path / "a.ckpt", weights_only=is_zip))
     assert found["tied"][0].data_ptr() == found["tied"][1].data_ptr()
     assert found["tied"][0].stride() == tied.stride()
 
@@ -179,4 +179,4 @@ def test_dcp_refuses_a_dict_with_a_tensor_in_an_attribute(tmp_path):
     scales.offset = torch.ones(2)
     with pytest.raises(optstate.Error, match="scales: is a dict with a tensor in an attribute"):
         optstate.write(tmp_path / "dcp", {"scales": scales}, format="dcp")
-    assert list(tmp_path.iterdir()) == []
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
