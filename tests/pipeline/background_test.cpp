@@ -1,3 +1,4 @@
+#include <atomic>
 #include <fstream>
 #include <future>
 
@@ -11,13 +12,16 @@ Named several_chunks() { return make_params({{"w", {1'000'000}}, {"b", {3}}}); }
 // Holds a background save at its first report of progress.
 struct Gate {
   SaveOptions options() const {
-    return {.max_threads = 1, .progress = [opened = opened](std::uint64_t, std::uint64_t) {
+    return {.max_threads = 1, .progress = [opened = opened, reached = reached](auto, auto) {
+              reached->store(true);
+              reached->notify_all();
               opened.wait();
               return true;
             }};
   }
   std::promise<void> open;
   std::shared_future<void> opened = open.get_future();
+  std::shared_ptr<std::atomic<bool>> reached = std::make_shared<std::atomic<bool>>(false);
 };
 
 TEST_CASE("save_async writes the state as it was at the call") {
@@ -99,18 +103,19 @@ TEST_CASE("a child cannot use its parent's handle or snapshot, and saves for its
   const Trainer trainer(several_chunks(), 1);
   Gate gate;
   SaveHandle handle = save_async(dir / "parent", trainer.handle, gate.options());
+  gate.reached->wait(false);  // Until then, the save's thread maps memory of its own.
   const auto pages = [] {
     long count = 0;
     std::ifstream("/proc/self/statm") >> count;
     return count;
   };
   const long with_snapshot = pages();
+  CHECK(in_child([&] { return (with_snapshot - pages()) * getpagesize() >= 8'000'000; }) == 0);
   CHECK(in_child([&] {
-          const bool lacks_snapshot = (with_snapshot - pages()) * getpagesize() >= 8'000'000;
           const bool is_refused = refused_with("belongs to the parent", [&] { handle.wait(); });
           handle = save_async(dir / "child", trainer.handle);
           handle.wait();
-          return lacks_snapshot && is_refused;
+          return is_refused;
         }) == 0);
   gate.open.set_value();
   handle.wait();
