@@ -179,4 +179,4 @@ def test_dcp_refuses_a_dict_with_a_tensor_in_an_attribute(tmp_path):
     scales.offset = torch.ones(2)
     with pytest.raises(optstate.Error, match="scales: is a dict with a tensor in an attribute"):
         optstate.write(tmp_path / "dcp", {"scales": scales}, format="dcp")
-    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+    assert list(tmp_path.iterdir()) == []

@@ -63,7 +63,7 @@ bool is_split_list(const Value& value) {
 
 class DcpWriter {
  public:
-  DcpWriter(ZipImage& data, std::string name) : data_(data), name_(std::move(name)) {}
+  explicit DcpWriter(ZipImage& data) : data_(data) {}
 
   void walk(const Value& value, const Tuple& path, const std::string& key) {
     const auto descend = [&](const Value& child, const Value& step, const std::string& text) {
@@ -91,8 +91,16 @@ class DcpWriter {
     }
   }
 
-  Value metadata() {
-    const Object places{kMarkerModule, "dict", Object::Form::call, {}, {}, {}, std::move(places_)};
+  Value metadata(const std::string& data_name) {
+    List items;
+    for (auto& [index, place] : places_) {
+      items.push_back(std::move(index));
+      items.push_back(dcp_object(
+          "_StorageInfo",
+          Map{{"relative_path", data_name}, {"offset", place.offset}, {"length", place.size}},
+          "torch.distributed.checkpoint.filesystem"));
+    }
+    const Object places{kMarkerModule, "dict", Object::Form::call, {}, {}, {}, std::move(items)};
     return dcp_object("Metadata", Map{{"state_dict_metadata", std::move(leaves_)},
                                       {"planner_data", std::move(paths_)},
                                       {"storage_data", places},
@@ -139,20 +147,15 @@ class DcpWriter {
   }
 
   void append(const std::string& key, const Value& item, const Value& offsets, const Value& index) {
-    const Block place = add_torch_zip(data_, item);
-    places_.push_back(
-        dcp_object("MetadataIndex", Map{{"fqn", key}, {"offset", offsets}, {"index", index}}));
-    places_.push_back(
-        dcp_object("_StorageInfo",
-                   Map{{"relative_path", name_}, {"offset", place.offset}, {"length", place.size}},
-                   "torch.distributed.checkpoint.filesystem"));
+    places_.emplace_back(
+        dcp_object("MetadataIndex", Map{{"fqn", key}, {"offset", offsets}, {"index", index}}),
+        add_torch_zip(data_, item));
   }
 
   ZipImage& data_;
-  std::string name_;
   Map leaves_;
   Map paths_;
-  List places_;
+  std::vector<std::pair<Value, Block>> places_;
   List integer_keys_;
   List dicts_;
 };
@@ -171,6 +174,9 @@ Value dcp_root(const Document& document) {
 void write_dcp(const Location& directory, const Document& document, const WorkOptions& work) {
   const Value root = dcp_root(document);
   if (!root.is<Map>()) fail(Code::unsupported, "DCP holds only a dict");
+  ZipImage data;
+  DcpWriter writer(data);
+  writer.walk(root, {}, "");
   directory.make_directory();
   const std::shared_ptr<void> lock = directory.lock();
   // The old checkpoint stays whole until the new metadata, which names the new file, replaces its
@@ -178,10 +184,7 @@ void write_dcp(const Location& directory, const Document& document, const WorkOp
   const std::vector<std::string> old_files = directory.list();
   const std::string name =
       is_dcp(directory) ? "__0_0." + random_suffix() + ".distcp" : "__0_0.distcp";
-  ZipImage data;
-  DcpWriter writer(data, name);
-  writer.walk(root, {}, "");
-  const std::string metadata = pickle_of(writer.metadata());
+  const std::string metadata = pickle_of(writer.metadata(name));
   data.replace(directory.part(name), work);
   (directory / kDcpMetadata).replace(metadata.size(), [&](Output& file) {
     file.write(0, std::as_bytes(std::span(metadata)));
