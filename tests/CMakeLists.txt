@@ -56,6 +56,10 @@ add_test(NAME demo COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/examples/d
                            ${PROJECT_BINARY_DIR}/bin)
 
 file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+if(NOT OPTSTATE_PYTHON)
+  list(FILTER python_tests EXCLUDE REGEX "^(docs|frameworks|python|storage)/")
+  list(FILTER python_tests EXCLUDE REGEX "test_(accelerator|api|foreign_habits|fsdp|script_module|statistics|wrappers)")
+endif()
 foreach(file IN LISTS python_tests)
   add_test(NAME ${file} COMMAND Python3::Interpreter -m pytest -q -p no:cacheprovider ${file}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
