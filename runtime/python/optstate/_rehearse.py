@@ -27,18 +27,16 @@ class _Rehearsed:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.step = run.step
-        self.left_out: dict[str, str] = {}
+        self.left_out: dict[str, str] | None = None
         """The digest of each state_dict() that was not added, as of its first save or load."""
 
     def save(self, path: Path) -> None:
         self._run.checkpoint.save(path)
-        self.left_out = self._not_added(_has_state)
 
     def load(self, path: Path) -> None:
         with warnings.catch_warnings():  # Whether what they warn of matters is about to be seen.
             warnings.filterwarnings("ignore", "optstate: ")
             self._run.checkpoint.load(path)
-        self.left_out = self.left_out or self._not_added(_has_state)
 
     def adapters(self) -> list[tuple[str, Any]]:
         return self._run.checkpoint._prepare(None)[0]
@@ -48,22 +46,28 @@ class _Rehearsed:
             f"{name}, which was not added": digest_of(state, {})
             for name, state in generator_states().items()
         }
-        for name, digest in self._not_added(lambda _: True).items():
+        for name, digest in self._digests_not_added().items():
             found[f"the run's {name}, which was not added"] = digest
         for entry_name, entry in self._run.checkpoint._objects.items():
             for name, digest in attributes_of(entry, {}).items():
                 found[f"{entry_name}.{name}, an attribute outside state_dict()"] = digest
         return found
 
-    def _not_added(self, counts: Callable[[object], bool]) -> dict[str, str]:
-        """The digests of the run's own attributes."""
+    def _digests_not_added(self) -> dict[str, str]:
+        """Of the run's own attributes."""
         added = set(map(id, self._run.checkpoint._objects.values()))
+        attributes = getattr(self._run, "__dict__", {})
         with generators_kept():
-            return {
+            digests = {
                 name: digest_of(value.state_dict() if _has_state(value) else value, {})
-                for name, value in getattr(self._run, "__dict__", {}).items()
-                if id(value) not in added and not isinstance(value, Checkpoint) and counts(value)
+                for name, value in attributes.items()
+                if id(value) not in added and not isinstance(value, Checkpoint)
             }
+        if self.left_out is None:
+            self.left_out = {
+                n: digest for n, digest in digests.items() if _has_state(attributes[n])
+            }
+        return digests
 
 
 def rehearse(build: Callable[[], Run], steps: int = 4) -> None:
@@ -91,7 +95,7 @@ def rehearse(build: Callable[[], Run], steps: int = 4) -> None:
 
     _core.rehearse(built, steps)
     # A scheduler may first act long after these steps, and an average of the weights never does.
-    saved, resumed = (run.left_out for run in runs)
+    saved, resumed = (run.left_out or {} for run in runs)
     if lost := [name for name, digest in saved.items() if resumed.get(name) != digest]:
         why = f"a resume does not restore the run's {', '.join(lost)}; add it to the checkpoint"
         refuse("diverged", "the checkpoint is incomplete", why)
