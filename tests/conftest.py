@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,19 @@ driver = tool("interop_driver")
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    pytest.importorskip("s3fs")
+    if shutil.which("weed") is None:
+        pytest.skip("SeaweedFS is not installed")
+    from storage.s3_server import seaweedfs
+
+    folder = tmp_path_factory.mktemp("seaweedfs")
+    with seaweedfs(folder) as port:
+        yield port
+    shutil.rmtree(folder)
 
 
 def torchrun(size, *command, **options):

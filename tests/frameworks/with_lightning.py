@@ -27,7 +27,7 @@ from runs import (
     tokens,
     unbroken,
 )
-from storage.s3_server import options_for, seaweedfs
+from storage.s3_server import options_for
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.utils.data import DataLoader
 
@@ -114,6 +114,18 @@ def test_a_hook_s_changes_to_the_checkpoint_count():
     assert_same(alone(lambda: resumed(model=Frozen(resumed)))["weights"], dict(saved))
 
 
+def test_the_hint_of_a_rename_says_that_attach_cannot_take_it():
+    class Renamed(Module):
+        def on_load_checkpoint(self, checkpoint):
+            group = checkpoint["optimizer_states"][0]["param_groups"][0]
+            group["param_names"] = [f"module.{name}" for name in group["param_names"]]
+
+    interrupt(Lightning)
+    resumed = Lightning(resume=True)
+    with pytest.raises(optstate.Error, match=r"renames=.*attach\(\) takes no load options"):
+        alone(lambda: resumed(model=Renamed(resumed)))
+
+
 def test_no_view_of_the_file_outlives_the_load():
     def fit(**options):
         each = Lightning(**options)
@@ -178,7 +190,8 @@ class Locked(MemoryFileSystem):
 
 @pytest.mark.parametrize("note", [None, Node()], ids=["plain", "object"])
 @pytest.mark.parametrize(("url", "options"), [("memory", None), ("locked", {"password": "open"})])
-def test_checkpoints_at_a_url_are_saved_rotated_and_resumed(url, options, note):
+@pytest.mark.parametrize("is_named", [False, True], ids=["last", "named"])
+def test_checkpoints_at_a_url_are_saved_rotated_and_resumed(is_named, url, options, note):
     def fit(fitting, **changes):
         each = Lightning(f"{url}://bucket/run", attach=False, **changes)
         trainer = optstate.attach(each.make_trainer(), storage_options=options)
@@ -189,26 +202,29 @@ def test_checkpoints_at_a_url_are_saved_rotated_and_resumed(url, options, note):
         fit({}, options=TWO_EPOCHS)
         names = fsspec.filesystem(url, **options or {}).find("/bucket")
         fitting = {"weights_only": False} if note else {}
-        return names, fit(fitting, resume=True, reordered=True)
+        path, steps = f"{url}://bucket/run/last.ckpt" if is_named else "last", []
+        return names, steps, fit(fitting, resume=path, reordered=True, after_step=steps.append)
 
-    names, end = alone(fit_twice)
+    names, steps, end = alone(fit_twice)
+    assert steps == [5, 6]
     assert names == ["/bucket/run/epoch=1-step=4.ckpt", "/bucket/run/last.ckpt"]
     assert not os.listdir()
     assert_same([end], unbroken(Lightning))
 
 
-@pytest.fixture(scope="module")
-def s3_options(tmp_path_factory):
-    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as port:
-        yield options_for(port)
+@pytest.fixture
+def s3_options(s3_port):
+    return options_for(s3_port)
 
 
-def fit_in_s3(folder, s3_options, saving=None, **changes):
+def fit_in_s3(folder, s3_options, saving=None, *, starts_from_last=False, **changes):
     """Returns the steps that it took, and its outcome."""
     steps = []
     each = Lightning(f"s3://{folder}", attach=False, after_step=steps.append, **changes)
     trainer = optstate.attach(each.make_trainer(**saving or {}), storage_options=s3_options)
-    return steps, each(trainer)
+    model = Module(each)
+    each.resume |= starts_from_last  # Only now, since it would have changed the model's seed.
+    return steps, each(trainer, model)
 
 
 def names_in_s3(folder, s3_options):
@@ -216,14 +232,7 @@ def names_in_s3(folder, s3_options):
 
 
 def test_one_script_starts_a_run_in_s3_and_resumes_its_last_checkpoint(s3_options):
-    def first():
-        each = Lightning("s3://bucket/last", attach=False, options=TWO_EPOCHS)
-        trainer = optstate.attach(each.make_trainer(), storage_options=s3_options)
-        model = Module(each)
-        each.resume = True  # Only now, since it would have changed the model's seed.
-        each(trainer, model)
-
-    alone(first)
+    alone(lambda: fit_in_s3("bucket/last", s3_options, starts_from_last=True, options=TWO_EPOCHS))
     steps, end = alone(lambda: fit_in_s3("bucket/last", s3_options, resume=True, reordered=True))
     assert steps == [5, 6]
     assert_same([end], unbroken(Lightning))

@@ -2,7 +2,6 @@
 
 import io
 import secrets
-import shutil
 
 import optstate
 import pytest
@@ -93,19 +92,6 @@ class Store:
         prefix = self.folder.removeprefix("bucket/") + "/"
         answer = self.client.call_s3("list_multipart_uploads", Bucket="bucket", Prefix=prefix)
         return sorted(upload["Key"].removeprefix(prefix) for upload in answer.get("Uploads", ()))
-
-
-@pytest.fixture(scope="session")
-def s3_port(tmp_path_factory):
-    pytest.importorskip("s3fs")
-    if shutil.which("weed") is None:
-        pytest.skip("SeaweedFS is not installed")
-    from s3_server import seaweedfs
-
-    folder = tmp_path_factory.mktemp("seaweedfs")
-    with seaweedfs(folder) as port:
-        yield port
-    shutil.rmtree(folder)
 
 
 @pytest.fixture

@@ -13,17 +13,10 @@ import torch
 from .._paths import is_url
 from .._read_write import read, write
 from .._types import Error, refuse
-from .lightning_urls import fsspec
+from .lightning_urls import fsspec, opened
 from .publishing import move_files, publish_files, staging_folder
 
 _COPIED_BY_THEIR_LOADS = ("state_dict", "optimizer_states")
-
-
-def _opened(path: Any, options: Mapping[str, Any] | None) -> tuple[Any, str]:
-    """Its file system, and its name there."""
-    filesystem, name = fsspec().url_to_fs(str(path), **(options or {}))
-    filesystem.invalidate_cache()  # The callbacks share it, and it misses what optstate writes.
-    return filesystem, name
 
 
 class CheckpointFiles:
@@ -37,7 +30,7 @@ class CheckpointFiles:
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         options = storage_options or self._options_for(path)
-        filesystem, name = _opened(path, options)
+        filesystem, name = opened(path, options)
         if isinstance(filesystem, type(fsspec().filesystem("file"))):
             _save_on_disk(checkpoint, Path(name))
             return
@@ -54,7 +47,7 @@ class CheckpointFiles:
         self, path: Any, map_location: Any = None, weights_only: bool | None = None
     ) -> Any:
         options = self._options_for(path)
-        filesystem, name = _opened(path, options)
+        filesystem, name = opened(path, options)
         if not filesystem.exists(name):
             raise FileNotFoundError(f"there is no checkpoint at {path}")
         try:
@@ -74,7 +67,7 @@ class CheckpointFiles:
         return checkpoint
 
     def remove_checkpoint(self, path: Any) -> None:
-        filesystem, name = _opened(path, self._options_for(path))
+        filesystem, name = opened(path, self._options_for(path))
         if filesystem.exists(name):
             filesystem.rm_file(name)
 

@@ -15,6 +15,13 @@ def fsspec() -> Any:
     return importlib.import_module("fsspec")
 
 
+def opened(path: Any, options: Mapping[str, Any] | None = None) -> tuple[Any, str]:
+    """Its file system, and its name there."""
+    filesystem, name = fsspec().url_to_fs(str(path), **(options or {}))
+    filesystem.invalidate_cache()  # The callbacks share it, and it misses what optstate writes.
+    return filesystem, name
+
+
 def listing_callbacks(trainer: Any) -> list[Any]:
     """Its ModelCheckpoints."""
     return [each for each in trainer.checkpoint_callbacks if hasattr(each, "_fs")]
@@ -41,8 +48,7 @@ def _configured(path: str, options: Mapping[str, Any]) -> Iterator[None]:
 def _last_urls(callback: Any, trainer: Any) -> set[str]:
     """Stock code drops the protocol, and then looks for them on the local disk."""
     folder = str(callback._ModelCheckpoint__resolve_ckpt_dir(trainer)).rstrip("/")
-    callback._fs = fsspec().url_to_fs(folder)[0]
-    callback._fs.invalidate_cache()
+    callback._fs = opened(folder)[0]
     paths = type(callback)._find_last_checkpoints(callback, trainer)
     return {f"{folder}/{posixpath.basename(path)}" for path in paths}
 

@@ -100,7 +100,7 @@ class NamedOptimizer:
             try:
                 report = _core.load_tree(where, state, adapters, core_load_options(options, None))
             except Error as error:
-                if not error.hint.startswith("load with "):
+                if "renames=" not in error.hint:
                     raise
                 more = ", through optstate.load(), since attach() takes no load options"
                 raise Error(f"{error}{more}", error.problems, error.hint + more) from None
