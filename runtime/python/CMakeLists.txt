@@ -4,7 +4,7 @@ find_library(OPTSTATE_TORCH_PYTHON torch_python HINTS ${TORCH_INSTALL_PREFIX}/li
 find_path(OPTSTATE_PYBIND11_INCLUDE_DIR pybind11/pybind11.h HINTS ${TORCH_INCLUDE_DIRS}
           NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH REQUIRED)
 
-file(GLOB python_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB python_sources CONFIGURE_DEPENDS binding/*.cpp)
 Python3_add_library(optstate_python MODULE WITH_SOABI ${python_sources})
 set(package ${PROJECT_BINARY_DIR}/python/optstate)
 set_target_properties(optstate_python PROPERTIES

@@ -18,7 +18,7 @@ import torch
 import torch.distributed as dist
 from conftest import run
 from optstate import _core
-from optstate._paths import located
+from optstate._api.paths import located
 from optstate._storage.credentials import without_credentials
 from store_fixtures import LARGE, Run, failure
 

@@ -18,7 +18,7 @@ import torch
 from common import assert_same, train, trained
 from conftest import ROOT, run
 from optstate import _core
-from optstate._paths import located
+from optstate._api.paths import located
 from optstate._storage import s3_lease
 from optstate._storage.s3_upload import part_size_for
 from store_fixtures import LARGE, MIB, Run, failure

@@ -1,22 +1,22 @@
 """Saves and restores optimizer state by parameter name."""
 
-from . import _torch_version  # noqa: F401  # isort: skip
+from . import _torch  # noqa: F401  # isort: skip
 
+from ._api.checkpoint import Checkpoint, load, save, save_async
+from ._api.directory import CheckpointDirectory
+from ._api.handle import SaveHandle
+from ._api.options import LoadOptions, ReadOptions, SaveOptions, WriteOptions
+from ._api.ranks import Ranks
+from ._api.read_write import read, write
+from ._api.schema import Schema, load_schema
 from ._build_info import VERSION as __version__
-from ._checkpoint import Checkpoint, load, save, save_async
 from ._core import release_snapshot_memory
-from ._directory import CheckpointDirectory
-from ._flat import flatten, unflatten
 from ._frameworks import attach
-from ._handle import SaveHandle
-from ._infer import infer_schema
-from ._options import LoadOptions, ReadOptions, SaveOptions, WriteOptions
-from ._ranks import Ranks
-from ._read_write import read, write
-from ._rehearse import rehearse
-from ._replace import replace
-from ._schema import Schema, load_schema
-from ._types import Error, LoadReport, Problem, Rename, Resumed
+from ._results import Error, LoadReport, Problem, Rename, Resumed
+from ._tools.flat import flatten, unflatten
+from ._tools.infer import infer_schema
+from ._tools.rehearse import rehearse
+from ._tools.replace import replace
 
 __all__ = [
     "Checkpoint",

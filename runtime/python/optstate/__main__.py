@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from . import _core
-from ._paths import located
+from ._api.paths import located
 from ._storage import Storage
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NoReturn
 from torch import Tensor
 from torch._C._distributed_c10d import Store
 
-from ._types import Error, LoadReport
+from ._results import Error, LoadReport
 
 _Path = str | PathLike[str]
 _Adapters = Sequence[tuple[str, object]]

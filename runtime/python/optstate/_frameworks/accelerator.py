@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._paths import is_url
-from .._read_write import write
-from .._types import refuse
+from .._api.paths import is_url
+from .._api.read_write import write
+from .._results import refuse
 from .folder_save import leader_of, saving
 from .meeting import Meeting
 from .optimizers import NamedOptimizer, read_state

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import _core
-from .._types import refuse
+from .._results import refuse
 
 LIST_NAME = "optstate.json"
 _VERSION = 1

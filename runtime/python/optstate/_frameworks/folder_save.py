@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .._types import refuse
+from .._results import refuse
 from .checksums import files_in, read_list
 from .meeting import Meeting
 from .publishing import move_files, publish, publish_files, staging_folder

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._read_write import write
+from .._api.read_write import write
 from .accelerator import require_local, require_whole_replicas
 from .folder_save import FolderSave, leader_of, saving
 from .hugging_face_weights import complete_weights

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._types import refuse
+from .._results import refuse
 from .takeover import warn
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._paths import is_url
-from .._types import refuse
+from .._api.paths import is_url
+from .._results import refuse
 from .lightning_files import CheckpointFiles
 from .lightning_generators import Generators
 from .lightning_urls import FindsLastAtUrl, ListsWithOptions, listing_callbacks

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from .._paths import is_url
-from .._read_write import read, write
-from .._types import Error, refuse
+from .._api.paths import is_url
+from .._api.read_write import read, write
+from .._results import Error, refuse
 from .lightning_urls import fsspec, opened
 from .publishing import move_files, publish_files, staging_folder
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from .._generators import generator_states, set_generator_states
+from .._entries.global_generators import generator_states, set_generator_states
 from .meeting import Meeting
 from .takeover import Takeover, warn
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from .._paths import is_url
+from .._api.paths import is_url
 from .takeover import Takeover, replaced
 
 

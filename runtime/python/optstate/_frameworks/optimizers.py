@@ -10,13 +10,13 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .. import _core
-from .._checkpoint import generators_kept_unless_loaded, with_findings
-from .._envelope import PARTS_KEY
-from .._optimizer import OptimizerAdapter
-from .._options import LoadOptions, core_load_options
-from .._read_write import read
-from .._types import Error, refuse
-from .._wrappers import layers_of
+from .._api.checkpoint import generators_kept_unless_loaded, with_findings
+from .._api.options import LoadOptions, core_load_options
+from .._api.read_write import read
+from .._entries.optimizer import OptimizerAdapter
+from .._entries.optimizer_envelope import PARTS_KEY
+from .._entries.wrappers import layers_of
+from .._results import Error, refuse
 from .takeover import warn
 from .zero import local_part, restore_empty_groups, with_names
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .._types import Error
+from .._results import Error
 from .checksums import LIST_NAME, read_list, verify, write_list
 
 PREFIX = "_optstate-"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, NoReturn
 
-from .._types import refuse
+from .._results import refuse
 
 
 def refuse_attach(why: str) -> NoReturn:

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .._types import refuse
-from .._wrappers import options_of
+from .._entries.wrappers import options_of
+from .._results import refuse
 
 _Named = Sequence[tuple[str, Tensor]]
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from .. import _core
-from .._types import Error, refuse
+from .._results import Error, refuse
 from .credentials import redacted, without_credentials
 from .interface import fail
 from .loop import event_loop, wait_for

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from .._types import Error
+from .._results import Error
 from .backend import Backend
 from .connection import Connection
 from .filesystem_writer import TEMPORARY, Writer

@@ -6,7 +6,7 @@ import re
 import secrets
 from typing import Any
 
-from .._types import Error
+from .._results import Error
 from .backend import Backend
 from .interface import fail, fail_as_overtaken
 

@@ -2,7 +2,7 @@
 
 from typing import NoReturn, Protocol
 
-from .._types import Error, Problem
+from .._results import Error, Problem
 
 
 class Source(Protocol):

@@ -1,0 +1,161 @@
+#include "python/binding/storage.hpp"
+
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+
+#include "cli/commands.hpp"
+#include "python/binding/results.hpp"
+#include "state/interruption.hpp"
+
+namespace optstate::python {
+namespace {
+
+// Runs `call` with the GIL, and turns what Python raises into an Error.
+template <class Call>
+auto asking_python(const Call& call) {
+  return with_gil([&] {
+    try {
+      return call();
+    } catch (const py::error_already_set& error) {
+      pass_on_signal(error);
+      detail::poll_interruption(detail::Activity::working);  // It may have heeded should_stop().
+      throw error_from_python(error.value());
+    }
+  });
+}
+
+// For a destructor. A failure to tidy up must not hide the call's own outcome.
+void call_quietly(const py::object& object, const char* method) noexcept {
+  try {
+    const detail::Uninterruptible to_its_end;
+    asking_python([&] { object.attr(method)(); });
+  } catch (const detail::Interrupted&) {
+    detail::put_off_interruption();
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+class PythonSource final : public Source {
+ public:
+  explicit PythonSource(const py::object& source)
+      : source_(share(source)), size_(source.attr("size").cast<std::uint64_t>()) {}
+
+  std::uint64_t size() const override { return size_; }
+  void read(std::uint64_t offset, std::span<std::byte> out) const override {
+    asking_python([&] {
+      source_->attr("read")(offset, py::memoryview::from_memory(out.data(), std::ssize(out)));
+    });
+  }
+
+ private:
+  Shared source_;
+  std::uint64_t size_;
+};
+
+class PythonSink final : public Sink {
+ public:
+  explicit PythonSink(const py::object& sink)
+      : sink_(share(sink)),
+        part_size_(sink.attr("part_size").cast<std::uint64_t>()),
+        is_sequential_(sink.attr("is_sequential").cast<bool>()) {}
+  PythonSink(const PythonSink&) = delete;
+  PythonSink& operator=(const PythonSink&) = delete;
+  ~PythonSink() override {
+    if (!is_published_) call_quietly(*sink_, "discard");
+  }
+
+  std::uint64_t part_size() const override { return part_size_; }
+  bool is_sequential() const override { return is_sequential_; }
+  void write(std::uint64_t offset, std::span<const std::byte> part) override {
+    asking_python([&] {
+      sink_->attr("write")(offset, py::memoryview::from_memory(part.data(), std::ssize(part)));
+    });
+  }
+  void publish() override {
+    asking_python([&] { sink_->attr("publish")(); });
+    is_published_ = true;
+  }
+
+ private:
+  Shared sink_;
+  std::uint64_t part_size_;
+  bool is_sequential_;
+  bool is_published_ = false;
+};
+
+class PythonStorage final : public Storage {
+ public:
+  explicit PythonStorage(const py::object& storage) : storage_(share(storage)) {}
+
+  std::shared_ptr<Source> open(const std::string& name) override {
+    return asking_python([&]() -> std::shared_ptr<Source> {
+      const py::object source = storage_->attr("open")(name);
+      return source.is_none() ? nullptr : std::make_shared<PythonSource>(source);
+    });
+  }
+  std::unique_ptr<Sink> create(const std::string& name, std::uint64_t size) override {
+    return asking_python(
+        [&] { return std::make_unique<PythonSink>(storage_->attr("create")(name, size)); });
+  }
+  std::vector<std::string> list(const std::string& directory) override {
+    return asking_python(
+        [&] { return storage_->attr("list")(directory).cast<std::vector<std::string>>(); });
+  }
+  void remove(const std::string& name) override {
+    asking_python([&] { storage_->attr("remove")(name); });
+  }
+  std::shared_ptr<void> lock(const std::string& directory) override {
+    return asking_python([&]() -> std::shared_ptr<void> {
+      const py::object held = storage_->attr("lock")(directory);
+      if (held.is_none()) return nullptr;
+      const Shared kept = share(held);
+      return {kept.get(), [kept](void*) { call_quietly(*kept, "release"); }};
+    });
+  }
+
+ private:
+  Shared storage_;
+};
+
+bool should_stop() {
+  try {
+    detail::poll_interruption(detail::Activity::waiting);
+    return false;
+  } catch (...) {
+    detail::put_off_interruption();
+    return true;
+  }
+}
+
+int run_command(const std::vector<std::filesystem::path>& arguments, const py::function& locate) {
+  std::vector<const char*> argv;
+  argv.reserve(arguments.size());
+  for (const std::filesystem::path& argument : arguments) argv.push_back(argument.c_str());
+  const cli::Locate with_stores = [&](const std::string& text) {
+    return asking_python([&] {
+      const py::tuple found = locate(py::module_::import("os").attr("fsdecode")(py::bytes(text)));
+      return detail::Location(found[0].cast<std::filesystem::path>(), storage_of(found[1]).get());
+    });
+  };
+  int status = 0;
+  watching_signals(
+      [&] { status = cli::run(static_cast<int>(argv.size()), argv.data(), with_stores); });
+  return status;
+}
+
+}  // namespace
+
+std::shared_ptr<Storage> storage_of(const py::object& storage) {
+  return storage.is_none() ? nullptr : std::make_shared<PythonStorage>(storage);
+}
+
+void bind_storage(py::module_& module) {
+  module.def("check_storage", [](const py::object& storage, const std::string& directory) {
+    const std::shared_ptr<Storage> checked = std::make_shared<PythonStorage>(storage);
+    watching_signals([&] { check_storage(*checked, directory); });
+  });
+  module.def("should_stop", should_stop);
+  module.def("main", run_command);
+}
+
+}  // namespace optstate::python

@@ -1,0 +1,133 @@
+"""A run's checkpoints, by step."""
+
+import os
+import pathlib
+from typing import Any, Self, Unpack
+
+from .. import _core
+from .._results import Resumed
+from .checkpoint import Checkpoint, generators_kept_unless_loaded, with_findings
+from .handle import close_at_exit, exiting
+from .options import LoadOptions, SaveOptions, core_load_options, core_save_options
+from .paths import Path, StorageOptions, located
+from .ranks import Ranks
+
+
+def _refuse_default_ranks() -> Ranks:
+    raise ValueError("for DTensors or ZeRO, create the directory with ranks=optstate.Ranks()")
+
+
+def _refuse_storage_options(options: LoadOptions | SaveOptions) -> None:
+    if options.get("storage_options"):
+        raise TypeError("storage_options belongs in CheckpointDirectory(), beside the URL")
+
+
+class CheckpointDirectory:
+    """Keeps the newest `keep_last` checkpoints, and each whose step is a multiple of `keep_every`.
+
+    It also keeps the `keep_best` that were saved with the lowest `score`.
+
+    Unless `read_only`, it is the directory's only writer until it is closed or dropped. With
+    `ranks`, which DTensors need here, checkpoints are sharded and its calls are collective.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        keep_last: int = 3,
+        keep_every: int = 0,
+        keep_best: int = 0,
+        read_only: bool = False,
+        ranks: Ranks | None = None,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        name, storage = located(path, storage_options)
+        self._is_local = storage is None
+        self._ranks = ranks
+        self._core: _core.Rotation | None = _core.Rotation(
+            name,
+            keep_last,
+            keep_every,
+            read_only,
+            None if ranks is None else ranks._core,
+            keep_best,
+            storage,
+        )
+        close_at_exit(self)
+
+    def resume(self, checkpoint: Checkpoint, **options: Unpack[LoadOptions]) -> Resumed:
+        """Loads the newest checkpoint that is not damaged. Any other failure is raised.
+
+        With `step`, it loads that step or raises. The next save then sets all later checkpoints
+        aside: they are never removed or overwritten, and only their own `step` loads them.
+        """
+        _refuse_storage_options(options)
+        with generators_kept_unless_loaded() as adapters:
+            adapters[:], ranks = checkpoint._prepare_load(
+                options.get("ranks") or self._ranks, None, _refuse_default_ranks
+            )
+            step, report, skipped = self._open().resume(adapters, core_load_options(options, ranks))
+        return Resumed(step, with_findings(report, adapters), skipped)
+
+    def save(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
+        """Saves the step, and then removes the checkpoints that are no longer to be kept."""
+        self._save(step, checkpoint, options, in_background=False)
+
+    def save_async(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
+        """Returns once the state has been copied. The next call first waits for this one."""
+        self._save(step, checkpoint, options, in_background=True)
+
+    def wait(self) -> None:
+        """Returns once the background save is durable, or raises its Error."""
+        self._open().wait()
+
+    def steps(self) -> list[int]:
+        """The steps that have a complete checkpoint that is not set aside, in rising order."""
+        return self._open().steps()
+
+    def scores(self) -> dict[int, float]:
+        """The score of each of those steps that has one."""
+        return self._open().scores()
+
+    def path_of(self, step: int) -> pathlib.Path | Any:
+        """Where the step's checkpoint is, or would be saved. In a store, it is a URL as a str."""
+        # With `Any`, a type checker accepts the use of either.
+        name = os.fsdecode(self._open().path_of(step))
+        return pathlib.Path(name) if self._is_local else name
+
+    def close(self) -> None:
+        """Waits as wait() does, and gives up the directory."""
+        try:
+            if self._core is not None:
+                self._core.wait()
+        finally:
+            self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _save(
+        self, step: int, checkpoint: Checkpoint, options: SaveOptions, in_background: bool
+    ) -> None:
+        _refuse_storage_options(options)
+        if not isinstance(checkpoint, Checkpoint):
+            raise TypeError(f"pass the step and then a Checkpoint, not {type(checkpoint).__name__}")
+        adapters, ranks = checkpoint._prepare(
+            options.get("ranks") or self._ranks, None, _refuse_default_ranks
+        )
+        close_at_exit(self)  # This may be a forked child.
+        self._open().save(step, adapters, core_save_options(options, ranks), in_background)
+        if exiting.is_set():
+            self.wait()
+
+    def _open(self) -> _core.Rotation:
+        if self._core is None:
+            raise ValueError("the directory is closed")
+        return self._core
+
+    def _close(self) -> None:
+        self._core = None

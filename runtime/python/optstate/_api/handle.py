@@ -1,0 +1,79 @@
+"""Background saves, and the process's wait for them when it exits."""
+
+import atexit
+import functools
+import multiprocessing.util
+import os
+import threading
+from typing import Protocol
+from weakref import WeakSet
+
+from .. import _core
+
+
+class _Closable(Protocol):
+    def _close(self) -> None: ...
+
+
+_closed_at_exit: "WeakSet[_Closable]" = WeakSet()
+exiting = threading.Event()
+os.register_at_fork(after_in_child=exiting.clear)
+
+
+@atexit.register
+def _close_all() -> None:
+    """A background save must end while its thread can still take the GIL."""
+    exiting.set()
+    try:
+        _core.finish_background_saves()
+    finally:
+        for owner in list(_closed_at_exit):
+            owner._close()
+
+
+@functools.cache
+def _register_with_multiprocessing(process: int) -> None:
+    """Its children leave through os._exit(), and forget what their parent registered."""
+    multiprocessing.util.Finalize(None, _finish_saves, exitpriority=0)
+
+
+def _finish_saves() -> None:
+    exiting.set()
+    _core.finish_background_saves()
+
+
+def close_at_exit(owner: _Closable) -> None:
+    _register_with_multiprocessing(os.getpid())
+    _closed_at_exit.add(owner)
+
+
+class SaveHandle:
+    """A save that is being written in the background.
+
+    Dropping it waits for the save, so keep it. A failure that wait() never raised is printed, and
+    raised by the process's next save once that has been written. Any thread may wait for it. In
+    a forked child, wait() and cancel() raise an Error with the code "usage".
+    """
+
+    def __init__(self, core: _core.SaveHandle) -> None:
+        self._core: _core.SaveHandle | None = core
+        close_at_exit(self)
+        if exiting.is_set():
+            core.wait()
+
+    def wait(self) -> None:
+        """Returns once the checkpoint is durable, or raises the save's Error."""
+        if self._core is not None:
+            self._core.wait()
+
+    def done(self) -> bool:
+        """Whether wait() would return or raise at once."""
+        return self._core is None or self._core.done()
+
+    def cancel(self) -> None:
+        """Asks the save to stop and leave the old checkpoint; wait() says whether it did."""
+        if self._core is not None:
+            self._core.cancel()
+
+    def _close(self) -> None:
+        self._core = None

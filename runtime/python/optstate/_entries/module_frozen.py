@@ -1,0 +1,137 @@
+"""What trainable_only=True leaves out of one save or load.
+
+A file describes each such parameter in the state_dict()'s `_metadata`, under the parameter's own
+name. Stock code passes over that, and renames apply to it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from .. import _core
+from .._values.dtensor import local_of
+from .._values.subclasses import has_parts, is_only_data
+from .module_base import Base
+from .module_quantized import is_four_bit
+
+_KEY = "optstate_frozen"
+
+
+def _outline(param: Any) -> dict[str, Any]:
+    dtype = str(param.dtype).removeprefix("torch.")
+    if is_four_bit(param):
+        return {"shape": list(param.quant_state.shape), "dtype": param.quant_state.quant_type}
+    local = local_of(param)
+    kind = f"{type(local).__name__} of {dtype}" if has_parts(local) else dtype
+    return {"shape": list(param.shape), "dtype": kind}
+
+
+class Frozen:
+    """With no `base` it leaves nothing out, and still checks what a file says of one."""
+
+    def __init__(
+        self,
+        base: Base | None,
+        state: Mapping[str, Any],
+        statistics: Mapping[str, list[str]],
+        problems: list[tuple[str, str, str]],
+        notes: list[str],
+    ) -> None:
+        self._base = base
+        self._state = state
+        self._statistics = statistics
+        self._problems = problems
+        self._notes = notes
+        self._loaded: dict[str, Tensor] = {}
+        self._fingerprints: dict[str, int] = {}
+        self._refilled: set[str] = set()
+        self._is_adapter = False
+        self.hint = ""
+        self._leave_out(base.names_in(state) if base else set())
+
+    def _leave_out(self, names: set[str]) -> None:
+        self._names = names
+        self.left_out = names.union(*(self._statistics.get(name, ()) for name in names))
+
+    def _parameters(self) -> dict[str, Tensor]:
+        items = self._state.items()
+        return {k: t for k, t in items if k in self._names or isinstance(t, nn.Parameter)}
+
+    def record(self) -> dict[str, Any]:
+        """For a save."""
+        if self._base is None:
+            return {}
+        # Some optimizers change a parameter and leave its version as it was.
+        self._base.exclude(param for param in self._parameters().values() if param.requires_grad)
+        return {name: {_KEY: _outline(t)} for name, t in self._state.items() if name in self._names}
+
+    def match(
+        self, metadata: dict[str, Any] | None, names: list[str], any_shape: set[str], may_cast: bool
+    ) -> list[str]:
+        """Takes the file's metadata and names. Returns the base's names that only the file has."""
+        recorded = {
+            name: item[_KEY]
+            for name, item in (metadata or {}).items()
+            if isinstance(item, dict) and _KEY in item
+        }
+        if self._base is not None:
+            params = self._parameters()
+            self._loaded = {name: params[name] for name in params.keys() & names}
+            self._refilled = self._names & self._loaded.keys()
+            self._is_adapter = bool(recorded)
+            # A whole model's file may well hold the very base that is here.
+            for name in () if recorded else self._refilled:
+                if not params[name].is_meta:
+                    self._fingerprints[name] = self._fingerprint(name)
+            kept = {id(params[name]) for name in self._names & recorded.keys()}
+            kept -= set(map(id, self._loaded.values()))
+            self._leave_out({name for name in self._names if id(params[name]) in kept})
+            if kept:
+                self._notes.append(f"its base model was not saved: {len(kept)} frozen parameters")
+        for name, saved in recorded.items():
+            self._compare(name, saved, {"shape": name in any_shape, "dtype": may_cast})
+        if (self._state.keys() & recorded.keys()) - self._names:
+            self.hint = "it was saved with trainable_only=True, " + (
+                "and leaves out parameters that train here, or have changed since add()"
+                if self._base
+                else "so add the module with that too, over the same base model"
+            )
+        return [name for name in recorded if name not in self._state]
+
+    def _compare(self, name: str, saved: Mapping[str, Any], may_differ: Mapping[str, bool]) -> None:
+        param = self._state.get(name)
+        if not isinstance(param, Tensor) or is_lazy(param):
+            return
+        for key, own in _outline(param).items():
+            if saved.get(key) == own:
+                continue
+            message = f"had {key} {saved.get(key)} in the saved run's base model, and has {own}"
+            if may_differ[key]:
+                self._notes.append(f"{name} {message}")
+            else:
+                self._problems.append((f"wrong_{key}", name, message))
+
+    def _fingerprint(self, name: str) -> int:
+        param = self._state[name]
+        statistics = param.quant_state.as_dict() if is_four_bit(param) else None
+        return _core.fingerprint([param.detach() if is_only_data(param) else param, statistics])
+
+    def after_load(self) -> None:
+        """A new build would not have what the load has changed, so later saves must hold it."""
+        if self._base is None:
+            return
+        if self._is_adapter:
+            self._base.exclude(self._loaded.values())
+            return
+        self._base.count_as_changed(self._loaded.values())
+        self._base.accept(
+            self._loaded[name]
+            for name, before in self._fingerprints.items()
+            if before == self._fingerprint(name)
+        )
+
+    def after_undo(self) -> None:
+        if self._base is not None:
+            self._base.accept(self._loaded[name] for name in self._refilled)

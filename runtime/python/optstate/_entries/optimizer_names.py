@@ -1,0 +1,80 @@
+"""The names of an optimizer's parameters."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from .._results import refuse
+from .wrappers import layers_of
+
+NamedParameters = Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
+
+HOW_TO_NAME = "pass model.named_parameters() as the argument after the optimizer"
+
+
+def list_names(named_parameters: NamedParameters | None) -> list[tuple[str, Tensor]] | None:
+    if isinstance(named_parameters, torch.nn.Module):
+        raise TypeError("pass model.named_parameters(), not the model")
+    if isinstance(named_parameters, Mapping):
+        return list(named_parameters.items())
+    return None if named_parameters is None else list(named_parameters)
+
+
+class KeptNames:
+    """The names that a Checkpoint was given for an optimizer. They follow replace()."""
+
+    def __init__(self, optimizer: object, named_parameters: NamedParameters | None) -> None:
+        self.optimizer = layers_of(optimizer)[-1]
+        self.pairs = list_names(named_parameters)
+        _all_kept.add(self)
+
+
+_all_kept: WeakSet[KeptNames] = WeakSet()
+
+
+def known_name(optimizer: Optimizer, param: Tensor) -> str:
+    pairs = (pair for kept in _all_kept if kept.optimizer is optimizer for pair in kept.pairs or ())
+    return next((name for name, tensor in pairs if tensor is param), "the parameter")
+
+
+def follow_replacement(optimizer: Optimizer, old: Tensor, new: Tensor) -> None:
+    for kept in _all_kept:
+        if kept.optimizer is optimizer and kept.pairs is not None:
+            kept.pairs = [(name, new if tensor is old else tensor) for name, tensor in kept.pairs]
+
+
+def _own_names(optimizer: Optimizer) -> list[tuple[str, Tensor]]:
+    named: list[tuple[str, Tensor]] = []
+    for number, group in enumerate(optimizer.param_groups):
+        names, params = group.get("param_names", ()), group["params"]
+        if len(names) > len(params):  # One was removed, and nothing tells which.
+            counts = f"has {len(names)} param_names for {len(params)} params"
+            refuse("ambiguous", f"param_groups[{number}]", f"{counts}; {HOW_TO_NAME}")
+        named += zip(names, params, strict=False)
+    return named
+
+
+def names_by_id(
+    optimizer: Optimizer, named: list[tuple[str, Tensor]] | None
+) -> Mapping[int, Sequence[str]]:
+    if named is None:
+        named = _own_names(optimizer)
+    if set(map(type, named)) == {tuple}:
+        by_name = dict(named)
+        one_each = dict(zip(map(id, by_name.values()), zip(by_name), strict=True))
+        if len(one_each) == len(named) and set(map(type, by_name)) == {str}:
+            return one_each
+    owners: dict[str, Tensor] = {}
+    names: dict[int, list[str]] = {}
+    for pair in named:
+        if isinstance(pair, Tensor) or not isinstance(pair[0], str):
+            raise TypeError("pass names with the tensors, such as model.named_parameters()")
+        name, tensor = pair
+        if name not in owners:
+            names.setdefault(id(tensor), []).append(name)
+        if owners.setdefault(name, tensor) is not tensor:
+            refuse("ambiguous", name, "two tensors have this name")
+    return names

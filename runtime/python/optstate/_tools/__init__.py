@@ -1,0 +1,1 @@
+"""Tools around a checkpoint: rehearsing a run, inferring a schema, and editing an optimizer."""
