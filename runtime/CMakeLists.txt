@@ -54,6 +54,10 @@ set_source_files_properties(schema/load_schema.cpp PROPERTIES COMPILE_DEFINITION
 # It includes the generated headers without the rest of the API, which no other source may see.
 set_source_files_properties(schema/registry.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+# NDEBUG changes the layout of at::RecordFunction, and libtorch is released with it.
+set_source_files_properties(device/journal.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON
+                            SKIP_UNITY_BUILD_INCLUSION ON)
+
 # XXH3 is three times as fast with AVX2, which checksum.cpp picks at run time.
 set_source_files_properties(storage/checksum.cpp storage/checksum_avx2.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
                             SKIP_UNITY_BUILD_INCLUSION ON)

@@ -48,6 +48,9 @@ struct Resumed {
   LoadReport report{};
   /// Newer checkpoints that are damaged or have no manifest, newest first.
   std::vector<Skipped> skipped{};
+
+  /// Whether a checkpoint was loaded.
+  explicit operator bool() const { return step.has_value(); }
 };
 
 /// Manages the files in a directory that have names such as `step-NUMBER.optstate`

@@ -6,6 +6,7 @@
 #include "cli/slices.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
+#include "state/compare.hpp"
 #include "state/renaming.hpp"
 #include "state/tensor_info.hpp"
 #include "state/walk.hpp"
@@ -40,14 +41,6 @@ std::string tensor_difference(const Value& a, const Value& b) {
   return c10::str(count, " of ", info.numel(), " elements differ, by at most ", largest);
 }
 
-// A tensor that is still in its file equals no other.
-Value fetched(Value value) {
-  detail::replace_tensors(value, [](const Value& tensor) -> Value {
-    return tensor.is<detail::Stored>() ? detail::fetch_now(tensor, /*verify=*/false, 0) : tensor;
-  });
-  return value;
-}
-
 class Differ {
  public:
   std::size_t count() const { return count_; }
@@ -59,7 +52,7 @@ class Differ {
       } else if (auto* state = std::get_if<detail::StateTable>(&x)) {
         optimizers(*state, std::get<detail::StateTable>(y), trail);
       } else {
-        values(std::get<Value>(x), std::get<Value>(y), trail);
+        walk_.compare(std::get<Value>(x), std::get<Value>(y), trail);
       }
     });
   }
@@ -86,43 +79,28 @@ class Differ {
     }
   }
 
-  void maps(const Map& a, const Map& b, const Trail& trail) {
-    both_sides(a, b, trail,
-               [&](const Value& x, const Value& y, const Trail& here) { values(x, y, here); });
+  void show(const Value* a, const Value* b, const Trail& trail) {
+    if (a == nullptr || b == nullptr)
+      return report(trail, a != nullptr ? "only in the first" : "only in the second");
+    report(trail, to_string(*a) == to_string(*b) ? to_string(*a) + ", with other contents"
+                                                 : to_string(*a) + " -> " + to_string(*b));
   }
 
-  // Python and C++ hold one step count or option in different forms.
-  static bool same_number(const Value& a, const Value& b) {
-    const Value x = detail::number_of(a);
-    const Value y = detail::number_of(b);
-    const auto is_number = [](const Value& v) { return v.is<double>() || v.is<std::int64_t>(); };
-    const bool same_form = (detail::info_of(a) && detail::info_of(b)) ||
-                           (a.is<double>() && b.is<double>()) ||
-                           (a.is<std::int64_t>() && b.is<std::int64_t>());
-    return !same_form && is_number(x) && is_number(y) && detail::to_real(x) == detail::to_real(y);
-  }
-
-  void values(const Value& a, const Value& b, const Trail& trail) {
-    const std::vector<Value>* const items_a = detail::items_of(a);
-    const std::vector<Value>* const items_b = detail::items_of(b);
-    if (a.is<Map>() && b.is<Map>()) {
-      if (detail::is_python_optimizer(a) && detail::is_python_optimizer(b)) {
-        detail::StateTable x = detail::from_python(a.as<Map>());
-        detail::StateTable y = detail::from_python(b.as<Map>());
-        optimizers(x, y, trail);
-      } else {
-        maps(a.as<Map>(), b.as<Map>(), trail);
-      }
-    } else if (items_a != nullptr && items_b != nullptr && items_a->size() == items_b->size()) {
-      for (std::size_t i = 0; i < items_a->size(); ++i)
-        values((*items_a)[i], (*items_b)[i], trail / i);
-    } else if (are_comparable_tensors(a, b)) {
+  bool takes_over(const Value& a, const Value& b, const Trail& trail) {
+    if (detail::is_python_optimizer(a) && detail::is_python_optimizer(b)) {
+      detail::StateTable x = detail::from_python(a.as<Map>());
+      detail::StateTable y = detail::from_python(b.as<Map>());
+      optimizers(x, y, trail);
+      return true;
+    }
+    if (are_comparable_tensors(a, b)) {
       if (const std::string difference = tensor_difference(a, b); !difference.empty())
         report(trail, difference);
-    } else if (!same_number(a, b) && (to_string(a) != to_string(b) || fetched(a) != fetched(b))) {
-      report(trail, to_string(a) == to_string(b) ? to_string(a) + ", with other contents"
-                                                 : to_string(a) + " -> " + to_string(b));
+      return true;
     }
+    // A tensor that is still in its file equals no other.
+    const auto fetched = [](const Value& tensor) { return Value(detail::fetch_now(tensor, false, 0)); };
+    return detail::info_of(a) && to_string(a) == to_string(b) && fetched(a) == fetched(b);
   }
 
   // Tensors of one element show their values instead.
@@ -146,10 +124,10 @@ class Differ {
     const StateDict first = state_dict_of(a);
     const StateDict second = state_dict_of(b);
     groups(first.groups, second.groups, trail / "param_groups");
-    maps(a.global, b.global, trail / "global");
+    walk_.compare(a.global, b.global, trail / "global");
     both_sides(first.params, second.params, trail,
                [&](const ParamState& x, const ParamState& y, const Trail& here) {
-                 maps(x.state, y.state, here);
+                 walk_.compare(x.state, y.state, here);
                });
   }
 
@@ -166,10 +144,12 @@ class Differ {
       } else {
         report(trail / i, "has other members");
       }
-      maps(a[i].options, b[i].options, trail / i);
+      walk_.compare(a[i].options, b[i].options, trail / i);
     }
   }
 
+  detail::Comparison walk_{std::bind_front(&Differ::takes_over, this),
+                           std::bind_front(&Differ::show, this)};
   std::size_t count_ = 0;
 };
 

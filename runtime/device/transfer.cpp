@@ -306,6 +306,12 @@ std::vector<Damage> Transfer::overwrite() {
   return damage;
 }
 
+std::vector<at::Tensor> Transfer::overwritten() const {
+  std::vector<at::Tensor> tensors;
+  for (const Placed& live : live_by_address_.placed) tensors.push_back(live.tensor);
+  return tensors;
+}
+
 at::Tensor fetch_now(const Value& source, bool verify, int max_threads) {
   Transfer transfer(LoadMode::direct, verify, {.max_threads = max_threads});
   at::Tensor tensor = transfer.place(source, {});

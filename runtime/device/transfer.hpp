@@ -65,6 +65,8 @@ class Transfer {
   std::vector<Damage> read();
   /// Fills the live tensors.
   std::vector<Damage> overwrite();
+  /// The dense ones among them.
+  std::vector<at::Tensor> overwritten() const;
 
   std::uint64_t bytes_mapped() const { return bytes_mapped_; }
   std::uint64_t bytes_copied() const { return bytes_copied_; }

@@ -4,7 +4,7 @@
 
 #include "libtorch/keyed_optimizer.hpp"
 #include "libtorch/script_module.hpp"
-#include "pipeline/module_participant.hpp"
+#include "pipeline/entries/module.hpp"
 
 namespace optstate {
 namespace {
@@ -17,9 +17,10 @@ class ValueParticipant final : public detail::Participant {
                    std::function<void(const Value&, detail::Stage&)> stage)
       : capture_(std::move(capture)), stage_(std::move(stage)) {}
 
-  detail::Entry capture(const SaveOptions& /*options*/) const override { return capture_(); }
+  detail::Description describe() override { return {}; }
+  detail::Entry capture(const SaveOptions& /*options*/) override { return capture_(); }
 
-  void stage(detail::Entry& saved, detail::Load& load) override {
+  void plan(detail::Entry& saved, detail::Load& load) override {
     detail::Stage root(load, load.commits);
     stage_(std::get<Value>(saved), root);
     load.report.loaded.push_back(load.labelled(""));

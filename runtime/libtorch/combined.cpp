@@ -16,7 +16,7 @@ Combined& Combined::add(std::string prefix, Keyed optimizer) {
         for (const at::Tensor& param : group.params()) owners[param.unsafeGetTensorImpl()] = &other;
       }
     }
-    const detail::LiveOptimizer live = detail::Access::implementation(optimizer).describe();
+    const detail::LiveOptimizer live = detail::Access::implementation(optimizer).live();
     for (const detail::LiveOptimizer::Param& param : live.params) {
       const auto owner = owners.find(param.tensor.unsafeGetTensorImpl());
       if (owner == owners.end()) continue;

@@ -124,7 +124,7 @@ KeyedOptimizer::KeptOptions KeyedOptimizer::options_to_keep(Record& options) con
   return kept;
 }
 
-LiveOptimizer KeyedOptimizer::describe() const {
+LiveOptimizer KeyedOptimizer::live() const {
   LiveOptimizer live(*schema());
   live.creates_missing_fields = adapter_->creates_missing_fields();
   adapter_->read_global(optimizer_, live.global);
@@ -174,7 +174,7 @@ LiveOptimizer KeyedOptimizer::describe() const {
 }
 
 void KeyedOptimizer::init_state() {
-  const LiveOptimizer live = describe();
+  const LiveOptimizer live = this->live();
   const SchemaRules& rules = live.rules();
   const std::unique_ptr<Cases> cases = live.cases();
   Record record = rules.state.blank();

@@ -46,15 +46,14 @@ class KeyedOptimizer final : public Participant {
   KeyedOptimizer(torch::optim::Optimizer& optimizer, std::shared_ptr<const Adapter> adapter,
                  const NamedTensors& named_parameters);
 
-  const Schema* schema() const override {
-    return loaded_schema_ ? &*loaded_schema_ : &adapter_->schema();
-  }
-  Split split() const override { return split_of(*schema()); }
-  NamedTensors tensors() const override { return named_params(describe()); }
-  bool step_waits() const override { return true; }
-  Entry capture(const SaveOptions& options) const override;
-  void stage(Entry& saved, Load& load) override;
+  Description describe() override;
+  Entry capture(const SaveOptions& options) override;
+  std::vector<at::Tensor> hold_steady() override { return params_of(live()); }
+  void plan(Entry& saved, Load& load) override;
+  void finish(const LoadReport& report) override;
 
+  const Schema* schema() const { return loaded_schema_ ? &*loaded_schema_ : &adapter_->schema(); }
+  NamedTensors tensors() const { return named_params(live()); }
   torch::optim::Optimizer& optimizer() const { return optimizer_; }
   void own(std::unique_ptr<torch::optim::Optimizer> optimizer) { owned_ = std::move(optimizer); }
   /// In place of the class's own. Throws Error unless it has the same fields.
@@ -72,7 +71,7 @@ class KeyedOptimizer final : public Participant {
   bool read_directly(const Schema& wanted, RecordSink& sink) const;
 
   /// Throws Error for a parameter with no name.
-  LiveOptimizer describe() const;
+  LiveOptimizer live() const;
 
  private:
   class Receiver;

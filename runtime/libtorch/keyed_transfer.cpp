@@ -49,7 +49,6 @@ class KeyedOptimizer::Receiver final : public OptimizerReceiver {
 
   void edit(StateTable& saved) override {
     for (const Keyed::Hooks& hooks : keyed_.hooks_) {
-      if (hooks.after_load) load_.hooks.push_back(hooks.after_load);
       if (!hooks.before_load) continue;
       map_tensors_of(saved, load_);
       run_hook(hooks.before_load, saved);
@@ -104,11 +103,15 @@ class KeyedOptimizer::Receiver final : public OptimizerReceiver {
   std::shared_ptr<States> staged_ = std::make_shared<States>();
 };
 
-Entry KeyedOptimizer::capture(const SaveOptions& options) const {
+Description KeyedOptimizer::describe() {
+  return {.role = Role::optimizer, .tensors = [this] { return tensors(); }, .schema = schema()};
+}
+
+Entry KeyedOptimizer::capture(const SaveOptions& options) {
   for (const Keyed::Hooks& hooks : hooks_) {
     if (hooks.before_save) hooks.before_save();
   }
-  const LiveOptimizer live = describe();
+  const LiveOptimizer live = this->live();
   StateTable state = table_of_live(live);
   for (const Keyed::Hooks& hooks : hooks_) {
     if (hooks.after_save) run_hook(hooks.after_save, state);
@@ -120,7 +123,7 @@ Entry KeyedOptimizer::capture(const SaveOptions& options) const {
 
 bool KeyedOptimizer::read_directly(const Schema& wanted, RecordSink& sink) const {
   if (!hooks_.empty() || &rules_of(wanted).spec != &rules_of(*schema()).spec) return false;
-  LiveOptimizer live = describe();
+  LiveOptimizer live = this->live();
   if (!live.ungrouped.empty()) return false;
   sink.start(live.global, live.params.size(), /*has_membership=*/true);
   for (LiveOptimizer::Group& group : live.groups) {
@@ -139,11 +142,17 @@ bool KeyedOptimizer::read_directly(const Schema& wanted, RecordSink& sink) const
   return true;
 }
 
-void KeyedOptimizer::stage(Entry& saved, Load& load) {
-  const LiveOptimizer live = describe();
+void KeyedOptimizer::plan(Entry& saved, Load& load) {
+  const LiveOptimizer live = this->live();
   Receiver receiver(*this, live, load);
   stage_optimizer(std::get<StateTable>(saved), live, receiver, load);
   if (load.wants_data()) receiver.finish();
+}
+
+void KeyedOptimizer::finish(const LoadReport& report) {
+  for (const Keyed::Hooks& hooks : hooks_) {
+    if (hooks.after_load) hooks.after_load(report);
+  }
 }
 
 }  // namespace optstate::detail

@@ -13,12 +13,12 @@ class LibtorchRun final : public Rehearsed {
   explicit LibtorchRun(RehearsedRun run) : run_(std::move(run)) {}
 
   void step() override { run_.step(); }
-  void save(const std::filesystem::path& path) override { run_.checkpoint->save(path); }
-  void load(const std::filesystem::path& path) override { run_.checkpoint->load(path); }
-  Digests state() override { return digests_of(Access::members(*run_.checkpoint)); }
-  Digests surroundings() override {
+  void with_run(const std::function<void(const Run&)>& action) override {
+    action(Access::members(*run_.checkpoint));
+  }
+  Surroundings surroundings() override {
     const Value state = Saver<at::Generator>::save(at::detail::getDefaultCPUGenerator());
-    return {{"the default generator, which was not added", fingerprints({state}, 1).front()}};
+    return {{{"the default generator", fingerprints({state}, 1).front()}}};
   }
 
  private:

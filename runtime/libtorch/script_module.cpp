@@ -3,7 +3,7 @@
 #include <torch/csrc/jit/api/module.h>
 
 #include "pipeline/load/unmatched.hpp"
-#include "pipeline/module_participant.hpp"
+#include "pipeline/entries/module.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -108,7 +108,7 @@ class ScriptParticipant final : public ModuleParticipant {
                           [&module] { return NamedTensors(module.named_buffers()); }),
         module_(module) {}
 
-  Entry capture(const SaveOptions& options) const override {
+  Entry capture(const SaveOptions& options) override {
     Entry entry = ModuleParticipant::capture(options);
     Map attributes;
     for (const auto& [name, slot] : attribute_slots(module_))
@@ -117,8 +117,8 @@ class ScriptParticipant final : public ModuleParticipant {
     return entry;
   }
 
-  void stage(Entry& saved, Load& load) override {
-    ModuleParticipant::stage(saved, load);
+  void plan(Entry& saved, Load& load) override {
+    ModuleParticipant::plan(saved, load);
     Map attributes = saved_script_attributes(std::get<Value>(saved).as<Map>(), load);
     for (const auto& [name, slot] : attribute_slots(module_)) {
       // A Python module's checkpoint has none.

@@ -39,8 +39,6 @@ struct LiveOptimizer {
   std::vector<std::string> ungrouped;
   Record global;
   bool creates_missing_fields = false;
-  /// Whether a scheduler loads with it, whose state lists the groups by position.
-  bool has_scheduler = false;
   /// Whether `fused` and `capturable` mean what they do in torch.optim.
   bool follows_kernel_options = false;
   /// Whether a load may fill the tensors of its present state.
@@ -51,6 +49,7 @@ struct LiveOptimizer {
 
 Split split_of(const Schema& schema);
 NamedTensors named_params(const LiveOptimizer& live);
+std::vector<at::Tensor> params_of(const LiveOptimizer& live);
 
 /// Gives the row the parameter's shape, dtype and other names.
 void describe_row(const LiveOptimizer::Param& param, StateTable& state, std::size_t row);

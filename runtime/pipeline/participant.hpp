@@ -1,9 +1,16 @@
+// The entry protocol. An entry describes itself and carries out the steps. The engine decides their
+// order, the ranks and all policy. The Python package declares the same in _entries/protocol.py.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "formats/sharded/index.hpp"
 #include "optstate/options.hpp"
+#include "optstate/ranks.hpp"
+#include "optstate/report.hpp"
 #include "optstate/schema.hpp"
 #include "state/document.hpp"
 
@@ -11,29 +18,91 @@ namespace optstate::detail {
 
 class Load;
 
-/// Something live that is saved as one entry of a file.
+enum class Role : std::uint8_t {
+  module,
+  optimizer,
+  /// Any other object that a load fills.
+  state,
+  /// Loaded last, since other entries' code may draw from it.
+  generator,
+  /// Values that are written as they are, and never loaded.
+  tree,
+};
+
+struct Description {
+  Role role = Role::state;
+  /// An optimizer's parameters or a module's tensors, under each of their names.
+  std::function<NamedTensors()> tensors = [] { return NamedTensors(); };
+  /// An optimizer's, and the other kinds under which its state may have been saved.
+  const Schema* schema = nullptr;
+  std::vector<std::string> former_kinds{};
+
+  /// The optimizer that it is or that it drives, as a number that only this process knows.
+  std::uintptr_t optimizer = 0;
+  /// Whether something outside the checkpoint drives it, and is loaded by position.
+  bool is_scheduled = false;
+
+  /// Those of its tensors that are parts of larger ones.
+  std::vector<std::pair<at::Tensor, Shard>> shards{};
+  /// Whether other processes hold the rest of it.
+  bool is_partial = false;
+  /// Whether other processes train copies of it.
+  bool has_replicas = false;
+  /// Whether each process has its own, as with a generator or a loader.
+  bool is_per_process = false;
+};
+
+/// What an entry was given, and what it reports now that it has taken that.
+struct Evidence {
+  Value given;
+  Value found;
+  /// Load hooks are there to change the state, so what they change is no error.
+  bool has_hooks = false;
+};
+
+/// Something live that is saved as one entry of a file. A save calls describe() and capture(). A
+/// load calls describe(), plan(), apply(), confirm(), and then finish() or undo().
 class Participant {
  public:
   virtual ~Participant() = default;
 
-  /// Null unless it is an optimizer.
-  virtual const Schema* schema() const { return nullptr; }
-  /// Whether state of another kind than its schema's may be its own, as under a wrapper's name.
-  virtual bool answers_to(const std::string& /*kind*/) const { return false; }
-  /// How a sharded checkpoint divides it. Only a module is split by tensor.
-  virtual Split split() const { return Split::not_at_all; }
-  /// An optimizer's parameters or a module's tensors, under each of their names.
-  virtual NamedTensors tensors() const { return {}; }
-  /// For an optimizer: whether its step first calls finish_overlapped_copies().
-  virtual bool step_waits() const { return false; }
-  /// A module's parameters that take no gradient.
-  virtual std::vector<at::Tensor> frozen_parameters() const { return {}; }
-  /// Whether its entry gets a record of the devices that its tensors are on.
-  virtual bool records_devices() const { return split() == Split::not_at_all; }
-  virtual Entry capture(const SaveOptions& options) const = 0;
-  /// Checks `saved` and prepares the change, through `load`. Changes nothing that is live. An
-  /// optimizer is given a StateTable, and anything else a Value.
-  virtual void stage(Entry& saved, Load& load) = 0;
+  /// Starts a save or a load. The result is valid until the next call.
+  virtual Description describe() = 0;
+  /// For one that takes no part in this load, or that could not describe itself: which tensors it
+  /// holds and whether they are shards. It runs none of the object's own code.
+  virtual Description glance() { return describe(); }
+
+  /// An optimizer gives a StateTable, and anything else a Value.
+  virtual Entry capture(const SaveOptions& options) = 0;
+  /// A record of each attribute that is no part of its state.
+  virtual Map attributes() { return {}; }
+  /// Its tensors that change only in a step that first calls finish_overlapped_copies(). For a
+  /// module they are its frozen parameters. An optimizer's state counts with its parameters.
+  virtual std::vector<at::Tensor> hold_steady() { return {}; }
+
+  /// Checks `saved` and tells `load` where each tensor should land. Changes nothing that is live.
+  /// A change that cannot fail may go into `load.commits`, and then needs none of the steps below.
+  virtual void plan(Entry& saved, Load& load) = 0;
+  /// Takes the checked state, and the record of its attributes. It is called again if it has used a
+  /// tensor that the load had yet to fill.
+  virtual void apply(const Map& /*attributes*/) {}
+  /// Never changes the object. Nothing means that the entry is sure of its state.
+  virtual std::optional<Evidence> confirm() { return std::nullopt; }
+  /// Also follows a failed apply(). Tensors that apply() wrote to have their old values again.
+  virtual void undo() {}
+  /// The load has succeeded. Runs the user's hooks.
+  virtual void finish(const LoadReport& /*report*/) {}
+
+  /// What it has had to say since the last call. An entry neither prints nor refuses these.
+  struct Remarks {
+    std::vector<std::string> notes{};
+    std::vector<std::string> warnings{};
+    /// Names that only the object has, and that only the file has.
+    std::vector<std::string> missing{};
+    std::vector<std::string> unexpected{};
+    Problems problems{};
+  };
+  virtual Remarks take_remarks() { return {}; }
 };
 
 struct Member {
@@ -41,6 +110,12 @@ struct Member {
   Participant* participant;
   /// False for one that is not to be loaded, and only says which tensors it holds.
   bool loads = true;
+  /// Filled by Run::begin().
+  Description about{};
+
+  /// How a sharded checkpoint divides it.
+  Split split() const;
+  bool answers_to(const std::string& kind) const;
 };
 
 }  // namespace optstate::detail

@@ -23,9 +23,9 @@ class TreeParticipant final : public Participant {
  public:
   explicit TreeParticipant(const Value& value) : value_(value) {}
 
-  bool records_devices() const override { return false; }
-  Entry capture(const SaveOptions& /*options*/) const override { return value_; }
-  void stage(Entry& /*saved*/, Load& /*load*/) override {
+  Description describe() override { return {Role::tree}; }
+  Entry capture(const SaveOptions& /*options*/) override { return value_; }
+  void plan(Entry& /*saved*/, Load& /*load*/) override {
     fail(Code::usage, "a tree is read, not loaded");
   }
 
@@ -72,6 +72,8 @@ Value read(const std::filesystem::path& path, const ReadOptions& options) {
   const at::NoGradGuard no_grad;
   Value tree;
   detail::naming_action("cannot read " + path.string(), [&] {
+    if (options.mode == LoadMode::in_place)
+      detail::fail(Code::usage, "the mode in_place needs live tensors, and read() has none");
     const detail::Location source(path, options.storage);
     detail::require_possible(options.mode, source);
     tree = detail::with_tensors_read(detail::stored_tree(source, options.key), options);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "pipeline/load/load.hpp"
+#include "pipeline/save/save.hpp"
 #include "sharding/fingerprint.hpp"
 #include "state/walk.hpp"
 #include "storage/posix/file.hpp"
@@ -21,15 +23,70 @@ struct Leaves {
       values.emplace_back(value);
       return;
     }
-    for (const auto& [key, item] : *map) {
-      if (key != Key(kAttributesKey))
-        add(name + (name.ends_with('/') ? "" : ".") + to_string(key), item);
-    }
+    for (const auto& [key, item] : *map)
+      add(name + (name.ends_with('/') ? "" : ".") + to_string(key), item);
   }
 
   std::vector<std::string> names;
   std::vector<Entry> values;
 };
+
+// Of each value and tensor in the entries, and of the parameters that their optimizers hold.
+Digests digests_of(Run run) {
+  run.begin(nullptr);
+  Leaves leaves;
+  for (const Member& member : run.members) {
+    Entry entry;
+    run.keeping_generators(member, [&] { entry = member.participant->capture({}); });
+    const std::string prefix = member.name + "/";
+    const auto* const state = std::get_if<StateTable>(&entry);
+    if (state == nullptr) {
+      leaves.add(std::get<Value>(entry).is<Map>() ? prefix : member.name, std::get<Value>(entry));
+      continue;
+    }
+    for (std::size_t i = 0; i < state->groups.size(); ++i)
+      leaves.add(c10::str(prefix, "param_groups[", i, "]"), state->groups[i].options);
+    leaves.add(prefix + "global", state->global);
+    for (std::size_t row = 0; row < state->size(); ++row)
+      leaves.add(prefix + state->name(row), state->state(row));
+    const NamedTensors params = member.about.tensors();
+    for (const auto& [name, param] : params.items) {
+      // A Python subclass that is made of parts has no elements. Its module's entry has the parts.
+      if (!param.key_set().has(c10::DispatchKey::Python))
+        leaves.add(c10::str(prefix, name, kParameterItself), param);
+    }
+  }
+  const std::vector<std::int64_t> hashes = fingerprints(std::move(leaves.values), 0);
+  Digests digests;
+  for (std::size_t i = 0; i < hashes.size(); ++i) digests[leaves.names[i]] ^= hashes[i];
+  return digests;
+}
+
+Digests state_of(Rehearsed& trainer) {
+  Digests digests;
+  trainer.with_run([&](const Run& run) { digests = digests_of(run); });
+  return digests;
+}
+
+// By words that name each as a cause.
+Digests possible_causes(Rehearsed& trainer, const Rehearsed::Surroundings& around) {
+  Digests causes;
+  for (const auto& [name, digest] : around.generators)
+    causes.insert(name + ", which was not added", digest);
+  for (const Digests* members : {&around.with_state, &around.others}) {
+    for (const auto& [name, digest] : *members)
+      causes.insert("the run's " + name + ", which was not added", digest);
+  }
+  trainer.with_run([&](Run run) {
+    run.begin(nullptr);
+    for (const Member& member : run.members) {
+      for (const auto& [name, record] : member.participant->attributes())
+        causes.insert(c10::str(member.name, ".", key_text(name), ", an attribute outside state_dict()"),
+                      fingerprints({record}, 1).front());
+    }
+  });
+  return causes;
+}
 
 std::vector<std::string> differences(const Digests& a, const Digests& b) {
   std::vector<std::string> names;
@@ -51,7 +108,7 @@ struct Divergence {
 std::optional<Divergence> follow(Rehearsed& run, std::span<const Digests> expected) {
   for (std::size_t steps = 0; steps < expected.size(); ++steps) {
     if (steps > 0) run.step();
-    const std::vector<std::string> names = differences(expected[steps], run.state());
+    const std::vector<std::string> names = differences(expected[steps], state_of(run));
     if (names.empty()) continue;
     // An option that differs is a cause, and the tensors are its effects.
     const auto option = std::ranges::find_if(names, [](const std::string& name) {
@@ -77,34 +134,6 @@ std::string likely_cause(const Divergence& found, std::vector<std::string> not_r
 
 }  // namespace
 
-Digests digests_of(const std::vector<Member>& members) {
-  Leaves leaves;
-  for (const auto& member : members) {
-    const Entry entry = member.participant->capture({});
-    const std::string prefix = member.name + "/";
-    const auto* const state = std::get_if<StateTable>(&entry);
-    if (state == nullptr) {
-      leaves.add(std::get<Value>(entry).is<Map>() ? prefix : member.name, std::get<Value>(entry));
-      continue;
-    }
-    for (std::size_t i = 0; i < state->groups.size(); ++i)
-      leaves.add(c10::str(prefix, "param_groups[", i, "]"), state->groups[i].options);
-    leaves.add(prefix + "global", state->global);
-    for (std::size_t row = 0; row < state->size(); ++row)
-      leaves.add(prefix + state->name(row), state->state(row));
-    const NamedTensors params = member.participant->tensors();
-    for (const auto& [name, param] : params.items) {
-      // A Python subclass that is made of parts has no elements. Its module's entry has the parts.
-      if (!param.key_set().has(c10::DispatchKey::Python))
-        leaves.add(c10::str(prefix, name, kParameterItself), param);
-    }
-  }
-  const std::vector<std::int64_t> hashes = fingerprints(std::move(leaves.values), 0);
-  Digests digests;
-  for (std::size_t i = 0; i < hashes.size(); ++i) digests[leaves.names[i]] ^= hashes[i];
-  return digests;
-}
-
 void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build, int steps) {
   if (steps < 1)
     throw Error("cannot rehearse", {{.code = Code::usage, .message = "steps must be at least 1"}});
@@ -116,19 +145,27 @@ void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build,
   });
   const std::unique_ptr<Rehearsed> first = build(false);
   for (int i = 0; i < steps; ++i) first->step();
-  first->save(path);
-  const Digests surroundings = first->surroundings();
-  std::vector<Digests> expected = {first->state()};
+  first->with_run([&](const Run& run) { save_file(path, run, {}); });
+  const Rehearsed::Surroundings at_save = first->surroundings();
+  const Digests causes = possible_causes(*first, at_save);
+  std::vector<Digests> expected = {state_of(*first)};
   for (int i = 0; i < steps; ++i) {
     first->step();
-    expected.push_back(first->state());
+    expected.push_back(state_of(*first));
   }
 
+  std::vector<std::string> lost;
   for (const bool is_fresh : {true, false}) {
     const std::unique_ptr<Rehearsed> fresh = is_fresh ? build(false) : nullptr;
     Rehearsed& run = is_fresh ? *fresh : *first;
-    run.load(path);
-    std::vector<std::string> not_restored = differences(surroundings, run.surroundings());
+    run.with_run([&](Run entries) {
+      // Whether what a load warns of matters is about to be seen.
+      entries.front_end.warn = [](const std::string&) {};
+      load_file(path, entries, Selection::all_entries, {});
+    });
+    const Rehearsed::Surroundings now = run.surroundings();
+    if (is_fresh) lost = differences(at_save.with_state, now.with_state);
+    std::vector<std::string> not_restored = differences(causes, possible_causes(run, now));
     const std::optional<Divergence> found = follow(run, expected);
     if (!found) continue;
 
@@ -150,6 +187,12 @@ void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build,
                       is_fresh ? "resuming in a fresh build" : "rolling the live run back")}},
                 "the likely cause is " + likely_cause(*found, std::move(not_restored)));
   }
+  // A scheduler may first act long after these steps, and an average of the weights never does.
+  if (lost.empty()) return;
+  throw Error("the checkpoint is incomplete",
+              {{.code = Code::diverged,
+                .message = c10::str("a resume does not restore the run's ", c10::Join(", ", lost),
+                                    "; add it to the checkpoint")}});
 }
 
 }  // namespace optstate::detail

@@ -14,7 +14,7 @@ constexpr const char* kDevicesKey = "optstate_devices";
 std::vector<at::Device> devices_of(const std::vector<Member>& members) {
   std::vector<at::Device> devices;
   for (const Member& member : members) {
-    const NamedTensors named = member.participant->tensors();
+    const NamedTensors named = member.about.tensors();
     for (const auto& [name, tensor] : named.items) {
       if (tensor.defined() && std::ranges::count(devices, tensor.device()) == 0)
         devices.push_back(tensor.device());

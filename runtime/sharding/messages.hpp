@@ -10,7 +10,7 @@
 namespace optstate::detail {
 
 /// Raise it with any change to this file. Ranks of different versions refuse each other.
-inline constexpr std::int64_t kProtocolVersion = 2;
+inline constexpr std::int64_t kProtocolVersion = 3;
 
 using Numbers = std::vector<std::int64_t>;
 
@@ -70,6 +70,15 @@ struct Nothing {
 struct Agree : Nothing {
   static constexpr const char* kRound = "agree";
   using Reply = Nothing;
+};
+
+/// How a load's entries took their state, before the live tensors were overwritten.
+struct Tried {
+  static constexpr const char* kRound = "tried";
+  using Reply = Tried;
+  std::vector<std::string> stale{};  // The entries that used such a tensor.
+  bool has_failed = false;           // Perhaps for that reason.
+  static auto fields(auto& m) { return std::tie(m.stale, m.has_failed); }
 };
 
 struct Join {

@@ -140,7 +140,7 @@ void name_by_options(StateTable& state, const std::vector<std::string>& live_nam
   if (options.names.empty() && !options.by_position && state.size() > 0) {
     fail(Code::missing,
          "it has no parameter names; list them in the saved order in "
-         "LoadOptions::names, or set LoadOptions::by_position to match by order");
+         "the option names, or set by_position to match by order");
   }
   assign_names(state, options.names.empty() && options.by_position ? live_names : options.names);
 }
@@ -200,8 +200,8 @@ Renames suggest_rename(std::span<const std::string> missing,
 
 std::string rename_text(const Rename& rule) {
   std::ostringstream text;
-  text << (rule.is_drop() ? "Rename::drop("
-                          : (rule.is_pattern() ? "Rename::pattern(" : "Rename::prefix("))
+  text << (rule.is_drop() ? "drop("
+                          : (rule.is_pattern() ? "pattern(" : "prefix("))
        << std::quoted(rule.from());
   if (!rule.is_drop()) text << ", " << std::quoted(rule.to());
   return escaped(text.str() + ")");

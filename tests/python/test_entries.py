@@ -75,7 +75,7 @@ def test_a_dict_gains_keys_and_loses_none():
 def test_a_lone_optimizer_s_file_is_no_whole_run():
     checkpoint, optimizer, _ = scheduled("wide")
     optstate.save("run", optimizer)
-    with pytest.raises(optstate.Error, match=r"load it with optstate\.load\(\)"):
+    with pytest.raises(optstate.Error, match=r"load it with the function load\(\)"):
         checkpoint.load("run")
 
 

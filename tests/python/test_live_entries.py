@@ -71,14 +71,6 @@ def test_a_module_on_the_meta_device_is_refused():
         holding(nn.Linear(2, 2, device="meta")).load("run")
 
 
-def test_a_dict_of_a_model_s_views_fills_the_model():
-    source, target = nn.Linear(2, 2), nn.Linear(2, 2)
-    bias = target.bias.detach().clone()
-    holding({"weight": source.weight.detach()}).save("run")
-    holding({"weight": target.weight.detach()}).load("run")
-    assert_same([target.weight, target.bias.detach()], [source.weight, bias])
-
-
 class Drawing:
     """Draws from the global generator whenever it is asked or told, as a data loader may."""
 

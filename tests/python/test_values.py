@@ -234,7 +234,7 @@ def test_an_attribute_that_is_no_field_gets_a_warning():
     source = Progress()
     source.tokens = 5
     holding(source).save("run")
-    with pytest.warns(match="tokens is no field, so it was not restored: it was 5 and is absent"):
+    with pytest.warns(match="tokens is no part of its state.*: it was 5 and is absent"):
         holding(Progress()).load("run")
 
 

@@ -189,6 +189,19 @@ Value to_python(const StateTable& state) {
   return envelope;
 }
 
+Map& envelope_of(StateTable& state) {
+  state.global.insert(kEnvelopeKey, Map());
+  return state.global.at(kEnvelopeKey).as<Map>();
+}
+
+Value take_from_envelope(StateTable& state, const char* key) {
+  Map& envelope = envelope_of(state);
+  Value taken = envelope.contains(key) ? std::move(envelope.at(key)) : Value();
+  envelope.erase(key);
+  if (envelope.empty()) state.global.erase(kEnvelopeKey);
+  return taken;
+}
+
 bool has_entries(const Value& root) {
   const Map* const top = root.get_if<Map>();
   const auto is_entry = [](const Map::value_type& item) {

@@ -15,6 +15,11 @@ StateTable from_python(Map envelope);
 /// its schema declares, such as a tensor for `step`; state that came from Python stays as it was.
 Value to_python(const StateTable& state);
 
+/// The other top-level keys of an optimizer's state_dict(). The first makes room for them, and the
+/// second removes one, or gives None.
+Map& envelope_of(StateTable& state);
+Value take_from_envelope(StateTable& state, const char* key);
+
 /// Whether it is a plain dict with names for keys, and neither just an optimizer nor just tensors.
 bool has_entries(const Value& root);
 

@@ -32,22 +32,36 @@ void DistributedLoad::note_unsharded(const Document& document) {
   if (collective_.size() > 1) identity_ = std::to_string(outline_fingerprint(document));
 }
 
+Tried DistributedLoad::merged(const Tried& own) {
+  return collective_.exchange(own, [](const auto& inbox) {
+    Tried all;
+    for (int rank = 0; rank < inbox.size(); ++rank) {
+      const Tried theirs = inbox.from(rank);
+      all.has_failed = all.has_failed || theirs.has_failed;
+      for (const std::string& label : theirs.stale) {
+        if (std::ranges::count(all.stale, label) == 0) all.stale.push_back(label);
+      }
+    }
+    return std::vector{all};
+  });
+}
+
 SavedEntry DistributedLoad::saved_entry(Pairing& pairing, const NamedTensors& tensors) {
-  const Split split = pairing.participant->split();
+  const Split split = pairing.member->split();
   auto* const state = std::get_if<StateTable>(&pairing.saved);
   if (source_) {
     pairing.saved_name = state ? state->kind : std::get<Value>(pairing.saved).as<std::string>();
     SavedEntry saved(*source_, pairing.saved_name);
     const StateDict& outline = saved.index().outline;
-    if (!outline.kind.empty() && state && !pairing.participant->answers_to(outline.kind))
-      require_identity(outline, *pairing.participant->schema());
+    if (!outline.kind.empty() && state && !pairing.member->answers_to(outline.kind))
+      require_identity(outline, *pairing.member->about.schema);
     if (saved.index().split != split)
       fail(state ? Code::wrong_optimizer : Code::wrong_type, "was saved as another kind of ",
            state ? "optimizer" : "entry");
     return saved;
   }
-  if (state != nullptr && !pairing.participant->answers_to(state->kind))
-    require_identity(*state, *pairing.participant->schema());
+  if (state != nullptr && !pairing.member->answers_to(state->kind))
+    require_identity(*state, *pairing.member->about.schema);
   if (state != nullptr && !state->has_names) {
     std::vector<std::string> live_names;
     for (const LiveTensor& tensor : live_tensors(tensors, options_.ranks))
@@ -67,10 +81,10 @@ std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>&
   Problems problems;
   for (Pairing& pairing : pairings) {
     collect_problems(pairing.label, problems, [&] {
-      const NamedTensors tensors = pairing.participant->tensors();
+      const NamedTensors tensors = pairing.member->about.tensors();
       views.emplace_back(saved.emplace_back(saved_entry(pairing, tensors)),
                          live.emplace_back(live_tensors(tensors, options_.ranks)),
-                         pairing.participant->schema(), loader);
+                         pairing.member->about.schema, loader);
       claim.entries.push_back(
           {pairing.saved_name, std::ssize(saved.back().index().items), views.back().claims()});
     });

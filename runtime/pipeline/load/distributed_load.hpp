@@ -29,6 +29,9 @@ class DistributedLoad {
   std::vector<LoadReport::Renamed> localize(std::vector<Pairing>& pairings,
                                             std::vector<std::string>& unexpected);
 
+  /// Collective. What any rank found.
+  Tried merged(const Tried& own);
+
  private:
   SavedEntry saved_entry(Pairing& pairing, const NamedTensors& tensors);
 

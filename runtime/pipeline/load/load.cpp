@@ -9,8 +9,9 @@
 #include "formats/layouts/select.hpp"
 #include "formats/registry.hpp"
 #include "optstate/save_handle.hpp"
+#include "pipeline/attributes.hpp"
+#include "pipeline/load/changes.hpp"
 #include "pipeline/load/distributed_load.hpp"
-#include "pipeline/load/staging.hpp"
 #include "pipeline/load/unmatched.hpp"
 #include "state/interruption.hpp"
 #include "state/walk.hpp"
@@ -25,83 +26,53 @@ Expected expected_of(const std::vector<Pairing>& pairs) {
   return expected;
 }
 
-// Returns whether `action` ran to its end. If it was interrupted, the load's end throws that.
-bool finishing_first(const std::function<void()>& action) {
-  try {
-    action();
-    return true;
-  } catch (const Interrupted&) {
-    put_off_interruption();
-    return false;
-  }
-}
-
 class Driver {
  public:
-  Driver(const std::vector<Member>& members, Selection selection, const LoadOptions& options,
-         std::filesystem::path path = {})
+  Driver(Run run, Selection selection, const LoadOptions& options, std::filesystem::path path = {})
       : path_(std::move(path)),
-        members_(members),
+        run_(std::move(run)),
         selection_(selection),
         options_(options),
-        own_options_(options),
         watch_(options.progress) {}
 
   LoadReport load(const std::string& action, const std::function<Opened()>& open) {
     // Tensors made in inference mode could never be trained.
     const c10::InferenceMode training(false);
     const at::NoGradGuard no_grad;
-    own_options_.progress = watch_.progress();
+    options_.progress = watch_.progress();
     const StopCheck check = [&, by_progress = watch_.check()](Activity activity) {
       if (!is_applied_) by_progress(activity);
     };
     interruptibly(check, [&] {
       naming_action(action, [&] {
+        options_.ranks = run_.begin(options_.ranks);
         if (options_.ranks == nullptr) return run(open());
         ranks_.emplace(path_, options_).collective().guard([&] { run(open()); });
       });
       // What a hook throws is the caller's own, and no failure to load.
-      for (std::size_t i = 0; i < load_->hooks.size() && !options_.dry_run; ++i) {
-        finishing_first([] { poll_interruption_now(); });
-        load_->hooks[i](load_->report);
-      }
+      if (!options_.dry_run) finish();
     });
+    for (const auto& [member, warning] : load_->warnings) run_.warn(*member, warning);
     return std::move(load_->report);
   }
 
  private:
   void run(Opened opened) {
-    const Format format = opened.format;
-    std::vector<Member> loading = members_;
-    std::erase_if(loading, [](const Member& member) { return !member.loads; });
-    entries_ = pair_entries(selected(std::move(opened)), loading, selection_, options_);
-    std::vector<LoadReport::Renamed> renamed;
-    if (ranks_) {
-      renamed = ranks_->localize(entries_.pairs, entries_.unexpected);
-      own_options_.renames.clear();
-    }
-    Load& load = load_.emplace(own_options_, members_, expected_of(entries_.pairs));
-    load.keys_may_be_text = format == Format::dcp;
-    load.report = {.renamed = std::move(renamed), .dry_run = options_.dry_run};
-    load.add(std::move(entries_.problems));
-
-    load.resizes.read_policies(members_, load);
-    if (load.resizes.are_possible())
-      std::ranges::stable_partition(entries_.pairs, [](const Pairing& pair) {
-        return pair.participant->schema() == nullptr;
-      });
-
-    // Each renames, matches, validates and places its entry. Nothing live changes.
-    for (Pairing& pair : entries_.pairs) load.stage(pair.label, *pair.participant, pair.saved);
-    report_unmatched_entries(entries_.missing, entries_.unexpected, load);
-    load.require_no_problems();
+    plan(std::move(opened));
     if (options_.dry_run) return agree();
-
+    Load& load = *load_;
     load.require_intact(load.transfer.read());
     finish_overlapped_copies();
+
     const ChangingState changing;
-    apply_and_confirm_trials();
-    overwrite_live_tensors();
+    Changes changes(load);
+    Tried tried;
+    undoing(changes, [&] {
+      tried = merged(changes.try_out());
+      changes.prepare_repeat(tried);
+      if (tried.has_failed) overwrite_and_repeat(changes);
+    });
+    if (!tried.has_failed) past_undoing([&] { overwrite_and_repeat(changes); });
     [&]() noexcept {
       for (const Commit& commit : load.commits) commit();
     }();
@@ -110,6 +81,30 @@ class Driver {
     load.report.bytes_copied = load.transfer.bytes_copied();
     load.report.payload_verified =
         options_.verify_payload && load.early_reads_verified && load.transfer.all_verified();
+  }
+
+  // Each entry renames, matches, validates and places its state. Nothing live changes.
+  void plan(Opened opened) {
+    const Format format = opened.format;
+    entries_ = pair_entries(selected(std::move(opened)), run_.members, selection_, options_);
+    std::vector<LoadReport::Renamed> renamed;
+    if (ranks_) {
+      renamed = ranks_->localize(entries_.pairs, entries_.unexpected);
+      options_.renames.clear();
+    }
+    Load& load = load_.emplace(options_, run_, expected_of(entries_.pairs));
+    load.keys_may_be_text = format == Format::dcp;
+    load.report = {.renamed = std::move(renamed), .dry_run = options_.dry_run};
+    load.add(std::move(entries_.problems));
+
+    load.resizes.read_policies(run_.members, load);
+    if (load.resizes.are_possible())
+      std::ranges::stable_partition(entries_.pairs, [](const Pairing& pair) {
+        return pair.member->about.role != Role::optimizer;
+      });
+    for (Pairing& pair : entries_.pairs) load.plan(pair.label, *pair.member, pair.saved);
+    report_unmatched_entries(entries_.missing, entries_.unexpected, load);
+    load.require_no_problems();
   }
 
   Document selected(Opened opened) {
@@ -122,43 +117,45 @@ class Driver {
     return document;
   }
 
-  // Returns only if all ranks have come as far.
+  // These return only if all ranks have come as far.
   void agree() {
     if (ranks_) ranks_->collective().agree();
   }
+  Tried merged(const Tried& own) { return ranks_ ? ranks_->merged(own) : own; }
 
-  void apply_and_confirm_trials() {
-    std::size_t begun = 0;
+  // An entry's own code may draw from the global generators, also while it is being undone.
+  void undoing(Changes& changes, const std::function<void()>& action) const {
+    const auto& remember = run_.front_end.remember_generators;
+    const std::function<void()> put_back = remember ? remember() : [] {};
     try {
-      while (begun < load_->trials.size()) load_->trials[begun++].apply();
-      for (const Trial& trial : load_->trials) trial.confirm();
-      agree();
+      action();
     } catch (...) {
-      Problems problems;
-      // An undo that a signal cuts short starts again.
-      for (std::size_t attempts = begun + 100; begun > 0 && attempts > 0; --attempts) {
-        if (finishing_first([&] { collect_problems("", problems, load_->trials[begun - 1].undo); }))
-          --begun;
+      try {
+        changes.undo_and_rethrow();
+      } catch (...) {
+        finishing_first(put_back);
+        throw;
       }
-      if (problems.empty()) throw;
-      for (Problem& problem : problems) problem.code = Code::partly_loaded;
-      collect_problems("", problems, [] { throw; });
-      throw Error("", std::move(problems));
     }
   }
 
-  void overwrite_live_tensors() {
+  void overwrite_and_repeat(Changes& changes) {
+    naming_action("", [&] {
+      const Uninterruptible to_its_end;
+      load_->require_intact(load_->transfer.overwrite());
+      // A signal may cut an entry's code short, which then starts again.
+      for (int attempts = 100; attempts > 0 && !finishing_first([&] { changes.repeat(); });)
+        --attempts;
+    });
+    is_applied_ = true;
+    finishing_first([&] { agree(); });
+  }
+
+  void past_undoing(const std::function<void()>& action) const {
     try {
-      naming_action("", [&] {
-        const Uninterruptible to_its_end;
-        load_->require_intact(load_->transfer.overwrite());
-      });
-      is_applied_ = true;
-      finishing_first([&] { agree(); });
+      action();
     } catch (const Error& error) {
-      if (error.code() == Code::partly_loaded ||
-          (load_->trials.empty() && !load_->transfer.overwrites_any()))
-        throw;
+      if (error.code() == Code::partly_loaded || !load_->changes_early()) throw;
       Problems problems = error.problems();
       problems.insert(
           problems.begin(),
@@ -169,11 +166,18 @@ class Driver {
     }
   }
 
+  void finish() {
+    for (const Planned& entry : load_->planned) {
+      finishing_first([] { poll_interruption_now(); });
+      entry.member->participant->finish(load_->report);
+      load_->on_behalf_of(entry, [&] { warn_of_attributes(entry.attributes, *entry.member, *load_); });
+    }
+  }
+
   std::filesystem::path path_;
-  const std::vector<Member>& members_;
+  Run run_;
   Selection selection_;
-  const LoadOptions& options_;
-  LoadOptions own_options_;  // With ranks, the renames have been applied before an entry is staged.
+  LoadOptions options_;  // With ranks, its renames are cleared once they have been applied.
   ProgressWatch watch_;
   bool is_applied_ = false;
   std::optional<DistributedLoad> ranks_;
@@ -183,17 +187,16 @@ class Driver {
 
 }  // namespace
 
-LoadReport load_document(const std::string& action, const std::function<Document()>& open,
-                         const std::vector<Member>& members, Selection selection,
-                         const LoadOptions& options) {
-  return Driver(members, selection, options).load(action, [&] {
+LoadReport load_document(const std::string& action, const std::function<Document()>& open, Run run,
+                         Selection selection, const LoadOptions& options) {
+  return Driver(std::move(run), selection, options).load(action, [&] {
     return Opened{.document = open()};
   });
 }
 
-LoadReport load_file(const std::filesystem::path& path, const std::vector<Member>& members,
-                     Selection selection, const LoadOptions& options) {
-  return Driver(members, selection, options, path).load("cannot load " + path.string(), [&] {
+LoadReport load_file(const std::filesystem::path& path, Run run, Selection selection,
+                     const LoadOptions& options) {
+  return Driver(std::move(run), selection, options, path).load("cannot load " + path.string(), [&] {
     if (options.step) fail(Code::usage, "only a CheckpointDirectory's resume takes a step");
     const Location source(path, options.storage);
     require_possible(options.mode, source);

@@ -66,11 +66,11 @@ void report_regrouped(std::size_t group, const Members& members, const StateTabl
 }
 
 // Options follow a group wherever it now stands, but a scheduler's lists do not.
-void report_moved(const std::vector<Members>& sources, const StateTable& saved,
-                  const LiveOptimizer& live, Load& load) {
+void report_moved(const std::vector<Members>& sources, const StateTable& saved, Load& load) {
+  const bool has_scheduler = load.run.is_scheduled(*load.current().member);
   const auto report = [&](Problem problem) {
-    if (live.has_scheduler) problem.message += ", and its scheduler keeps state by position";
-    if (live.has_scheduler && !load.options.allow_regrouping) {
+    if (has_scheduler) problem.message += ", and its scheduler keeps state by position";
+    if (has_scheduler && !load.options.allow_regrouping) {
       load.add(std::move(problem));
       load.hint = "build the groups as they were saved, or leave the scheduler out of this load";
     } else {
@@ -83,7 +83,7 @@ void report_moved(const std::vector<Members>& sources, const StateTable& saved,
             .path = {"param_groups", group},
             .message = c10::str("is group ", sources[group].front(), " in the file")});
   }
-  if (live.has_scheduler && sources.size() != saved.groups.size()) {
+  if (has_scheduler && sources.size() != saved.groups.size()) {
     report(mismatch(Code::wrong_groups, {}, "was saved with", counted(saved.groups.size(), "group"),
                     std::to_string(sources.size())));
   }
@@ -175,7 +175,7 @@ std::vector<Members> match_groups(const StateTable& saved, const LiveOptimizer& 
               .message = c10::str("it has ", counted(unpaired[{}].size(), "empty group"),
                                   " that the optimizer lacks")});
   }
-  if (saved.has_membership && load.problem_count() == 0) report_moved(sources, saved, live, load);
+  if (saved.has_membership && load.problem_count() == 0) report_moved(sources, saved, load);
   return sources;
 }
 

@@ -295,7 +295,7 @@ void stage_optimizer(StateTable& saved, const LiveOptimizer& live, OptimizerRece
                      Load& load) {
   const Schema& schema = *live.schema;
   if (std::string text = schema_differences(saved, schema); !text.empty())
-    load.schema_differences[load.current().first] = std::move(text);
+    load.schema_differences[load.current().label] = std::move(text);
   require_identity(saved, schema);
   if (needs_migration(saved, schema)) {
     load.note(

@@ -20,7 +20,7 @@ enum class Selection : std::uint8_t {
 
 struct Pairing {
   std::string label;
-  Participant* participant;
+  const Member* member;
   std::string saved_name;
   Entry saved;
 };
@@ -33,7 +33,8 @@ struct Pairings {
   Problems problems;
 };
 
-Pairings pair_entries(Document document, const std::vector<Member>& members, Selection selection,
+/// Passes over the members that do not load.
+Pairings pair_entries(Document document, const std::vector<Member>& all, Selection selection,
                       const LoadOptions& options);
 
 }  // namespace optstate::detail

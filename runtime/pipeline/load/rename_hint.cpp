@@ -54,7 +54,7 @@ bool would_match(const NameMatch& match, const Renamer& renamed, const FileNames
 }  // namespace
 
 std::string rename_hint(const std::vector<NameMatch>& matches, const LoadOptions& options,
-                        const LoadReport& report) {
+                        const LoadReport& report, Language language) {
   constexpr std::size_t kMostRules = 8;
   const auto is_mixed_up = [](const NameMatch& match) {
     return !match.missing.empty() && !match.unexpected.empty();
@@ -80,10 +80,12 @@ std::string rename_hint(const std::vector<NameMatch>& matches, const LoadOptions
           return would_match(match, renamed, in_file, options);
         }))
       continue;
+    const bool is_cpp = language == Language::cpp;
     std::string text;
     for (const Rename& rule : rules)
-      text += (text.empty() ? "optstate::" : ", optstate::") + rename_text(rule);
-    return "load with {.renames = {" + text + "}}";
+      text += c10::str(text.empty() ? "" : ", ", is_cpp ? "optstate::Rename::" : "optstate.Rename.",
+                       rename_text(rule));
+    return is_cpp ? "load with {.renames = {" + text + "}}" : "load with renames=[" + text + "]";
   }
   return {};
 }

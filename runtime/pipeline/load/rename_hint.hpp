@@ -5,6 +5,7 @@
 
 #include "optstate/options.hpp"
 #include "optstate/report.hpp"
+#include "pipeline/run.hpp"
 #include "state/document.hpp"
 
 namespace optstate::detail {
@@ -20,6 +21,6 @@ struct NameMatch {
 /// Renames to use in place of the load's own, under which every entry's names would match. Empty if
 /// none were found.
 std::string rename_hint(const std::vector<NameMatch>& matches, const LoadOptions& options,
-                        const LoadReport& report);
+                        const LoadReport& report, Language language);
 
 }  // namespace optstate::detail

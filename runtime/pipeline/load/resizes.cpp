@@ -25,14 +25,6 @@ void give_data(const at::Tensor& live, const at::Tensor& data, const at::Tensor&
   if (live.requires_grad()) live.mutable_grad() = grad;
 }
 
-Trial resize_trial(const at::Tensor& live, const at::Tensor& future) {
-  return {
-      [=] { give_data(live, future, {}); },
-      [live, data = live.variable_data(),
-       grad = live.requires_grad() ? live.grad() : at::Tensor()] { give_data(live, data, grad); },
-      [] {}};
-}
-
 }  // namespace
 
 Box overlap_of(at::IntArrayRef saved, at::IntArrayRef live) {
@@ -51,8 +43,8 @@ void Resizes::read_policies(const std::vector<Member>& members, Load& load) {
   are_possible_ = !given.empty() || default_ != OptionPolicy::require_equal;
   std::vector<std::string> known;
   for (const Member& member : members) {
-    if (given.empty() && member.participant->split() != Split::by_tensor) continue;
-    const NamedTensors named = member.participant->tensors();
+    if (given.empty() && member.about.role != Role::module) continue;
+    const NamedTensors named = member.about.tensors();
     for (const auto& [name, tensor] : named.items) {
       are_possible_ = are_possible_ || has_no_size(tensor);
       if (given.empty()) continue;
@@ -116,7 +108,23 @@ void Resizes::stage(const Value& saved, const at::Tensor& live, const Trail& tra
   if (!future.defined())
     future =
         at::empty(info.shape, live.options().device(load.wants_data() ? live.device() : at::kMeta));
-  if (load.wants_data()) load.trials.insert(load.trials.begin(), resize_trial(live, future));
+  known->second.live = live;
+  load.has_entries_to_apply = true;
+}
+
+void Resizes::apply() {
+  for (auto& [key, resize] : staged_) {
+    if (!resize.live.defined()) continue;
+    resize.old_data = resize.live.variable_data();
+    if (resize.live.requires_grad()) resize.old_grad = resize.live.grad();
+    give_data(resize.live, resize.future, {});
+  }
+}
+
+void Resizes::undo() const {
+  for (const auto& [key, resize] : staged_) {
+    if (resize.old_data.defined()) give_data(resize.live, resize.old_data, resize.old_grad);
+  }
 }
 
 const at::Tensor& Resizes::future_of(const at::Tensor& live) const {

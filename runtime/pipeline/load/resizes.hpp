@@ -28,6 +28,10 @@ class Resizes {
   void stage(const Value& saved, const at::Tensor& live, const Trail& trail, Load& load,
              bool leave_unfilled = false);
 
+  /// Gives each tensor its new shape, and its old one back.
+  void apply();
+  void undo() const;
+
   /// What `live` is about to become: a tensor of its new shape, or itself.
   const at::Tensor& future_of(const at::Tensor& live) const;
   /// Null unless stage() has seen it.
@@ -37,7 +41,11 @@ class Resizes {
   struct Resize {
     c10::DimVector saved_shape;
     Value source;
+    // These are for a tensor that takes the saved shape.
+    at::Tensor live{};
     at::Tensor future{};
+    at::Tensor old_data{};
+    at::Tensor old_grad{};
   };
 
   OptionPolicy default_ = OptionPolicy::require_equal;

@@ -1,32 +1,55 @@
 #include "pipeline/load/staging.hpp"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 
 #include "expression/names.hpp"
+#include "pipeline/attributes.hpp"
+#include "pipeline/load/unmatched.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
 
-Load::Load(const LoadOptions& load_options, const std::vector<Member>& members,
-           const Expected& expected)
+Load::Load(const LoadOptions& load_options, const Run& whole, const Expected& expected)
     : options(load_options),
+      run(whole),
       transfer(options.mode, options.verify_payload, {options.max_threads, options.progress},
-               expected),
-      members_(members) {}
+               expected) {}
 
-void Load::stage(const std::string& label, Participant& participant, Entry& saved) {
-  label_ = label;
-  sources_.emplace_back(label, &saved);
-  attempt({}, [&] {
+void Load::plan(const std::string& label, const Member& member, Entry& saved) {
+  Planned& entry = planned.emplace_back(Planned{label, &member, &saved});
+  on_behalf_of(entry, [&] {
+    entry.attributes = take_attributes(saved);
     if (auto* const value = std::get_if<Value>(&saved))
-      homes.merge(take_saved_devices(*value, members_));
-    participant.stage(saved, *this);
+      homes.merge(take_saved_devices(*value, run.members));
+    run.keeping_generators(member, [&] { member.participant->plan(saved, *this); });
+    require_same_classes(entry.attributes, member, *this);
   });
-  label_.clear();
+}
+
+void Load::on_behalf_of(const Planned& entry, const std::function<void()>& step) {
+  current_ = &entry;
+  const auto leave = c10::make_scope_exit([&] { current_ = nullptr; });
+  attempt({}, step);
+  hear_remarks();
+}
+
+void Load::hear_remarks() {
+  Participant::Remarks remarks = current_->member->participant->take_remarks();
+  for (const std::string& warning : remarks.warnings) warn(warning);
+  for (const std::string& text : remarks.notes) note({.message = text, .entry = label()});
+  add(std::move(remarks.problems));
+  report_unmatched(remarks.missing, remarks.unexpected, {}, "the object", /*suggest=*/false, *this);
+}
+
+const std::string& Load::label() const {
+  static const std::string kNone;
+  return current_ != nullptr ? current_->label : kNone;
 }
 
 void Load::add(Problem problem) {
-  if (problem.entry.empty()) problem.entry = label_;
+  if (problem.entry.empty()) problem.entry = label();
   problems_.push_back(std::move(problem));
 }
 
@@ -34,7 +57,18 @@ void Load::add(Problems problems) {
   for (Problem& problem : problems) add(std::move(problem));
 }
 
-void Load::note(const Problem& finding) { report.notes.push_back(labelled(to_string(finding))); }
+void Load::note(const Problem& finding) {
+  const std::string text = finding.entry.empty() ? labelled(to_string(finding)) : to_string(finding);
+  // An entry that is applied twice says the same twice.
+  if (finding.entry.empty() || std::ranges::count(report.notes, text) == 0)
+    report.notes.push_back(text);
+}
+
+void Load::warn(const std::string& message) {
+  if (std::ranges::count(warnings, std::pair(current_->member, message)) > 0) return;
+  warnings.emplace_back(current_->member, message);
+  note({.message = message, .entry = label()});
+}
 
 void Load::add_under(const Trail& trail, const Error& error) {
   const Path prefix = trail.path();
@@ -46,23 +80,26 @@ void Load::add_under(const Trail& trail, const Error& error) {
 }
 
 std::string Load::labelled(const std::string& name) const {
-  if (label_.empty()) return name;
-  return name.empty() ? label_ : label_ + "/" + name;
+  if (label().empty()) return name;
+  return name.empty() ? label() : label() + "/" + name;
 }
 
 void Load::record_renames(const std::vector<LoadReport::Renamed>& changes) {
   for (const auto& [from, to] : changes) report.renamed.push_back({labelled(from), labelled(to)});
 }
 
-bool Load::is_held(const at::Tensor& tensor) {
-  if (!held_) {
-    held_.emplace();
-    for (const Member& member : members_) {
-      const NamedTensors named = member.participant->tensors();
-      for (const auto& item : named.items) held_->insert(item.second.unsafeGetTensorImpl());
+const std::set<const void*>& Load::held() {
+  if (held_) return *held_;
+  held_.emplace();
+  for (const Member& member : run.members) {
+    const NamedTensors named = member.about.tensors();
+    for (const auto& [name, tensor] : named.items) {
+      held_->insert(tensor.unsafeGetTensorImpl());
+      if (tensor.defined() && tensor.has_storage())
+        held_->insert(tensor.storage().unsafeGetStorageImpl());
     }
   }
-  return held_->contains(tensor.unsafeGetTensorImpl());
+  return *held_;
 }
 
 at::Tensor Load::place(const Value& source, const Target& target, const Trail& trail) {
@@ -72,7 +109,7 @@ at::Tensor Load::place(const Value& source, const Target& target, const Trail& t
 }
 
 void Load::check_values(RuledTensor ruled) {
-  ruled.entry = label_;
+  ruled.entry = label();
   if (wants_data()) transfer.check(std::move(ruled));
 }
 
@@ -91,7 +128,10 @@ void Load::read_now(LoadMode mode, const std::function<void(const TensorReplacer
 }
 
 void Load::require_intact(const std::vector<Damage>& damage) const {
-  if (!damage.empty()) throw Error("", name_damage(damage, sources_));
+  if (damage.empty()) return;
+  LabelledEntries sources;
+  for (const Planned& entry : planned) sources.emplace_back(entry.label, entry.saved);
+  throw Error("", name_damage(damage, sources));
 }
 
 void Load::require_no_problems() {
@@ -104,12 +144,16 @@ void Load::require_no_problems() {
                              closest.empty() ? "" : c10::str(" (there is '", closest, "')"))});
   }
   if (problems_.empty()) return;
-  if (hint.empty()) hint = rename_hint(name_matches, options, report);
+  if (hint.empty()) hint = rename_hint(name_matches, options, report, run.front_end.language);
   for (const auto& [label, text] : schema_differences) {
     if (std::ranges::count(problems_, label, &Problem::entry) > 0)
       hint += (hint.empty() ? "" : "\n") + text;
   }
-  throw Error("", std::move(problems_), hint);
+  throw_problems();
+}
+
+void Load::throw_problems() {
+  if (!problems_.empty()) throw Error("", std::exchange(problems_, {}), hint);
 }
 
 }  // namespace optstate::detail

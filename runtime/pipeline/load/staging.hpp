@@ -1,6 +1,7 @@
 // What a load has found and prepared so far. Participants add to it, and load.cpp carries it out.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <set>
 #include <string>
@@ -12,38 +13,44 @@
 #include "optstate/report.hpp"
 #include "pipeline/load/rename_hint.hpp"
 #include "pipeline/load/resizes.hpp"
-#include "pipeline/participant.hpp"
+#include "pipeline/run.hpp"
 #include "pipeline/saved_devices.hpp"
 #include "state/failure.hpp"
 
 namespace optstate::detail {
 
-/// A change that can fail, made once all has been verified. `undo` also follows a failed `apply`.
-struct Trial {
-  std::function<void()> apply;
-  std::function<void()> undo;
-  /// Once all trials are applied: reads the state back, and throws Error unless it is what was
-  /// given.
-  std::function<void()> confirm;
+/// An entry that the load has planned.
+struct Planned {
+  /// What problems and the report call it; empty for a lone optimizer.
+  std::string label;
+  const Member* member;
+  const Entry* saved;
+  Map attributes{};
 };
 
 /// One load in progress.
 class Load {
  public:
-  Load(const LoadOptions& load_options, const std::vector<Member>& members,
-       const Expected& expected);
+  Load(const LoadOptions& load_options, const Run& whole, const Expected& expected);
 
-  /// `label` is what problems and the report call the entry; empty for a lone optimizer. `saved`
-  /// must outlive the load.
-  void stage(const std::string& label, Participant& participant, Entry& saved);
-  /// Throws an Error of all the problems so far, if there are any.
+  /// `saved` must outlive the load.
+  void plan(const std::string& label, const Member& member, Entry& saved);
+  /// Runs a step for the entry. What it throws becomes a problem, and its remarks are heard.
+  void on_behalf_of(const Planned& entry, const std::function<void()>& step);
+  /// Applies the policies to what the entry has remarked so far.
+  void hear_remarks();
+  /// Throws an Error of all the problems so far, if there are any. The first also checks the
+  /// options and finds a hint.
   void require_no_problems();
+  void throw_problems();
   /// Throws Error, with the names of the tensors, if there is any damage.
   void require_intact(const std::vector<Damage>& damage) const;
 
   void add(Problem problem);
   void add(Problems problems);
   void note(const Problem& finding);
+  /// It is a note too, and is given only if the load succeeds.
+  void warn(const std::string& message);
   /// Runs `action`, and adds what it throws under `path`. Returns whether it succeeded.
   template <class Action>
   bool attempt(const Trail& trail, const Action& action) {
@@ -62,10 +69,15 @@ class Load {
   std::string labelled(const std::string& name) const;
   void record_renames(const std::vector<LoadReport::Renamed>& changes);
 
-  /// The entry that is being staged.
-  const LabelledEntries::value_type& current() const { return sources_.back(); }
-  /// Whether an optimizer or a module of the checkpoint holds this very tensor.
-  bool is_held(const at::Tensor& tensor);
+  /// The entry whose step is under way.
+  const Planned& current() const { return *current_; }
+  /// Whether an optimizer or a module of the checkpoint holds this very tensor, or its memory.
+  bool is_held(const at::Tensor& tensor) { return held().contains(tensor.unsafeGetTensorImpl()); }
+  bool is_memory_held(const at::Tensor& tensor) {
+    return held().contains(tensor.storage().unsafeGetStorageImpl());
+  }
+  /// Whether anything live changes before the commits.
+  bool changes_early() const { return has_entries_to_apply || transfer.overwrites_any(); }
 
   /// Undefined unless wants_data(). A failure becomes a problem.
   at::Tensor place(const Value& source, const Target& target, const Trail& trail);
@@ -78,13 +90,15 @@ class Load {
                 const std::function<void(const std::function<Value(const Value&)>&)>& walk);
 
   const LoadOptions& options;
+  const Run& run;
+  std::deque<Planned> planned;
+  bool has_entries_to_apply = false;
+  std::vector<std::pair<const Member*, std::string>> warnings;
   LoadReport report;
   std::string hint;
   /// By entry. One is shown if its entry has a problem.
   Dict<std::string> schema_differences;
-  std::vector<Trial> trials;
   std::vector<Commit> commits;
-  std::vector<std::function<void(const LoadReport&)>> hooks;
   std::set<std::string> known_options;  // To catch a misspelt policy.
   std::vector<NameMatch> name_matches;
   /// The source is a DCP checkpoint, where an integer key may have become text.
@@ -98,12 +112,12 @@ class Load {
 
  private:
   void add_under(const Trail& trail, const Error& error);
+  const std::set<const void*>& held();
+  const std::string& label() const;
 
-  const std::vector<Member>& members_;
-  std::optional<std::set<const c10::TensorImpl*>> held_;
+  std::optional<std::set<const void*>> held_;  // Tensors and storages.
   Problems problems_;
-  std::string label_;
-  LabelledEntries sources_;
+  const Planned* current_ = nullptr;
 };
 
 }  // namespace optstate::detail

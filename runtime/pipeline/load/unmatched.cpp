@@ -23,7 +23,7 @@ void report_unmatched(const std::vector<std::string>& missing,
   const bool refuse_missing = !load.options.allow_missing && !missing.empty();
   const bool refuse_unexpected = !load.options.allow_unexpected && !unexpected.empty();
   if (suggest)
-    load.name_matches.push_back({load.current().first, load.current().second, missing, unexpected});
+    load.name_matches.push_back({load.current().label, load.current().saved, missing, unexpected});
   // A rule pairs names only if it explains all of one side.
   std::unordered_map<std::string, std::string_view> by_new_name;
   if (suggest && refuse_missing) {
@@ -82,8 +82,8 @@ void report_unmatched_entries(const std::vector<std::string>& missing,
                               std::vector<std::string> unexpected, Load& load) {
   if (const auto root = std::ranges::find(unexpected, kRootEntry); root != unexpected.end()) {
     *root = "(unnamed)";
-    load.hint =
-        "the file holds a single unnamed entry: load it with optstate::load() or load_entry()";
+    load.hint = "the file holds a single unnamed entry: load it with the function load(), or with "
+                "load_entry()";
   }
   report_unmatched(missing, unexpected, {}, "the checkpoint", /*suggest=*/false, load);
 }

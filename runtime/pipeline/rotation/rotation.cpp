@@ -28,10 +28,18 @@ void use_own(Options& options, const DirectoryOptions& own) {
   if (options.ranks == nullptr) options.ranks = own.ranks;
   if (options.ranks != own.ranks && (own.ranks == nullptr || Access::connection(*options.ranks) !=
                                                                  Access::connection(*own.ranks)))
-    fail(Code::usage, "give the ranks to DirectoryOptions, not to this call");
+    fail(Code::usage, "give the ranks to the directory, not to this call");
   if (options.storage != nullptr && options.storage != own.storage)
-    fail(Code::usage, "give the storage to DirectoryOptions, not to this call");
+    fail(Code::usage, "give the storage to the directory, not to this call");
   options.storage = own.storage;
+}
+
+// A directory's calls are collective from its start, or never.
+template <class Options>
+void begin_run(Run& run, Options& options, const DirectoryOptions& own) {
+  check_together(own.ranks, [&] { use_own(options, own); });
+  run.front_end.default_ranks = {};
+  options.ranks = run.begin(options.ranks);
 }
 
 std::string steps_in(const Listing& listed) {
@@ -82,7 +90,7 @@ Listing Rotation::listing_to_resume() const {
   return listed;
 }
 
-Resumed Rotation::resume_step(std::int64_t step, const std::vector<Member>& members,
+Resumed Rotation::resume_step(std::int64_t step, Run& run,
                               const LoadOptions& options) {
   const Listing listed = listing_to_resume();
   std::optional<Location> place;
@@ -95,7 +103,7 @@ Resumed Rotation::resume_step(std::int64_t step, const std::vector<Member>& memb
                 {{.code = Code::missing,
                   .message = c10::str("it has no step ", step, "; it has ", steps_in(listed))}});
   }
-  Resumed resumed{step, load_file(place->path(), members, Selection::all_entries, options)};
+  Resumed resumed{step, load_file(place->path(), run, Selection::all_entries, options)};
   if (options.dry_run) return resumed;
   newest_ = step;
   went_back_ = true;
@@ -103,16 +111,17 @@ Resumed Rotation::resume_step(std::int64_t step, const std::vector<Member>& memb
 }
 
 std::optional<Resumed> Rotation::resume_from(const Listing& listed,
-                                             const std::vector<Member>& members,
+                                             Run& run,
                                              const LoadOptions& options) const {
   Resumed resumed;
   Problems problems;
   for (auto step = listed.complete.rbegin(); step != listed.complete.rend() && !resumed.step;
        ++step) {
     try {
-      resumed.report = load_file(path_of(*step), members, Selection::all_entries, options);
+      resumed.report = load_file(path_of(*step), run, Selection::all_entries, options);
       resumed.step = *step;
     } catch (const Error& error) {
+      run.restart();
       if (options_.read_only &&
           (error.code() == Code::busy || ((is_damage(error) || error.code() == Code::io) &&
                                           listing_to_resume().complete != listed.complete)))
@@ -137,16 +146,15 @@ std::optional<Resumed> Rotation::resume_from(const Listing& listed,
   return resumed;
 }
 
-Resumed Rotation::resume(const std::vector<Member>& members, LoadOptions options) {
+Resumed Rotation::resume(Run run, LoadOptions options) {
   wait();
   const std::string action = "cannot resume from " + files_->directory().text();
-  naming_action(action,
-                [&] { check_together(options_.ranks, [&] { use_own(options, options_); }); });
+  naming_action(action, [&] { begin_run(run, options, options_); });
   if (const auto step = std::exchange(options.step, {}))
-    return resume_step(*step, members, options);
+    return resume_step(*step, run, options);
   constexpr int kMostAttempts = 1000;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-    std::optional<Resumed> resumed = resume_from(listing_to_resume(), members, options);
+    std::optional<Resumed> resumed = resume_from(listing_to_resume(), run, options);
     if (!resumed) continue;
     for (const Resumed::Skipped& skipped : resumed->skipped) damaged_.insert(skipped.step);
     if (options.dry_run && went_back_) return *std::move(resumed);
@@ -167,12 +175,12 @@ void Rotation::require_savable(std::int64_t step) const {
          "directory");
 }
 
-void Rotation::start_save(std::int64_t step, const std::vector<Member>& members,
+void Rotation::start_save(std::int64_t step, Run& run,
                           SaveOptions options, bool in_background) {
   const Ranks alone({}, 0, 1);
   naming_action(c10::str("cannot save step ", step, " in ", files_->directory().text()), [&] {
+    begin_run(run, options, options_);
     check_together(options_.ranks, [&] {
-      use_own(options, options_);
       require_savable(step);
       if (format_for(path_of(step), options.format) != Format::native)
         fail(Code::usage, "a CheckpointDirectory holds only optstate's own format");
@@ -200,11 +208,11 @@ void Rotation::start_save(std::int64_t step, const std::vector<Member>& members,
     files->remove_old(step, damaged, keep);
   };
   if (!in_background) {
-    save_file(path, members, options, rotate);
+    save_file(path, run, options, rotate);
     return note_saved(step);
   }
   auto started = std::make_shared<Pending>(
-      Pending{save_file_async(path, members, options, rotate), step, ::getpid()});
+      Pending{save_file_async(path, run, options, rotate), step, ::getpid()});
   const std::scoped_lock lock(mutex_);
   pending_.swap(started);
 }
@@ -214,14 +222,14 @@ void Rotation::note_saved(std::int64_t step) {
   damaged_.erase(step);
 }
 
-void Rotation::save(std::int64_t step, const std::vector<Member>& members, SaveOptions options,
+void Rotation::save(std::int64_t step, Run run, SaveOptions options,
                     bool in_background) {
   Problems problems = as_earlier_failure(finish_pending());
-  if (problems.empty()) return start_save(step, members, std::move(options), in_background);
+  if (problems.empty()) return start_save(step, run, std::move(options), in_background);
   // That failure must not cost this checkpoint, which may be the last before a preemption.
   const std::size_t earlier = problems.size();
   collect_problems("", problems, [&] {
-    start_save(step, members, std::move(options), in_background);
+    start_save(step, run, std::move(options), in_background);
     wait();
   });
   const bool was_saved = problems.size() == earlier;

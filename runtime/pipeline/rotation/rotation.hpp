@@ -8,7 +8,7 @@
 
 #include "optstate/checkpoint_directory.hpp"
 #include "optstate/save_handle.hpp"
-#include "pipeline/load/staging.hpp"
+#include "pipeline/run.hpp"
 #include "pipeline/rotation/step_files.hpp"
 
 namespace optstate::detail {
@@ -17,8 +17,8 @@ class Rotation {
  public:
   Rotation(const std::filesystem::path& directory, const DirectoryOptions& options);
 
-  Resumed resume(const std::vector<Member>& members, LoadOptions options);
-  void save(std::int64_t step, const std::vector<Member>& members, SaveOptions options,
+  Resumed resume(Run run, LoadOptions options);
+  void save(std::int64_t step, Run run, SaveOptions options,
             bool in_background);
   void wait();
 
@@ -36,12 +36,12 @@ class Rotation {
   /// Rank 0's, on every rank. Rank 0 runs `first` before it lists.
   Listing agreed_listing(const char* verb, const std::function<void()>& first = {}) const;
   Listing listing_to_resume() const;
-  Resumed resume_step(std::int64_t step, const std::vector<Member>& members,
+  Resumed resume_step(std::int64_t step, Run& run,
                       const LoadOptions& options);
   /// Nothing if a writer changed the directory meanwhile.
-  std::optional<Resumed> resume_from(const Listing& listed, const std::vector<Member>& members,
+  std::optional<Resumed> resume_from(const Listing& listed, Run& run,
                                      const LoadOptions& options) const;
-  void start_save(std::int64_t step, const std::vector<Member>& members, SaveOptions options,
+  void start_save(std::int64_t step, Run& run, SaveOptions options,
                   bool in_background);
   void require_savable(std::int64_t step) const;
   void note_saved(std::int64_t step);

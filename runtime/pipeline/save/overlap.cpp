@@ -39,9 +39,10 @@ ska::flat_hash_set<const void*> steady_tensors(const Document& document,
     steady.insert(identity_of(tensor));
   };
   for (const Member& member : members) {
-    if (!member.participant->step_waits()) continue;
-    const NamedTensors params = member.participant->tensors();
-    for (const auto& item : params.items) add({}, item.second);
+    if (member.about.role != Role::optimizer) continue;
+    const std::vector<at::Tensor> params = member.participant->hold_steady();
+    if (params.empty()) continue;
+    for (const at::Tensor& param : params) add({}, param);
     const auto& state = std::get<StateTable>(document.at(member.name));
     for (std::size_t row = 0; row < state.size(); ++row) {
       const Cells cells = state.cells(row);
@@ -50,7 +51,8 @@ ska::flat_hash_set<const void*> steady_tensors(const Document& document,
   }
   if (steady.empty()) return steady;
   for (const Member& member : members) {
-    for (const at::Tensor& param : member.participant->frozen_parameters()) add({}, param);
+    if (member.about.role != Role::module) continue;
+    for (const at::Tensor& param : member.participant->hold_steady()) add({}, param);
   }
   return steady;
 }

@@ -4,6 +4,7 @@
 #include "device/value_checks.hpp"
 #include "formats/registry.hpp"
 #include "optstate/detail/access.hpp"
+#include "pipeline/attributes.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/detach.hpp"
 #include "pipeline/save/overlap.hpp"
@@ -19,12 +20,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Document capture_all(const std::vector<Member>& members, const SaveOptions& options) {
+Document capture_all(const Run& run, const SaveOptions& options) {
+  const std::vector<Member>& members = run.members;
+  const bool is_collective = options.ranks != nullptr && options.ranks->size() > 1;
   Document document;
   Problems problems;
   for (const Member& member : members) {
-    collect_problems(members.size() > 1 ? member.name : "", problems,
-                     [&] { document.insert(member.name, member.participant->capture(options)); });
+    collect_problems(members.size() > 1 ? member.name : "", problems, [&] {
+      run.keeping_generators(member, [&] {
+        Entry entry = member.participant->capture(options);
+        record_attributes(entry, member, is_collective);
+        document.insert(member.name, std::move(entry));
+      });
+    });
+    run.pass_on_warnings(member);
   }
   if (problems.empty()) problems = contradictions_among(members);
   if (!problems.empty()) throw Error("", std::move(problems));
@@ -49,7 +58,7 @@ std::shared_ptr<const ValueChecks> take_value_checks(Document& document) {
 // After this, the document's tensors are no longer all the live ones.
 void settle_devices(Document& document, const std::vector<Member>& members, bool has_ranks) {
   for (const Member& member : members) {
-    if (member.participant->records_devices())
+    if (member.about.role == Role::state || member.about.role == Role::generator)
       record_devices(std::get<Value>(document.at(member.name)), /*with_index=*/!has_ranks);
   }
   bring_scalars_to_host([&](const TensorReplacer& replace) {
@@ -63,10 +72,11 @@ void settle_devices(Document& document, const std::vector<Member>& members, bool
 std::vector<HeldEntry> describe_held(const std::vector<Member>& members, const Document& document,
                                      const Ranks& ranks) {
   std::vector<HeldEntry> held;
-  for (const auto& [name, participant, loads] : members) {
-    held.push_back({name, participant->split(), live_tensors(participant->tensors(), &ranks)});
+  for (const Member& member : members) {
+    const std::string& name = member.name;
+    held.push_back({name, member.split(), live_tensors(member.about.tensors(), &ranks)});
     if (held.back().split != Split::not_at_all) continue;
-    visit_tensors(document.at(name), [&, &name = name](const Trail& trail, const Value& tensor) {
+    visit_tensors(document.at(name), [&](const Trail& trail, const Value& tensor) {
       if (!Access::shards(ranks).contains(tensor.as<at::Tensor>().unsafeGetTensorImpl())) return;
       raise({.code = Code::unsupported,
              .path = trail.path(),
@@ -94,7 +104,7 @@ SaveSteps steps_for(Document document, const std::vector<Member>& members,
   }};
 }
 
-SaveSteps prepare_sharded(const Location& target, const std::vector<Member>& members,
+SaveSteps prepare_sharded(const Location& target, const Run& run,
                           const SaveOptions& options, When when, const Committed& committed) {
   const auto collective = std::make_shared<Collective>(
       options.ranks, Call{when == When::now ? "save" : "save_async", target.path().filename()});
@@ -103,8 +113,8 @@ SaveSteps prepare_sharded(const Location& target, const std::vector<Member>& mem
   collective->guard([&] {
     if (format_for(target.path(), options.format).value_or(Format::native) != Format::native)
       fail(Code::usage, "a sharded checkpoint is a directory; convert it to get this format");
-    Document document = capture_all(members, options);
-    const Detach make_writer = [=, held = describe_held(members, document, *options.ranks)](
+    Document document = capture_all(run, options);
+    const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks)](
                                    Document own, const WorkOptions& copying) -> Write {
       const std::shared_ptr<Mapping> memory =
           when == When::later ? detach_tensors(own, copying, snapshot_memory) : nullptr;
@@ -115,7 +125,7 @@ SaveSteps prepare_sharded(const Location& target, const std::vector<Member>& mem
     // Ranks agree, or one would throw from this call and the others from a later one. Steps wait
     // for an overlapped copy, so no wait for a rank may come between its start and its thread.
     if (when == When::later && options.overlap) collective->agree();
-    steps = steps_for(std::move(document), members, options, when, make_writer);
+    steps = steps_for(std::move(document), run.members, options, when, make_writer);
     if (when == When::later && !options.overlap) collective->agree();
   });
   steps.write = [collective, write = std::move(steps.write)](const WorkOptions& work) {
@@ -124,7 +134,7 @@ SaveSteps prepare_sharded(const Location& target, const std::vector<Member>& mem
   return steps;
 }
 
-SaveSteps prepare_single(const Location& target, const std::vector<Member>& members,
+SaveSteps prepare_single(const Location& target, const Run& run,
                          const SaveOptions& options, When when, const Committed& committed) {
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
   if (!target.path().has_filename() && format != Format::dcp)
@@ -141,7 +151,7 @@ SaveSteps prepare_single(const Location& target, const std::vector<Member>& memb
       if (committed) committed();
     };
   };
-  return steps_for(capture_all(members, options), members, options, when, make_writer);
+  return steps_for(capture_all(run, options), run.members, options, when, make_writer);
 }
 
 // Ranks may be threads of one process, and must not wait for each other here.
@@ -155,13 +165,15 @@ struct Prepared {
   Write write;
 };
 
-Prepared prepare(const fs::path& path, const std::vector<Member>& members,
-                 const SaveOptions& options, When when, const Committed& committed) {
+Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when, const Committed& committed) {
   const std::string action = "cannot save " + path.string();
   Prepared prepared;
   Location target;
   naming_action(action, [&] {
+    options.ranks = run.begin(options.ranks);
     check_together(options.ranks, [&] {
+      if (options.overlap && when == When::now)
+        fail(Code::usage, "overlap is for save_async(), since save() waits for the whole save");
       if (path.empty()) fail(Code::io, "the path names no file");
       // Absolute now, since the working directory may change before the save's turn comes.
       target = Location(path, options.storage).absolute();
@@ -172,7 +184,7 @@ Prepared prepare(const fs::path& path, const std::vector<Member>& members,
       const bool may_be_overtaken = !options.progress && !options.ranks;
       prepared.ticket = std::make_unique<SaveTicket>(queue_of(target, options), may_be_overtaken);
     });
-    SaveSteps steps = (options.ranks ? prepare_sharded : prepare_single)(target, members, options,
+    SaveSteps steps = (options.ranks ? prepare_sharded : prepare_single)(target, run, options,
                                                                          when, committed);
     prepared.write = [action, steps = std::move(steps),
                       &ticket = *prepared.ticket](const WorkOptions& work) {
@@ -197,12 +209,12 @@ void write_now(const Prepared& prepared, const WorkOptions& work) {
 }
 
 // An earlier failure must not cost this checkpoint, which may be the last before a preemption.
-SaveHandle save_then_report(const fs::path& path, const std::vector<Member>& members,
+SaveHandle save_then_report(const fs::path& path, Run& run,
                             const SaveOptions& options, When when, const Committed& committed) {
   SaveHandle handle;
   ProgressWatch watch(options.progress);
   interruptibly(watch.check(), [&] {
-    Prepared prepared = prepare(path, members, options, when, committed);
+    Prepared prepared = prepare(path, run, options, when, committed);
     if (prepared.ticket->is_superseded()) return;
     if (when == When::later && !prepared.ticket->overtakes() && !has_unreported_failures()) {
       prepared.ticket->hand_over();
@@ -218,14 +230,14 @@ SaveHandle save_then_report(const fs::path& path, const std::vector<Member>& mem
 
 }  // namespace
 
-void save_file(const fs::path& path, const std::vector<Member>& members, const SaveOptions& options,
+void save_file(const fs::path& path, Run run, const SaveOptions& options,
                const Committed& committed) {
-  save_then_report(path, members, options, When::now, committed).wait();
+  save_then_report(path, run, options, When::now, committed).wait();
 }
 
-SaveHandle save_file_async(const fs::path& path, const std::vector<Member>& members,
+SaveHandle save_file_async(const fs::path& path, Run run,
                            const SaveOptions& options, const Committed& committed) {
-  return save_then_report(path, members, options, When::later, committed);
+  return save_then_report(path, run, options, When::later, committed);
 }
 
 }  // namespace optstate::detail

@@ -7,7 +7,7 @@ namespace optstate::detail {
 namespace {
 
 struct Holder {
-  Holder(const Member& member) : name(member.name), tensors(member.participant->tensors()) {
+  Holder(const Member& member) : name(member.name), tensors(member.about.tensors()) {
     for (const auto& [own_name, tensor] : tensors.items)
       names.emplace(tensor.unsafeGetTensorImpl(), own_name);
   }
@@ -40,10 +40,10 @@ Problems contradictions_among(const std::vector<Member>& members) {
   std::vector<Holder> modules;
   std::vector<Holder> optimizers;
   for (const Member& member : members) {
-    if (member.participant->split() == Split::by_tensor) modules.emplace_back(member);
+    if (member.about.role == Role::module) modules.emplace_back(member);
   }
   for (const Member& member : members) {
-    if (!modules.empty() && member.participant->schema() != nullptr)
+    if (!modules.empty() && member.about.role == Role::optimizer)
       optimizers.emplace_back(member);
   }
   Problems problems;

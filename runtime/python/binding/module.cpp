@@ -7,21 +7,15 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "formats/layouts/python_layout.hpp"
-#include "optstate/ranks.hpp"
-#include "optstate/read_write.hpp"
+#include "pipeline/attributes.hpp"
 #include "pipeline/load/load.hpp"
-#include "pipeline/rehearsal.hpp"
 #include "pipeline/rotation/rotation.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/save.hpp"
 #include "python/binding/options.hpp"
-#include "python/binding/participants.hpp"
-#include "python/binding/results.hpp"
+#include "python/binding/run.hpp"
 #include "python/binding/schemas.hpp"
 #include "python/binding/storage.hpp"
-#include "schema/flat.hpp"
-#include "sharding/collective.hpp"
-#include "sharding/fingerprint.hpp"
 #include "state/interruption.hpp"
 #include "storage/checksum.hpp"
 
@@ -29,25 +23,7 @@ namespace optstate::python {
 namespace {
 
 namespace fs = std::filesystem;
-using Adapters = std::vector<std::pair<std::string, py::object>>;
-
-// As watching_signals(), with a result.
-template <class Action>
-auto without_gil(const Action& action) {
-  if constexpr (std::is_void_v<decltype(action())>) {
-    watching_signals(action);
-  } else {
-    // If a signal is raised after all, the result is dropped here, which may wait for a thread.
-    std::optional<decltype(action())> result;
-    try {
-      watching_signals([&] { result.emplace(action()); });
-    } catch (...) {
-      raising_later([&] { result.reset(); });
-      throw;
-    }
-    return std::move(result).value();
-  }
-}
+using detail::Run;
 
 // Several threads may raise one failure, which pybind11's own translation cannot.
 template <class T>
@@ -57,21 +33,6 @@ void wait_for(T& waited) {
   } catch (const py::error_already_set&) {
     throw detail::Interrupted{std::current_exception()};
   }
-}
-
-// Gives `action` the adapters as members, and runs it without the GIL.
-template <class Action>
-auto with_members(const Adapters& adapters, const Action& action) {
-  std::vector<std::unique_ptr<detail::Participant>> owned;
-  std::vector<detail::Member> members;
-  for (const auto& [name, adapter] : adapters) {
-    const auto role = py::cast<std::string>(adapter.attr("role"));
-    owned.push_back(role == "optimizer" ? optimizer_participant(adapter)
-                                        : (role == "module" ? module_participant(adapter)
-                                                            : stateful_participant(adapter)));
-    members.push_back({name, owned.back().get()});
-  }
-  return without_gil([&] { return action(members); });
 }
 
 // These wait for a thread that may need the GIL.
@@ -90,13 +51,6 @@ void bind_ranks(py::module_& module) {
                        std::chrono::milliseconds timeout) {
         return without_gil([&] { return Ranks(store, rank, size, timeout); });
       }))
-      .def("fail_together",
-           [](const Ranks& ranks, const std::string& message) {
-             watching_signals([&] {
-               detail::check_together(&ranks, [&] { detail::fail(Code::usage, message); });
-             });
-           })
-      .def("copy", [](const Ranks& ranks) { return ranks; })
       .def("declare", [](Ranks& ranks, py::handle local, std::vector<std::int64_t> shape,
                          std::vector<std::int64_t> offsets, std::string name) {
         ranks.declare(tensor_of(local), {std::move(shape), std::move(offsets), std::move(name)});
@@ -114,44 +68,43 @@ void bind_files(py::module_& module) {
   module.def("is_from_signal", is_from_signal);
   module.def("release_snapshot_memory", release_snapshot_memory,
              "Frees the memory that background saves keep for the next one's copy.");
-  module.def("save", [](const fs::path& path, const Adapters& adapters,
-                        const SaveOptions& options) {
-    with_members(adapters, [&](const auto& members) { detail::save_file(path, members, options); });
+  module.def("save", [](const fs::path& path, const py::object& storage, py::handle run,
+                        const py::dict& keywords, bool in_background) {
+    const auto options = options_from<SaveOptions>(keywords, storage);
+    return PythonRun(run).call([&](const Run& whole) {
+      if (in_background) return detail::save_file_async(path, whole, options);
+      detail::save_file(path, whole, options);
+      return SaveHandle();
+    });
   });
-  module.def("save_async",
-             [](const fs::path& path, const Adapters& adapters, const SaveOptions& options) {
-               return with_members(adapters, [&](const auto& members) {
-                 return detail::save_file_async(path, members, options);
-               });
-             });
-  module.def("load", [](const fs::path& path, const Adapters& adapters, bool whole,
-                        const LoadOptions& options) {
-    using enum detail::Selection;
-    const bool is_lone = adapters.size() == 1 && adapters.front().first == detail::kRootEntry;
-    const detail::Selection selection =
-        is_lone ? lone_optimizer : (whole ? all_entries : some_entries);
-    return python_report(with_members(adapters, [&](const auto& members) {
-      return detail::load_file(path, members, selection, options);
-    }));
+  module.def("load", [](const fs::path& path, const py::object& storage, py::handle run,
+                        const py::dict& keywords, detail::Selection selection) {
+    const auto options = options_from<LoadOptions>(keywords, storage);
+    return python_report(PythonRun(run).call(
+        [&](const Run& whole) { return detail::load_file(path, whole, selection, options); }));
   });
-  module.def("load_tree", [](const std::string& label, py::handle tree, const Adapters& adapters,
-                             const LoadOptions& options) {
+  module.def("load_tree", [](const std::string& label, py::handle tree, py::handle run,
+                             const py::dict& keywords) {
+    const auto options = options_from<LoadOptions>(keywords, py::none());
     const std::string action = "cannot load " + label;
     Value value;
     detail::naming_action(action, [&] { value = value_of(tree, {}); });
-    return python_report(with_members(adapters, [&](const auto& members) {
+    return python_report(PythonRun(run).call([&](const Run& lone) {
       return detail::load_document(
-          action, [&] { return detail::document_of(value); }, members,
+          action, [&] { return detail::document_of(value); }, lone,
           detail::Selection::lone_optimizer, options);
     }));
   });
-  module.def("read", [](const fs::path& path, const ReadOptions& options) {
+  module.def("read", [](const fs::path& path, const py::object& storage, const py::dict& keywords) {
+    const auto options = options_from<ReadOptions>(keywords, storage);
     const Value tree = without_gil([&] { return read(path, options); });
     py::object result;
     detail::naming_action("cannot read " + path.string(), [&] { result = object_of(tree, {}); });
     return result;
   });
-  module.def("write", [](const fs::path& path, py::handle tree, const WriteOptions& options) {
+  module.def("write", [](const fs::path& path, const py::object& storage, py::handle tree,
+                         const py::dict& keywords) {
+    const auto options = options_from<WriteOptions>(keywords, storage);
     Value value;
     detail::naming_action("cannot save " + path.string(),
                           [&] { value = value_of(tree, {}, Subclasses::whole); });
@@ -173,19 +126,22 @@ void bind_rotation(py::module_& module) {
           }),
           py::keep_alive<1, 6>())
       .def("resume",
-           [](Rotation& rotation, const Adapters& adapters, const LoadOptions& options) {
-             const Resumed resumed = with_members(
-                 adapters, [&](const auto& members) { return rotation.resume(members, options); });
+           [](Rotation& rotation, py::handle run, const py::dict& keywords) {
+             const auto options = options_from<LoadOptions>(keywords, py::none());
+             const Resumed resumed = PythonRun(run).call(
+                 [&](const Run& whole) { return rotation.resume(whole, options); });
              py::dict skipped;
              for (const auto& [step, error] : resumed.skipped)
                skipped[py::int_(step)] = python_error(error);
              return py::make_tuple(resumed.step, python_report(resumed.report), skipped);
            })
       .def("save",
-           [](Rotation& rotation, std::int64_t step, const Adapters& adapters,
-              const SaveOptions& options, bool in_background) {
-             with_members(adapters, [&](const auto& members) {
-               rotation.save(step, members, options, in_background);
+           [](Rotation& rotation, std::int64_t step, py::handle run, const py::dict& keywords,
+              bool in_background) {
+             const auto options = options_from<SaveOptions>(keywords, py::none());
+             PythonRun(run).call([&](const Run& whole) {
+               rotation.save(step, whole, options, in_background);
+               return None();
              });
            })
       .def("wait", wait_for<Rotation>)
@@ -199,65 +155,21 @@ void bind_rotation(py::module_& module) {
       });
 }
 
-void bind_flat_keys(py::module_& module) {
-  using Keys = std::vector<std::string>;
-  module.def("flatten",
-             [](py::handle envelope, py::handle adapter, const Keys& option_keys, bool by_section) {
-               detail::StateTable state =
-                   detail::from_python(value_of(envelope, {}, Subclasses::keep).as<Map>());
-               const Schema schema = schema_of_adapter(adapter, option_keys);
-               state.kind = schema.kind();
-               py::dict out;
-               for (const auto& [key, value] : detail::flatten_table(
-                        state, schema, by_section ? FlatLayout::by_section : FlatLayout::by_param))
-                 out[py::str(key)] = object_of(value, detail::Trail(key));
-               return out;
-             });
-  // Returns the named state, once a dry run has shown that it fits the optimizer.
-  module.def("unflatten",
-             [](const py::dict& keys, const py::object& adapter, const Keys& option_keys) {
-               const Schema schema = schema_of_adapter(adapter, option_keys);
-               const auto state_with = [&](Subclasses tensors) {
-                 Flat flat;
-                 for (const auto& [key, value] : keys)
-                   flat.insert(py::str(key), value_of(value, {}, tensors));
-                 return detail::unflatten_table(flat, schema);
-               };
-               detail::Document local{{detail::kRootEntry, state_with(Subclasses::unwrap)}};
-               with_members({{detail::kRootEntry, adapter}}, [&](const auto& members) {
-                 detail::load_document("cannot unflatten", [&] { return local; }, members,
-                                       detail::Selection::lone_optimizer,
-                                       {.dry_run = true, .allow_casts = true});
-               });
-               return object_of(detail::to_python(state_with(Subclasses::keep)), {});
-             });
-}
-
-// `run` is a _Rehearsed from _rehearse.py.
-class PythonRun final : public detail::Rehearsed {
- public:
-  explicit PythonRun(py::object run) : run_(std::move(run)) {}
-
-  void step() override { run_.attr("step")(); }
-  void save(const fs::path& path) override { run_.attr("save")(path); }
-  void load(const fs::path& path) override { run_.attr("load")(path); }
-  detail::Digests state() override {
-    return with_members(run_.attr("adapters")().cast<Adapters>(), detail::digests_of);
-  }
-  detail::Digests surroundings() override {
-    detail::Digests digests;
-    for (const auto& [name, digest] : run_.attr("surroundings")().cast<py::dict>())
-      digests.insert(py::str(name), py::hash(digest));
-    return digests;
-  }
-
- private:
-  py::object run_;
-};
-
-void bind_proofs(py::module_& module) {
-  module.def("fingerprint", [](py::handle tensor) {
-    return detail::fingerprints({value_of(tensor, {})}, 0).front();
+void bind_protocol(py::module_& module) {
+  py::enum_<detail::Role>(module, "Role", py::module_local())
+      .value("module", detail::Role::module)
+      .value("optimizer", detail::Role::optimizer)
+      .value("state", detail::Role::state)
+      .value("generator", detail::Role::generator);
+  py::enum_<detail::Selection>(module, "Selection", py::module_local())
+      .value("lone_optimizer", detail::Selection::lone_optimizer)
+      .value("some_entries", detail::Selection::some_entries)
+      .value("all_entries", detail::Selection::all_entries);
+  module.add_object("ATTRIBUTES_KEY", py::str(detail::kAttributesKey));
+  module.def("connect", [](py::object error, py::object problem, py::object report, py::object saved, py::object warn,
+                           py::object describe, py::object rebuild) {
+    package() = {std::move(error), std::move(problem),  std::move(report),
+                 std::move(saved), std::move(warn),  std::move(describe), std::move(rebuild)};
   });
   // As zlib.crc32(), but several times as fast.
   module.def("crc32", [](const py::buffer& data, std::uint32_t start) {
@@ -266,13 +178,6 @@ void bind_proofs(py::module_& module) {
                           static_cast<std::size_t>(info.size * info.itemsize));
     const py::gil_scoped_release released;
     return detail::join_crc32(start, checksum_of(detail::Checksum::crc32, bytes), bytes.size());
-  });
-  module.def("validate", [](py::handle adapter) { optimizer_participant(adapter)->capture({}); });
-  module.def("same_bits",
-             [](py::handle a, py::handle b) { return value_of(a, {}) == value_of(b, {}); });
-  module.def("rehearse", [](const py::function& build, int steps) {
-    detail::rehearse_with([&](bool rewind) { return std::make_unique<PythonRun>(build(rewind)); },
-                          steps);
   });
 }
 
@@ -289,18 +194,19 @@ PYBIND11_MODULE(_core, module) {
       } catch (py::error_already_set& from_signal) {
         from_signal.restore();
       }
+    } catch (const PythonFailure& failure) {
+      set_error(failure.cause);
     } catch (const detail::Interrupted& interrupted) {
       set_error(interrupted.cause);
     }
   });
   bind_schemas(module);
   bind_ranks(module);
-  bind_options(module);
   bind_files(module);
   bind_rotation(module);
   bind_storage(module);
-  bind_flat_keys(module);
-  bind_proofs(module);
+  bind_protocol(module);
+  bind_tools(module);
 }
 
 }  // namespace optstate::python

@@ -3,99 +3,118 @@
 #include <pybind11/stl.h>
 
 #include "optstate/ranks.hpp"
-#include "optstate/read_write.hpp"
 #include "python/binding/storage.hpp"
 
 namespace optstate::python {
 namespace {
 
-template <class Options>
-void set_progress(Options& options, const py::object& callback) {
-  if (callback.is_none()) return;
-  options.progress = [report = share(py::function(callback))](std::uint64_t done,
-                                                              std::uint64_t total) {
+// In the order of their values.
+std::vector<std::string> choices_of(LoadMode /*unused*/) {
+  return {"automatic", "direct", "map", "in_place"};
+}
+std::vector<std::string> choices_of(OptionPolicy /*unused*/) {
+  return {"take_saved", "keep_live", "require_equal"};
+}
+std::vector<std::string> choices_of(FileFormat /*unused*/) {
+  return {"automatic", "optstate", "torch", "safetensors", "dcp"};
+}
+
+template <class T>
+void convert(py::handle given, const std::string& name, T& out) {
+  if constexpr (std::is_enum_v<T>) {
+    const std::vector<std::string> choices = choices_of(out);
+    const auto found = std::ranges::find(choices, std::string(py::str(given)));
+    if (found == choices.end())
+      throw py::value_error(c10::str(name, " is ", std::string(py::repr(given)),
+                                     ", expected one of ", c10::Join(", ", choices)));
+    out = static_cast<T>(found - choices.begin());
+  } else {
+    out = given.cast<T>();
+  }
+}
+
+void convert(py::handle given, const std::string& name, Dict<OptionPolicy>& out) {
+  for (const auto& [key, policy] : py::dict(py::reinterpret_borrow<py::object>(given)))
+    convert(policy, name + "[" + std::string(py::repr(key)) + "]", out[key.cast<std::string>()]);
+}
+
+void convert(py::handle given, const std::string& /*name*/, Progress& out) {
+  if (given.is_none()) return;
+  if (!py::isinstance<py::function>(given)) throw py::cast_error();
+  out = [report = share(py::reinterpret_borrow<py::object>(given))](std::uint64_t done, std::uint64_t total) {
     return with_gil([&] { return (*report)(done, total).ptr() != Py_False; });
   };
 }
 
+void convert(py::handle given, const std::string& /*name*/, Renames& out) {
+  for (const auto& [how, from, to] :
+       given.cast<std::vector<std::tuple<std::string, std::string, std::string>>>())
+    out.push_back(how == "drop" ? Rename::drop(from)
+                                : (how == "pattern" ? Rename::pattern : Rename::prefix)(from, to));
+}
+
+template <class Options, class Field>
+void for_each_field(Options& options, const Field& field) {
+  field("max_threads", options.max_threads);
+  field("progress", options.progress);
+  if constexpr (requires { options.ranks; }) field("ranks", options.ranks);
+  if constexpr (requires { options.format; }) field("format", options.format);
+  if constexpr (requires { options.mode; }) {
+    field("mode", options.mode);
+    field("verify_payload", options.verify_payload);
+    field("key", options.key);
+  }
+  if constexpr (std::same_as<Options, SaveOptions>) {
+    field("groups", options.groups);
+    field("allow_replica_drift", options.allow_replica_drift);
+    field("overlap", options.overlap);
+    field("score", options.score);
+  }
+  if constexpr (std::same_as<Options, LoadOptions>) {
+    field("dry_run", options.dry_run);
+    field("allow_missing", options.allow_missing);
+    field("allow_unexpected", options.allow_unexpected);
+    field("allow_regrouping", options.allow_regrouping);
+    field("allow_casts", options.allow_casts);
+    field("allow_first_rank_values", options.allow_first_rank_values);
+    field("require_same_fields", options.require_same_fields);
+    field("policies", options.policies);
+    field("default_policy", options.default_policy);
+    field("shape_policies", options.shape_policies);
+    field("default_shape_policy", options.default_shape_policy);
+    field("renames", options.renames);
+    field("names", options.names);
+    field("by_position", options.by_position);
+    field("step", options.step);
+  }
+}
+
 }  // namespace
 
-void bind_options(py::module_& module) {
-  py::enum_<LoadMode>(module, "LoadMode", py::module_local())
-      .value("automatic", LoadMode::automatic)
-      .value("direct", LoadMode::direct)
-      .value("map", LoadMode::map)
-      .value("in_place", LoadMode::in_place);
-  py::enum_<OptionPolicy>(module, "OptionPolicy", py::module_local())
-      .value("take_saved", OptionPolicy::take_saved)
-      .value("keep_live", OptionPolicy::keep_live)
-      .value("require_equal", OptionPolicy::require_equal);
-  py::enum_<FileFormat>(module, "FileFormat", py::module_local())
-      .value("automatic", FileFormat::automatic)
-      .value("optstate", FileFormat::optstate)
-      .value("torch", FileFormat::torch)
-      .value("safetensors", FileFormat::safetensors)
-      .value("dcp", FileFormat::dcp);
-  py::class_<LoadOptions>(module, "LoadOptions", py::module_local(), py::dynamic_attr())
-      .def(py::init())
-      .def("add_policy", [](LoadOptions& options, std::string key,
-                            OptionPolicy policy) { options.policies[std::move(key)] = policy; })
-      .def("add_shape_policy",
-           [](LoadOptions& options, std::string name, OptionPolicy policy) {
-             options.shape_policies[std::move(name)] = policy;
-           })
-      .def("add_rename",
-           [](LoadOptions& options, std::string from, std::string to, bool anywhere,
-              bool has_wildcards) {
-             options.renames.push_back(anywhere
-                                           ? Rename::drop(std::move(from))
-                                           : (has_wildcards ? Rename::pattern : Rename::prefix)(
-                                                 std::move(from), std::move(to)));
-           })
-      .def_readwrite("default_shape_policy", &LoadOptions::default_shape_policy)
-      .def_readwrite("mode", &LoadOptions::mode)
-      .def_readwrite("verify_payload", &LoadOptions::verify_payload)
-      .def_readwrite("dry_run", &LoadOptions::dry_run)
-      .def_readwrite("allow_missing", &LoadOptions::allow_missing)
-      .def_readwrite("allow_unexpected", &LoadOptions::allow_unexpected)
-      .def_readwrite("allow_regrouping", &LoadOptions::allow_regrouping)
-      .def_readwrite("allow_casts", &LoadOptions::allow_casts)
-      .def_readwrite("allow_first_rank_values", &LoadOptions::allow_first_rank_values)
-      .def_readwrite("require_same_fields", &LoadOptions::require_same_fields)
-      .def_readwrite("default_policy", &LoadOptions::default_policy)
-      .def_readwrite("key", &LoadOptions::key)
-      .def_readwrite("names", &LoadOptions::names)
-      .def_readwrite("by_position", &LoadOptions::by_position)
-      .def_readwrite("max_threads", &LoadOptions::max_threads)
-      .def_property("progress", nullptr, set_progress<LoadOptions>)
-      .def_readwrite("step", &LoadOptions::step)
-      .def_property("storage", nullptr, set_storage<LoadOptions>)
-      .def_readwrite("ranks", &LoadOptions::ranks);
-  py::class_<SaveOptions>(module, "SaveOptions", py::module_local(), py::dynamic_attr())
-      .def(py::init())
-      .def_readwrite("format", &SaveOptions::format)
-      .def_readwrite("groups", &SaveOptions::groups)
-      .def_readwrite("max_threads", &SaveOptions::max_threads)
-      .def_readwrite("overlap", &SaveOptions::overlap)
-      .def_readwrite("allow_replica_drift", &SaveOptions::allow_replica_drift)
-      .def_property("progress", nullptr, set_progress<SaveOptions>)
-      .def_readwrite("score", &SaveOptions::score)
-      .def_property("storage", nullptr, set_storage<SaveOptions>)
-      .def_readwrite("ranks", &SaveOptions::ranks);
-  py::class_<ReadOptions>(module, "ReadOptions", py::module_local(), py::dynamic_attr())
-      .def(py::init())
-      .def_readwrite("mode", &ReadOptions::mode)
-      .def_readwrite("verify_payload", &ReadOptions::verify_payload)
-      .def_readwrite("key", &ReadOptions::key)
-      .def_readwrite("max_threads", &ReadOptions::max_threads)
-      .def_property("progress", nullptr, set_progress<ReadOptions>)
-      .def_property("storage", nullptr, set_storage<ReadOptions>);
-  py::class_<WriteOptions>(module, "WriteOptions", py::module_local(), py::dynamic_attr())
-      .def(py::init())
-      .def_readwrite("format", &WriteOptions::format)
-      .def_readwrite("max_threads", &WriteOptions::max_threads)
-      .def_property("progress", nullptr, set_progress<WriteOptions>)
-      .def_property("storage", nullptr, set_storage<WriteOptions>);
+template <class Options>
+HeldOptions<Options> options_from(const py::dict& keywords, const py::object& storage) {
+  HeldOptions<Options> options{{}, storage_of(storage)};
+  options.storage = options.owned_storage.get();
+  std::vector<std::string> known{"storage_options"};  // It has gone into the storage.
+  for_each_field<Options>(options, [&](const char* name, auto& field) {
+    known.emplace_back(name);
+    try {
+      if (keywords.contains(name)) convert(keywords[name], name, field);
+    } catch (const py::cast_error&) {
+      throw py::type_error(c10::str(name, " cannot be ", std::string(py::repr(keywords[name]))));
+    }
+  });
+  for (const auto& [name, value] : keywords) {
+    if (std::ranges::count(known, name.cast<std::string>()) == 0)
+      throw py::type_error(c10::str("there is no option ", std::string(py::repr(name)),
+                                    "; there are ", c10::Join(", ", known)));
+  }
+  return options;
 }
+
+template HeldOptions<LoadOptions> options_from(const py::dict&, const py::object&);
+template HeldOptions<SaveOptions> options_from(const py::dict&, const py::object&);
+template HeldOptions<ReadOptions> options_from(const py::dict&, const py::object&);
+template HeldOptions<WriteOptions> options_from(const py::dict&, const py::object&);
 
 }  // namespace optstate::python

@@ -4,7 +4,7 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "formats/layouts/python_layout.hpp"
-#include "python/binding/open_schema.hpp"
+#include "schema/open_schema.hpp"
 #include "schema/carry.hpp"
 #include "schema/load_schema.hpp"
 
@@ -40,10 +40,9 @@ py::tuple load_with_warnings(const std::filesystem::path& path, std::string kind
 
 }  // namespace
 
-Schema schema_of_adapter(py::handle adapter, const std::vector<std::string>& option_keys) {
-  const py::object given = adapter.attr("schema");
-  return given.is_none() ? *schema_or_open(adapter.attr("kind").cast<std::string>(), option_keys)
-                         : given.cast<Schema>();
+Schema schema_of_kind(py::handle kind, const std::vector<std::string>& option_keys) {
+  return py::isinstance<Schema>(kind) ? kind.cast<Schema>()
+                                      : *detail::schema_or_open(kind.cast<std::string>(), option_keys);
 }
 
 detail::StateTable state_of_envelope(py::handle envelope) {
@@ -76,13 +75,13 @@ void bind_schemas(py::module_& module) {
       .def_property_readonly("kind", &Schema::kind)
       .def_property_readonly("version", &Schema::version);
   module.def("load_schema", load_with_warnings);
-  module.def("gathered_state", [](py::handle state, py::handle adapter, py::handle options,
+  module.def("gathered_state", [](py::handle state, py::handle kind, py::handle options,
                                   py::handle wide, const std::string& name, py::handle old,
                                   py::handle next, py::handle sources, std::int64_t dim) {
     detail::StateTable table;
     Map gathered;
     detail::naming_action("cannot replace " + name, [&] {
-      const Schema schema = schema_of_adapter(adapter);
+      const Schema schema = schema_of_kind(kind);
       table.global = value_of(wide, {}).as<Map>();
       table.groups.push_back({.options = value_of(options, {}).as<Map>()});
       detail::Findings ignored;

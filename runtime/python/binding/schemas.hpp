@@ -1,12 +1,12 @@
-// Schemas in optstate._core: those that Python loads, and flat keys.
+// Schemas in optstate._core.
 #pragma once
 
 #include "python/binding/values.hpp"
 
 namespace optstate::python {
 
-/// The schema that an optimizer's adapter was given, or else that of its kind, or a stand-in.
-Schema schema_of_adapter(py::handle adapter, const std::vector<std::string>& option_keys = {});
+/// `kind` is a Schema, or the name of a shipped one, or else a name that gets a stand-in.
+Schema schema_of_kind(py::handle kind, const std::vector<std::string>& option_keys = {});
 
 /// Lets `edit` change the state in the form of a state_dict(), and keeps what that cannot hold.
 /// Takes the GIL.

@@ -9,12 +9,11 @@ namespace {
 
 using detail::Trail;
 
-// What Value has no kind for goes through _objects.py, whose refusals get a path here.
+// What Value has no kind for goes through the package's codecs, whose refusals get a path here.
 template <class... Arguments>
-py::object call_objects(const char* function, const Trail& trail, Arguments&&... arguments) {
+py::object call_codecs(const py::object& function, const Trail& trail, Arguments&&... arguments) {
   try {
-    return py::module_::import("optstate._values.objects")
-        .attr(function)(std::forward<Arguments>(arguments)...);
+    return function(std::forward<Arguments>(arguments)...);
   } catch (const py::error_already_set& error) {
     pass_on_signal(error);
     detail::raise(
@@ -57,9 +56,8 @@ class ToValue {
     if (PyDict_CheckExact(raw)) {
       if (std::optional<Map> map = entries(object, trail, depth)) return std::move(*map);
     }
-    if (tensors_ == Subclasses::whole) call_objects("refuse_shard", trail, object);
     if (tensors_ == Subclasses::keep && THPVariable_Check(raw)) return tensor_of(object);
-    const py::object described = call_objects("describe", trail, object);
+    const py::object described = call_codecs(package().describe, trail, object, tensors_ == Subclasses::whole);
     return THPVariable_Check(described.ptr()) ? Value(tensor_of(described))
                                               : foreign(described, trail, depth);
   }
@@ -146,7 +144,7 @@ py::list list_of(const std::vector<Value>& items, const Trail& trail) {
 }
 
 py::object rebuilt(const Object& object, const py::object& entries, const Trail& trail) {
-  return call_objects("rebuild", trail, text_of(object.module, trail), text_of(object.name, trail),
+  return call_codecs(package().rebuild, trail, text_of(object.module, trail), text_of(object.name, trail),
                       static_cast<int>(object.form), py::tuple(list_of(object.arguments, trail)),
                       object_of(object.state, trail), list_of(object.items, trail), entries);
 }
@@ -156,7 +154,7 @@ py::object dict_of(const Map& map, const Trail& trail) {
   for (const auto& [key, item] : map)
     out[key.is_name() ? text_of(key.name(), trail) : py::int_(key.index())] =
         object_of(item, trail / key);
-  return map.subclass ? rebuilt(*map.subclass, out.attr("items")(), trail) : py::object(out);
+  return map.subclass ? rebuilt(*map.subclass, checked(PyDict_Items(out.ptr()), trail), trail) : py::object(out);
 }
 
 }  // namespace

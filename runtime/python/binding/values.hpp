@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 
 #include "optstate/value.hpp"
+#include "python/binding/package.hpp"
 #include "python/binding/signals.hpp"
 #include "state/failure.hpp"
 #include "state/state_table.hpp"

@@ -1,55 +1,40 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 from torch import Tensor
-from torch._C._distributed_c10d import Store
+from torch.distributed import Store
 
-from ._results import Error, LoadReport
+from ._api.run import Run
+from ._entries.protocol import MakeEntry, Saved
+from ._results import Error, LoadReport, Problem
+from ._storage import Storage
+from ._tools.rehearse import Rehearsed
+from ._values.registry import Described
 
 _Path = str | PathLike[str]
-_Adapters = Sequence[tuple[str, object]]
+_Options = dict[str, object]
+_Kind = str | Schema
 
-class LoadMode:
-    __members__: ClassVar[dict[str, LoadMode]]
+ATTRIBUTES_KEY: str
 
-class OptionPolicy:
-    __members__: ClassVar[dict[str, OptionPolicy]]
+class Role:
+    module: ClassVar[Role]
+    optimizer: ClassVar[Role]
+    state: ClassVar[Role]
+    generator: ClassVar[Role]
 
-class FileFormat:
-    __members__: ClassVar[dict[str, FileFormat]]
+class Selection:
+    lone_optimizer: ClassVar[Selection]
+    some_entries: ClassVar[Selection]
+    all_entries: ClassVar[Selection]
 
 class Ranks:
     def __init__(self, store: Store, rank: int, size: int, timeout: timedelta, /) -> None: ...
-    def fail_together(self, message: str, /) -> NoReturn: ...
-    def copy(self) -> Ranks: ...
     def declare(
         self, local: Tensor, shape: Sequence[int], offsets: Sequence[int], name: str, /
     ) -> None: ...
-
-class ReadOptions:
-    mode: LoadMode
-    storage: object
-
-class WriteOptions:
-    format: FileFormat
-    storage: object
-
-class LoadOptions:
-    step: int | None
-    storage: object
-    mode: LoadMode
-    default_policy: OptionPolicy
-    default_shape_policy: OptionPolicy
-    def add_shape_policy(self, name: str, policy: OptionPolicy, /) -> None: ...
-    def add_policy(self, key: str, policy: OptionPolicy, /) -> None: ...
-    def add_rename(self, old: str, new: str, anywhere: bool, wildcards: bool, /) -> None: ...
-
-class SaveOptions:
-    format: FileFormat
-    score: float | None
-    storage: object
 
 class Schema:
     @property
@@ -71,26 +56,34 @@ class Rotation:
         read_only: bool,
         ranks: Ranks | None,
         best: int,
-        storage: object,
+        storage: Storage | None,
         /,
     ) -> None: ...
     def resume(
-        self, adapters: _Adapters, options: LoadOptions, /
+        self, run: Run, options: _Options, /
     ) -> tuple[int | None, LoadReport, dict[int, Error]]: ...
-    def save(
-        self, step: int, adapters: _Adapters, options: SaveOptions, in_background: bool, /
-    ) -> None: ...
+    def save(self, step: int, run: Run, options: _Options, in_background: bool, /) -> None: ...
     def wait(self) -> None: ...
     def steps(self) -> list[int]: ...
     def scores(self) -> dict[int, float]: ...
     def path_of(self, step: int, /) -> bytes: ...
 
+def connect(
+    error: type[Error],
+    problem: type[Problem],
+    report: type[LoadReport],
+    saved: type[Saved],
+    warn: Callable[[str], None],
+    describe: Callable[[object, bool], Described | Tensor],
+    rebuild: Callable[..., object],
+    /,
+) -> None: ...
 def load_schema(
     path: _Path, kind: str, directories: Sequence[_Path], migrate: object, predicate: object, /
 ) -> tuple[Schema, bytes]: ...
 def gathered_state(
     state: dict[Any, Any],
-    adapter: object,
+    kind: _Kind,
     options: dict[str, Any],
     wide: dict[Any, Any],
     name: str,
@@ -100,30 +93,31 @@ def gathered_state(
     dim: int,
     /,
 ) -> dict[Any, Any]: ...
-def validate(adapter: object, /) -> None: ...
+def validate(make: MakeEntry, /) -> None: ...
 def schema_kinds() -> list[str]: ...
 def finish_background_saves() -> None: ...
 def finish_overlapped_copies() -> None: ...
 def is_from_signal(exception: BaseException, /) -> bool: ...
 def release_snapshot_memory() -> None: ...
-def save(path: _Path, adapters: _Adapters, options: SaveOptions, /) -> None: ...
-def save_async(path: _Path, adapters: _Adapters, options: SaveOptions, /) -> SaveHandle: ...
-def load(path: _Path, adapters: _Adapters, whole: bool, options: LoadOptions, /) -> LoadReport: ...
-def load_tree(
-    label: str, tree: object, adapters: _Adapters, options: LoadOptions, /
+def save(
+    path: _Path, storage: Storage | None, run: Run, options: _Options, in_background: bool, /
+) -> SaveHandle: ...
+def load(
+    path: _Path, storage: Storage | None, run: Run, options: _Options, selection: Selection, /
 ) -> LoadReport: ...
-def read(path: _Path, options: ReadOptions, /) -> Any: ...
-def write(path: _Path, tree: object, options: WriteOptions, /) -> None: ...
+def load_tree(label: str, tree: object, run: Run, options: _Options, /) -> LoadReport: ...
+def read(path: _Path, storage: Storage | None, options: _Options, /) -> Any: ...
+def write(path: _Path, storage: Storage | None, tree: object, options: _Options, /) -> None: ...
 def check_storage(storage: object, directory: str, /) -> None: ...
 def should_stop() -> bool: ...
 def main(argv: Sequence[str], locate: Callable[[str], tuple[_Path, object]], /) -> int: ...
 def fingerprint(value: object, /) -> int: ...
 def crc32(data: memoryview, start: int, /) -> int: ...
-def same_bits(a: Tensor, b: Tensor, /) -> bool: ...
-def rehearse(build: Callable[[bool], object], steps: int, /) -> None: ...
+def is_kept(given: object, found: object, /) -> bool: ...
+def rehearse(build: Callable[[bool], Rehearsed], steps: int, /) -> None: ...
 def flatten(
-    envelope: Mapping[str, Any], adapter: object, option_keys: list[str], by_section: bool, /
+    envelope: Mapping[str, Any], kind: _Kind, option_keys: list[str], by_section: bool, /
 ) -> dict[str, Any]: ...
 def unflatten(
-    flat: dict[str, Any], adapter: object, option_keys: list[str], /
+    flat: dict[str, Any], run: Run, kind: _Kind, option_keys: list[str], /
 ) -> dict[str, Any]: ...

@@ -1,6 +1,8 @@
 """Errors, reports and rename rules."""
 
-import re
+import os
+import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -19,32 +21,33 @@ class Problem:
     entry: str = ""
 
 
-def _in_python_spelling(text: str) -> str:
-    text = re.sub(r"\{\.renames = \{(.*)\}\}", r"renames=[\1]", text)
-    text = text.replace("Rename::", "Rename.").replace("Ranks::", "Ranks.")
-    text = text.replace("optstate::", "optstate.")
-    return text.replace("LoadOptions::", "").replace("DirectoryOptions", "CheckpointDirectory()")
-
-
 class Error(Exception):
     """Every failure of a save or a load. Its text lists all problems."""
 
     def __init__(self, text: str, problems: Sequence[Problem], hint: str = "") -> None:
-        super().__init__(_in_python_spelling(text))
+        super().__init__(text)
         self.problems = list(problems)
-        self.hint = _in_python_spelling(hint)
+        self.hint = hint
 
     @property
     def code(self) -> str:
         """The code of the first problem."""
         return self.problems[0].code
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (str(self), self.problems, self.hint)
 
 
 def refuse(code: str, where: str, message: str) -> NoReturn:
     raise Error(f"{where}: {message}", [Problem(code, (where,), message)])
+
+
+def warn(message: str) -> None:
+    """It points at the line that called this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(f"optstate: {message}", stacklevel=level)
 
 
 @dataclass(frozen=True)
@@ -87,20 +90,19 @@ class Resumed:
 class Rename:
     """A rule over the dot-separated segments of saved names. Make one with a method below."""
 
+    _how: str
     _old: str
-    _new: str
-    _anywhere: bool
-    _has_wildcards: bool = False
+    _new: str = ""
 
     @staticmethod
     def prefix(old: str, new: str) -> "Rename":
         """Replaces whole leading segments. Either side may be empty."""
-        return Rename(old, new, False)
+        return Rename("prefix", old, new)
 
     @staticmethod
     def drop(segment: str) -> "Rename":
         """Removes a wrapper's segment, such as "module", wherever it is not the last segment."""
-        return Rename(segment, "", True)
+        return Rename("drop", segment)
 
     @staticmethod
     def pattern(old: str, new: str) -> "Rename":
@@ -109,4 +111,4 @@ class Rename:
         Both sides need the same wildcards, and each keeps what it matched:
         pattern("h.*.attn", "b.*.attn") turns "h.3.attn.weight" into "b.3.attn.weight".
         """
-        return Rename(old, new, False, True)
+        return Rename("pattern", old, new)

@@ -1,6 +1,18 @@
-"""Refuses another PyTorch than the one built against, before its symbols fail to resolve."""
+"""Every use of PyTorch's private names, and every difference between its versions.
+
+Importing it refuses another PyTorch than the one built against, before symbols fail to resolve.
+"""
+
+import dataclasses
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from ._build_info import TORCH_VERSION
 
@@ -10,3 +22,154 @@ if torch.__version__.split(".")[:2] != TORCH_VERSION.split(".")[:2]:
         "installed. Build it again: pip install --force-reinstall --no-deps --no-cache-dir, with "
         "its source"
     )
+
+Hook = Callable[..., Any]
+
+# Tensors
+
+# How torch.save() pickles a tensor subclass and a layout.
+REBUILD_SUBCLASS = ("torch._tensor", "_rebuild_from_type_v2")
+REBUILD_WRAPPER = ("torch._utils", "_rebuild_wrapper_subclass")
+GET_LAYOUT = ("torch.serialization", "_get_layout")
+PARAMETER_MARK = "_is_param"
+
+
+def version_of(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def address_of(tensor: Tensor) -> int:
+    """Of the C++ object, which outlives a swap of its Python one."""
+    return tensor._cdata
+
+
+def storage_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+def holders_of_memory(tensor: Tensor) -> int:
+    """How many tensors use its storage. A tensor and all its views count as one."""
+    users: int = torch._C._storage_Use_Count(storage_of(tensor)) - 1  # That is Python's handle.
+    return users if tensor._base is None else users - (tensor._base._use_count() - 1)
+
+
+def is_only_a_wrapper(tensor: Tensor) -> bool:
+    with torch._C.DisableTorchFunctionSubclass():
+        return tensor.layout == torch.strided and tensor.data_ptr() == 0
+
+
+def make_wrapper(cls: Any, shape: Any, strides: Any, offset: int, **options: Any) -> Tensor:
+    return Tensor._make_wrapper_subclass(cls, shape, strides, offset, **options)
+
+
+def device_generators() -> dict[str, torch.Generator]:
+    """There are none until the accelerator is in use, and reading one touches no device."""
+    kind = torch._C._get_accelerator().type
+    generators = getattr(getattr(torch, kind, None), "default_generators", ())
+    return {f"torch.{kind}.default_generators[{i}]": each for i, each in enumerate(generators)}
+
+
+# Distributed
+
+
+def is_dtensor(value: object) -> bool:
+    if type(value) is Tensor:
+        return False
+    # Importing it takes a second, and a program that has a DTensor has done so.
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(value, module.DTensor)
+
+
+def local_of(tensor: Any) -> Tensor:
+    """The same object each time, which to_local() does not give."""
+    local: Tensor = tensor._local_tensor if is_dtensor(tensor) else tensor
+    return local
+
+
+def chunks_of(dtensor: Any) -> list[tuple[Sequence[int], Sequence[int]]]:
+    """The offsets and sizes of the boxes that this rank holds."""
+    return [(chunk.offsets, chunk.sizes) for chunk in dtensor.__create_chunk_list__()]
+
+
+def dtensor_like(model: Any, local: Tensor) -> Tensor:
+    """DTensor.from_local() would move it to the mesh's device, though `model` is offloaded."""
+    meta = model._spec.tensor_meta._replace(dtype=local.dtype)
+    spec = dataclasses.replace(model._spec, tensor_meta=meta)
+    made: Tensor = sys.modules["torch.distributed.tensor"].DTensor(local, spec, requires_grad=False)
+    return made
+
+
+def store_of(group: "dist.ProcessGroup | None") -> "dist.Store":
+    c10d = dist.distributed_c10d
+    return c10d._get_process_group_store(group or c10d._get_default_group())
+
+
+# Modules
+
+
+def load_hooks_of(module: nn.Module) -> list[Hook]:
+    return [
+        *module._load_state_dict_pre_hooks.values(),
+        *module._load_state_dict_post_hooks.values(),
+    ]
+
+
+def own_load_methods_of(module: nn.Module) -> list[Hook]:
+    names = ("_load_from_state_dict", "load_state_dict")
+    methods = ((getattr(type(module), name), getattr(nn.Module, name)) for name in names)
+    return [own for own, stock in methods if own is not stock]
+
+
+def sees_saved_version(module: nn.Module) -> bool:
+    overrides = type(module)._load_from_state_dict is not nn.Module._load_from_state_dict
+    return overrides or bool(module._load_state_dict_pre_hooks)
+
+
+def parameter_slots_of(module: nn.Module) -> dict[str, nn.Parameter | None]:
+    return module._parameters
+
+
+def versions_of(state_dict: Mapping[str, Any]) -> dict[str, Any]:
+    return getattr(state_dict, "_metadata", {})
+
+
+def with_versions(items: Mapping[str, Any], versions: dict[str, Any]) -> dict[str, Any]:
+    state_dict = OrderedDict(items)
+    vars(state_dict)["_metadata"] = versions
+    return state_dict
+
+
+def is_state_dict(value: object) -> bool:
+    """Of a module, an optimizer, a scheduler or a GradScaler."""
+    marks = ({"state", "param_groups"}, {"last_epoch", "_last_lr"}, {"_growth_tracker"})
+    return isinstance(value, dict) and (
+        hasattr(value, "_metadata") or any(keys <= value.keys() for keys in marks)
+    )
+
+
+# Optimizers
+
+# Those of every Optimizer, and those that schedulers, scalers and the profiler add.
+_BOOKKEEPING = {
+    *("state", "param_groups", "defaults", "_step_count", "_opt_called", "found_inf", "grad_scale"),
+    *("_zero_grad_profile_name", "_warned_capturable_if_run_uncaptured"),
+}
+
+
+def is_bookkeeping(attribute: str) -> bool:
+    return attribute in _BOOKKEEPING or attribute.startswith("_optimizer_")
+
+
+def hooks_of(optimizer: Optimizer, event: str) -> list[Hook]:
+    """`event` is as in "load_state_dict_pre". A class may never have called its base's __init__."""
+    return list(getattr(optimizer, f"_optimizer_{event}_hooks", {}).values())
+
+
+def put_first_before_step(optimizer: Optimizer, hook: Hook) -> bool:
+    """Unless it is there already. False for a class whose step runs no hooks."""
+    hooks: Any = getattr(optimizer, "_optimizer_step_pre_hooks", None)
+    if hooks is None or not getattr(type(optimizer).step, "hooked", False):
+        return False
+    if hook not in hooks.values():
+        hooks.move_to_end(optimizer.register_step_pre_hook(hook).id, last=False)
+    return True

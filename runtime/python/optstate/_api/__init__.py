@@ -1,1 +1,8 @@
-"""The public classes and functions. They pass entries and options to the engine."""
+"""The public classes and functions. They hand entries and options to the engine."""
+
+from .. import _core
+from .._entries.protocol import Saved
+from .._results import Error, LoadReport, Problem, warn
+from .._values.registry import describe, rebuild
+
+_core.connect(Error, Problem, LoadReport, Saved, warn, describe, rebuild)

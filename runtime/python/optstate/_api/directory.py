@@ -6,15 +6,11 @@ from typing import Any, Self, Unpack
 
 from .. import _core
 from .._results import Resumed
-from .checkpoint import Checkpoint, generators_kept_unless_loaded, with_findings
+from .checkpoint import Checkpoint
 from .handle import close_at_exit, exiting
-from .options import LoadOptions, SaveOptions, core_load_options, core_save_options
+from .options import LoadOptions, SaveOptions, for_core
 from .paths import Path, StorageOptions, located
 from .ranks import Ranks
-
-
-def _refuse_default_ranks() -> Ranks:
-    raise ValueError("for DTensors or ZeRO, create the directory with ranks=optstate.Ranks()")
 
 
 def _refuse_storage_options(options: LoadOptions | SaveOptions) -> None:
@@ -44,7 +40,6 @@ class CheckpointDirectory:
     ) -> None:
         name, storage = located(path, storage_options)
         self._is_local = storage is None
-        self._ranks = ranks
         self._core: _core.Rotation | None = _core.Rotation(
             name,
             keep_last,
@@ -63,12 +58,7 @@ class CheckpointDirectory:
         aside: they are never removed or overwritten, and only their own `step` loads them.
         """
         _refuse_storage_options(options)
-        with generators_kept_unless_loaded() as adapters:
-            adapters[:], ranks = checkpoint._prepare_load(
-                options.get("ranks") or self._ranks, None, _refuse_default_ranks
-            )
-            step, report, skipped = self._open().resume(adapters, core_load_options(options, ranks))
-        return Resumed(step, with_findings(report, adapters), skipped)
+        return Resumed(*self._open().resume(checkpoint._run(), for_core(options)))
 
     def save(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
         """Saves the step, and then removes the checkpoints that are no longer to be kept."""
@@ -116,11 +106,8 @@ class CheckpointDirectory:
         _refuse_storage_options(options)
         if not isinstance(checkpoint, Checkpoint):
             raise TypeError(f"pass the step and then a Checkpoint, not {type(checkpoint).__name__}")
-        adapters, ranks = checkpoint._prepare(
-            options.get("ranks") or self._ranks, None, _refuse_default_ranks
-        )
         close_at_exit(self)  # This may be a forked child.
-        self._open().save(step, adapters, core_save_options(options, ranks), in_background)
+        self._open().save(step, checkpoint._run(), for_core(options), in_background)
         if exiting.is_set():
             self.wait()
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import IO, Any, cast
 
-from .. import _core
 from .._results import refuse
 from .._storage import FileObjectStorage, Storage, storage_at
 
@@ -47,21 +46,15 @@ def located(path: Path, options: StorageOptions = None) -> tuple[Path, Storage |
     return expanded(path), None
 
 
-def directed(
-    core: _core.SaveOptions | _core.LoadOptions | _core.ReadOptions | _core.WriteOptions,
-    location: Location,
-    options: Mapping[str, Any],
-) -> Path:
-    """Gives `core` the location's storage, and returns the name in that."""
-    storage_options = options.get("storage_options")
+def place_of(
+    location: Location, storage_options: StorageOptions, *, for_writing: bool
+) -> tuple[Path, Storage | None]:
+    """As located(), and for an open file too."""
     if isinstance(location, io.IOBase) or not (
         isinstance(location, str | bytes | PathLike) or hasattr(location, "storage_options")
     ):
-        for_writing = isinstance(core, _core.SaveOptions | _core.WriteOptions)
         storage = FileObjectStorage(location, for_writing=for_writing)
         if storage_options:
             raise ValueError("storage_options is for a URL, not an open file")
-        core.storage = storage
-        return storage.name
-    name, core.storage = located(cast(Path, location), storage_options)
-    return name
+        return storage.name, storage
+    return located(cast(Path, location), storage_options)

@@ -1,15 +1,15 @@
 """The processes of a distributed run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
 from torch import Tensor
 
 from .. import _core
-from .._values.dtensor import local_of, offsets_of
+from .._torch import store_of
 
 
 class Ranks:
@@ -25,9 +25,7 @@ class Ranks:
     ) -> None:
         self.rank: int = dist.get_rank(group)
         self.size: int = dist.get_world_size(group)
-        c10d = dist.distributed_c10d
-        store = c10d._get_process_group_store(group or c10d._get_default_group())
-        self._core = _core.Ranks(store, self.rank, self.size, timeout)
+        self._core = _core.Ranks(store_of(group), self.rank, self.size, timeout)
 
     def declare(
         self, local: Tensor, shape: Sequence[int], offsets: Sequence[int], name: str = ""
@@ -41,17 +39,10 @@ class Ranks:
         return self
 
 
-_by_default_group: "WeakKeyDictionary[Any, Ranks]" = WeakKeyDictionary()
+_by_default_group: "WeakKeyDictionary[object, Ranks]" = WeakKeyDictionary()
 
 
-def default_ranks() -> Ranks:
+def default_ranks() -> _core.Ranks:
     if dist.group.WORLD not in _by_default_group:
         _by_default_group[dist.group.WORLD] = Ranks()
-    return _by_default_group[dist.group.WORLD]
-
-
-def with_declared(ranks: Ranks, dtensors: Mapping[int, tuple[str, Any]]) -> _core.Ranks:
-    declared = ranks._core.copy()
-    for name, tensor in dtensors.values():
-        declared.declare(local_of(tensor), list(tensor.shape), offsets_of(name, tensor), "")
-    return declared
+    return _by_default_group[dist.group.WORLD]._core

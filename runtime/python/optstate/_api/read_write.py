@@ -3,8 +3,8 @@
 from typing import Any, Unpack
 
 from .. import _core
-from .options import ReadOptions, WriteOptions, core_read_options, core_write_options
-from .paths import Location, directed
+from .options import ReadOptions, WriteOptions, for_core
+from .paths import Location, place_of
 
 
 def read(path: Location, **options: Unpack[ReadOptions]) -> Any:
@@ -13,11 +13,11 @@ def read(path: Location, **options: Unpack[ReadOptions]) -> Any:
     `key` is a dotted path that selects one part, and no other part's tensors are read. Shards are
     joined. None of the file's code is run.
     """
-    core = core_read_options(options)
-    return _core.read(directed(core, path, options), core)
+    place = place_of(path, options.get("storage_options"), for_writing=False)
+    return _core.read(*place, for_core(options))
 
 
 def write(path: Location, tree: object, **options: Unpack[WriteOptions]) -> None:
     """The inverse of read(). It writes durably and atomically, or raises Error."""
-    core = core_write_options(options)
-    _core.write(directed(core, path, options), tree, core)
+    place = place_of(path, options.get("storage_options"), for_writing=True)
+    _core.write(*place, tree, for_core(options))

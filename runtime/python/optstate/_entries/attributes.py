@@ -1,12 +1,7 @@
-"""State that an optimizer keeps in plain attributes, where state_dict() does not look.
-
-A save records a digest of each. A load cannot know which are settings and which are progress, so
-it restores none, and warns about those that differ.
-"""
+"""Digests of what an object keeps in plain attributes, where state_dict() does not look."""
 
 import hashlib
 import random
-import re
 from collections import deque
 from collections.abc import Mapping
 from enum import Enum
@@ -17,27 +12,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .. import _core
-from .._values.dtensor import local_of
-from .wrappers import inner_optimizers, is_stock, qualified_name
+from .._torch import is_bookkeeping, local_of
+from .._values.classes import qualified_name
+from .optimizer_inner import inner_optimizers, is_stock
 
-ATTRIBUTES_KEY = "optstate_attributes"
-
-# Those of every Optimizer, and those that schedulers, scalers and the profiler add.
-_NOT_STATE = {
-    "state",
-    "param_groups",
-    "defaults",
-    "_step_count",
-    "_opt_called",
-    "found_inf",
-    "grad_scale",
-    "_zero_grad_profile_name",
-    "_warned_capturable_if_run_uncaptured",
-}
 # Flags for one-time set-up and warnings, which a fresh optimizer must not inherit.
 _NOT_STATE_IN = {"bitsandbytes": {"initialized", "_cpu_paged_warned"}}
 _DEEPEST = 6
-_CHECKSUM = re.compile(r"[0-9a-f]{16}|.*tensor -?\d+.*")
 
 
 def _text(value: Any, names: Mapping[int, str], depth: int) -> str:
@@ -82,7 +63,7 @@ def _text(value: Any, names: Mapping[int, str], depth: int) -> str:
     return "..." if is_module else _text(getattr(value, "__dict__", {}), names, depth + 3)
 
 
-def digest_of(value: Any, names: Mapping[int, str]) -> str:
+def digest_of(value: object, names: Mapping[int, str]) -> str:
     """Short values stay readable. `names` gives parameters by id."""
     text = _text(value, names, 0)
     return (
@@ -90,43 +71,16 @@ def digest_of(value: Any, names: Mapping[int, str]) -> str:
     )
 
 
-def attributes_of(optimizer: Any, names: Mapping[int, str]) -> dict[str, str]:
+def attributes_of(optimizer: object, names: Mapping[int, str]) -> dict[str, str]:
     """Also those of the optimizers inside it. torch.optim's classes keep no state in attributes."""
     record = {}
-    for path, holder in {"": optimizer, **inner_optimizers(optimizer)}.items():
+    inner = {each.label(names): each.optimizer for each in inner_optimizers(optimizer)}
+    for path, holder in {"": optimizer, **inner}.items():
         if path:
             record[f"{path}.__class__"] = qualified_name(holder)
-        ignored = _NOT_STATE | _NOT_STATE_IN.get(qualified_name(holder).partition(".")[0], set())
+        ignored = _NOT_STATE_IN.get(qualified_name(holder).partition(".")[0], set())
         for name, value in {} if is_stock(holder) else getattr(holder, "__dict__", {}).items():
-            if (
-                name not in ignored
-                and not name.startswith("_optimizer_")
-                and not callable(value)
-                and not isinstance(value, Optimizer)
-            ):
+            is_state = not (name in ignored or is_bookkeeping(name) or callable(value))
+            if is_state and not isinstance(value, Optimizer):
                 record[f"{path}.{name}".lstrip(".")] = digest_of(value, names)
     return record
-
-
-def require_same_classes(saved: Mapping[str, str], optimizer: Any) -> None:
-    for path, inner in inner_optimizers(optimizer).items():
-        if (kind := saved.get(f"{path}.__class__", qualified_name(inner))) != qualified_name(inner):
-            raise TypeError(f"{path} was saved as {kind}, and is {qualified_name(inner)}")
-
-
-def not_restored(saved: Mapping[str, str], live: Mapping[str, str], why: str) -> list[str]:
-    """A warning for each attribute whose digest differs from what it was at the save."""
-    warnings = []
-    for name, before in saved.items():
-        now = live.get(name, "absent")
-        if now == before:
-            continue
-        is_readable = not any(map(_CHECKSUM.fullmatch, (before, now)))
-        change = f"it was {before} and is {now}" if is_readable else "it differs from the saved one"
-        warnings.append(f"the attribute {name} {why}, so it was not restored: {change}")
-    return warnings
-
-
-def left_behind(saved: Mapping[str, str], optimizer: Any, names: Mapping[int, str]) -> list[str]:
-    live = attributes_of(optimizer, names) if saved else {}
-    return not_restored(saved, live, "is outside state_dict()")

@@ -1,21 +1,32 @@
-"""A torch.nn.Module as the runtime sees it, for the length of one save or load."""
+"""A torch.nn.Module. The engine fills its tensors in place, except what its own code must load."""
 
 import copy
 import itertools
-from collections import OrderedDict
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
-from .._values.dtensor import distributed_like, is_dtensor, local_of
-from .._values.subclasses import deep_copy, has_parts, is_only_data, misfits
-from .compare import described, differences
+from .._torch import (
+    is_dtensor,
+    load_hooks_of,
+    local_of,
+    own_load_methods_of,
+    sees_saved_version,
+    versions_of,
+    with_versions,
+)
+from .._values.subclasses import has_parts, is_only_data, misfits
 from .module_base import Base
 from .module_frozen import Frozen
-from .module_quantized import QuantizedFill, is_settings, statistics_by_weight
-from .protocol import Adapter
+from .module_quantized import is_settings, statistics_by_weight
+from .module_trial import AttributeTrial, ModuleTrial, is_under
+from .protocol import Description, Entry, Evidence, MakeEntry, ModulePlan, Role, Saved, StateDict
+from .registry import Added, kind
+from .shards import dtensors_among, shard_of
 
 # Their hooks and overrides only rename keys, fill in those of old versions, or re-pad shards.
 _NEED_NO_LOAD = (
@@ -25,17 +36,16 @@ _NEED_NO_LOAD = (
 )
 
 
+@kind(turn=10)
+def _accept(added: Added) -> MakeEntry | None:
+    if not isinstance(added.target, nn.Module):
+        return None
+    base = Base(added.target) if added.trainable_only else None
+    return lambda: ModuleEntry(added.target, base)
+
+
 def _takes_part_in_loading(module: nn.Module) -> bool:
-    cls = type(module)
-    steps: list[Any] = [
-        *module._load_state_dict_pre_hooks.values(),
-        *module._load_state_dict_post_hooks.values(),
-    ]
-    steps += [
-        getattr(cls, name)
-        for name in ("_load_from_state_dict", "load_state_dict")
-        if getattr(cls, name) is not getattr(nn.Module, name)
-    ]
+    steps = load_hooks_of(module) + own_load_methods_of(module)
     return any(not str(getattr(step, "__module__", "")).startswith(_NEED_NO_LOAD) for step in steps)
 
 
@@ -45,59 +55,43 @@ def _is_plain(value: object) -> bool:
     )
 
 
-def _is_under(name: str, part: str) -> bool:
-    return not part or name.startswith(f"{part}.")
+def _tensors_of(module: nn.Module) -> Iterator[Tensor]:
+    return itertools.chain(module.parameters(), module.buffers())
 
 
-def _may_migrate(module: nn.Module) -> bool:
-    overrides = type(module)._load_from_state_dict is not nn.Module._load_from_state_dict
-    return overrides or bool(module._load_state_dict_pre_hooks)
-
-
-class ModuleAdapter(Adapter):
-    """Its tensors are filled in place, unless it `loads_itself` through load_state_dict()."""
-
-    role = "module"
-
-    def __init__(self, module: nn.Module, base: Base | None = None) -> None:
-        super().__init__()
+class ModuleEntry(Entry):
+    def __init__(self, module: nn.Module, base: Base | None) -> None:
         self._module = module
-        self._state = module.state_dict(keep_vars=True)
-        self._before: dict[str, Any] | None = None
-        self._is_partial = False
-        self.problems: list[tuple[str, str, str]] = []
-        """Each one's code, name and message."""
-        self._statistics = statistics_by_weight(self._state)
-        self.frozen = Frozen(base, self._state, self._statistics, self.problems, self.notes)
-        own = {id(t) for t in itertools.chain(module.parameters(), module.buffers())}
-        self._others = {k for k, t in self._state.items() if id(t) not in own or not _is_plain(t)}
-        self.with_parts = {
-            k for k, t in self._state.items() if id(t) in own and has_parts(local_of(t))
-        }
-        active = {name for name, part in module.named_modules() if _takes_part_in_loading(part)}
-        self.loads_itself = self._is_foreign = bool(active)
-        self._quantized = QuantizedFill(self.notes)
-        self._versions: dict[str, Any] = copy.deepcopy(getattr(self._state, "_metadata", {}))
-        self._migrating: list[str] = []
-        self._given: dict[str, Any] = {}
-        self._lazy = {name: (t, type(t)) for name, t in self._state.items() if is_lazy(t)}
-        dense = {name for name, t in self._state.items() if _is_plain(t) or is_only_data(t)}
-        self.of_any_shape = {
-            name
-            for name, t in self._state.items()
-            if name not in dense
-            or name.endswith("_extra_state")
-            or is_settings(name)
-            or (name.rpartition(".")[0] in active and not isinstance(t, nn.Parameter))
-        } - self._lazy.keys()
-        self.dtensors = {id(t): (name, t) for name, t in self._state.items() if is_dtensor(t)}
-        # What is no tensor has a stand-in, so that it is matched by name like the rest.
-        self.tensors = {
-            name: local_of(t) if isinstance(t, Tensor) else torch.empty(0)
-            for name, t in self._state.items()
-        }
+        self._base = base
+        self._trial: ModuleTrial | None = None
+        self._attributes = AttributeTrial(module)
 
-    def state(self) -> dict[str, Any]:
+    def glance(self) -> Description:
+        named = dict(itertools.chain(self._module.named_parameters(), self._module.named_buffers()))
+        tensors = {name: local_of(tensor) for name, tensor in named.items()}
+        return Description(Role.module, tensors, is_partial=bool(dtensors_among(named.values())))
+
+    def describe(self) -> Description:
+        # FSDP2 shards a module again in its state_dict() hook.
+        self._state = state = self._module.state_dict(keep_vars=True)
+        self._statistics = statistics_by_weight(state)
+        self._frozen = Frozen(self._base, state, self._statistics, self.remarks)
+        self._own = set(map(id, _tensors_of(self._module)))
+        self._with_parts = {
+            name for name, t in state.items() if id(t) in self._own and has_parts(local_of(t))
+        }
+        shards = [shard_of(name, t) for name, t in state.items() if is_dtensor(t)]
+        is_replica = isinstance(self._module, DistributedDataParallel)
+        return Description(
+            Role.module,
+            # What is no tensor has a stand-in, so that it is matched by name like the rest.
+            {k: local_of(t) if isinstance(t, Tensor) else torch.empty(0) for k, t in state.items()},
+            shards=shards,
+            is_partial=bool(shards),
+            has_replicas=is_replica and dist.get_world_size() > 1,
+        )
+
+    def capture(self) -> StateDict:
         # An embedding with max_norm rescales its weight in the forward pass. Detached, it no longer
         # passes for the parameter, and so an overlapped save copies it at once.
         rescaled = {
@@ -105,157 +99,93 @@ class ModuleAdapter(Adapter):
             for part in self._module.modules()
             if isinstance(part, nn.Embedding | nn.EmbeddingBag) and part.max_norm is not None
         }
-        detached = {
-            name
+        state = {
+            name: t.detach()
+            if (id(t) in rescaled and name not in self._with_parts) or is_only_data(t)
+            else t
             for name, t in self._state.items()
-            if (id(t) in rescaled and name not in self.with_parts) or is_only_data(t)
+            if name not in self._frozen.left_out
         }
-        state: Any = OrderedDict(
-            (name, t.detach() if name in detached else t)
-            for name, t in self._state.items()
-            if name not in self.frozen.left_out
-        )
-        state._metadata = copy.copy(self._versions)
-        state._metadata |= self.frozen.record()
-        return state if state._metadata else dict(state)
+        versions = copy.copy(versions_of(self._state))
+        versions |= self._frozen.record()
+        return with_versions(state, versions) if versions else state
 
-    def frozen_parameters(self) -> list[Tensor]:
+    def hold_steady(self) -> Sequence[Tensor]:
         return [local_of(p) for p in self._module.parameters() if not p.requires_grad]
 
-    def match_parts(self, name: str, saved: Any) -> None:
-        """`saved` has no data yet. A plain tensor is for the subclass's copy_() to convert."""
-        live = self.tensors[name]
-        if type(saved) is Tensor and saved.shape == live.shape:
-            self.notes.append(f"{name} was saved dense, and is converted to {type(live).__name__}")
-        else:
-            self.problems += misfits(saved, live, name)
+    def plan(self, saved: Saved) -> ModulePlan:
+        state, frozen = self._state, self._frozen
+        differences, only_saved = frozen.match(saved, self.remarks)
+        for name in self._with_parts.intersection(saved.keys):
+            self._match_parts(name, saved.outline(name))
+        parts = dict(self._module.named_modules(remove_duplicate=False))
+        active = {name for name, part in parts.items() if _takes_part_in_loading(part)}
+        reached = {id(t) for name in active for t in _tensors_of(parts[name])}
+        own = {
+            name
+            for name, t in state.items()
+            if id(t) in reached or id(t) not in self._own or not _is_plain(t)
+        } - frozen.left_out
+        any_shape = {
+            name
+            for name in own
+            if not (_is_plain(state[name]) or is_only_data(state[name]) or is_lazy(state[name]))
+            or name.endswith("_extra_state")
+            or is_settings(name)
+            or (
+                name.rpartition(".")[0] in active
+                and not (isinstance(state[name], nn.Parameter) or is_lazy(state[name]))
+            )
+        }
+        versions = self._older_versions(parts, saved)
+        if active or own or versions:
+            apart = frozen.left_out.union(self._with_parts, *self._statistics.values())
+            self._trial = ModuleTrial(self._module, state, own, apart, self._statistics, versions)
+        left_out, hint = frozen.left_out, frozen.hint
+        return ModulePlan(own, any_shape, list(versions), left_out, differences, only_saved, hint)
 
-    def plan(self, versions: dict[str, Any] | None, names: list[str]) -> list[str]:
-        """Takes the file's versions and names. Returns the submodules that may migrate."""
-        self._is_foreign = self._is_foreign or bool(self._others - self.frozen.left_out)
-        unmatched = (self._state.keys() - self.frozen.left_out) ^ set(names)
-        for part, module in self._module.named_modules(remove_duplicate=False):
-            if not _may_migrate(module):
-                continue
-            live = self._versions.get(part, {})
-            if versions is not None:
-                saved = versions.get(part, live)
+    def _match_parts(self, name: str, saved: object) -> None:
+        """A plain tensor is for the subclass's copy_() to convert."""
+        live = local_of(self._state[name])
+        if type(saved) is Tensor and saved.shape == live.shape:
+            kind = type(live).__name__
+            self.remarks.notes.append(f"{name} was saved dense, and is converted to {kind}")
+        else:
+            self.remarks.problems += misfits(saved, live, name)
+
+    def _older_versions(self, parts: dict[str, nn.Module], saved: Saved) -> StateDict:
+        """The saved version of each submodule that may migrate from it."""
+        unmatched = (self._state.keys() - self._frozen.left_out) ^ set(saved.keys)
+        older = {}
+        for name in (name for name, part in parts.items() if sees_saved_version(part)):
+            live = versions_of(self._state).get(name, {})
+            if saved.versions is not None:
+                version = saved.versions.get(name, live)
             else:
                 # optstate 0.1.0 wrote no versions, so keys that fit are taken to be of this one.
-                is_older = live.get("version", 1) > 1 and any(
-                    _is_under(name, part) for name in unmatched
-                )
-                saved = {} if is_older else live
-            self._versions[part] = saved
-            if saved != live:
-                self._migrating.append(part)
-                self.notes.append(
-                    f"{part or 'it'} was saved as version {saved.get('version')}, "
+                has_changed = any(is_under(key, name) for key in unmatched)
+                version = {} if live.get("version", 1) > 1 and has_changed else live
+            if version != live:
+                older[name] = version
+                self.remarks.notes.append(
+                    f"{name or 'it'} was saved as version {version.get('version')}, "
                     f"and is version {live.get('version')}"
                 )
-        self.loads_itself = self.loads_itself or self._is_foreign or bool(self._migrating)
-        return self._migrating
+        return older
 
-    def _is_migrating(self, name: str) -> bool:
-        return any(_is_under(name, part) for part in self._migrating)
+    def apply(self, state: StateDict, attributes: StateDict) -> None:
+        if self._trial:
+            self._trial.apply(state, self.remarks)
+        self._attributes.apply(attributes, self.remarks)
 
-    def apply(self, state: dict[str, Any], allow_missing: bool, allow_unexpected: bool) -> None:
-        # load_state_dict() gets none of these, nor are they copied for it.
-        apart = self.frozen.left_out.union(self.with_parts, *self._statistics.values())
-        before = self._module.state_dict()
-        for name in apart | self._lazy.keys():
-            before.pop(name, None)
-        self._before = deep_copy(before)
-        self._is_partial = bool(apart or self._lazy)
-        self._given = {name: value for name, value in state.items() if not self._is_migrating(name)}
-        loaded: Any = OrderedDict(
-            (k, v) for k, v in self._state.items() if k not in apart and not self._is_migrating(k)
-        )
-        loaded._metadata = self._versions
-        for name, keys in self._statistics.items():
-            self._quantized.statistics(name, keys, self._state, state)
-        for name, value in state.items():
-            live = self._state.get(name)
-            if name in self.with_parts:
-                self._quantized.keep(self.tensors[name])
-            if name in self.with_parts and has_parts(value):
-                self._quantized.parts(name, self.tensors[name], value)
-            elif name in self.with_parts or name not in apart:
-                loaded[name] = distributed_like(live, value, None) if is_dtensor(live) else value
-        held = [
-            (part, name, param)
-            for part in self._module.modules()
-            for name, param in part._parameters.items()
-        ]
-        try:
-            may_lack, may_add = (
-                bool(self._migrating) and allowed for allowed in (allow_missing, allow_unexpected)
-            )
-            if not (apart or may_lack or may_add):
-                self._module.load_state_dict(loaded)
-                return
-            missing, unexpected = self._module.load_state_dict(loaded, strict=False) or ((), ())
-            missing = [name for name in missing if name not in apart]
-            if (missing and not may_lack) or (unexpected and not may_add):
-                when = "after its migration, " if self._migrating else ""
-                raise KeyError(f"{when}it lacks {missing} and has no {unexpected}")
-        finally:
-            # An optimizer holds the old parameter, so one that loading code replaced is put back.
-            for part, name, param in held:
-                new = part._parameters.get(name)
-                if param is not None and new is not None and new is not param:
-                    param.data = new.data
-                    part._parameters[name] = param
-
-    def confirm(self) -> list[str]:
-        if not self._is_foreign:
-            return []
-        found = self._module.state_dict()
-        paths = described(
-            differences(self._given, {k: v for k, v in found.items() if k in self._given})
-        )
-        has_hooks = any(
-            m._load_state_dict_pre_hooks or m._load_state_dict_post_hooks
-            for m in self._module.modules()
-        )
-        return self.excused_by_hooks(paths) if has_hooks else paths
+    def confirm(self) -> Evidence | None:
+        return self._trial.evidence() if self._trial else None
 
     def undo(self) -> None:
-        if self._before is not None:
-            self._module.load_state_dict(self._before, strict=not self._is_partial)
-        self._quantized.undo()
-        self.frozen.after_undo()
-        for tensor, cls in self._lazy.values():
-            tensor.__class__ = cls
+        self._attributes.undo()
+        if self._trial:
+            self._trial.undo()
+        self._frozen.after_undo()
 
-    def attribute_trial(self) -> "_AttributeTrial":
-        return _AttributeTrial(self._module, self.warnings)
-
-
-class _AttributeTrial:
-    """Sets the plain attributes that a C++ trainer saved from this module's TorchScript form."""
-
-    def __init__(self, module: nn.Module, warnings: list[str]) -> None:
-        self._parts = dict(module.named_modules(remove_duplicate=False))
-        self._warnings = warnings
-        self._before: list[tuple[nn.Module, str, Any]] = []
-
-    def apply(self, attributes: dict[str, Any]) -> None:
-        for path, value in attributes.items():
-            owner, _, name = path.rpartition(".")
-            part = self._parts.get(owner)
-            old = getattr(part, name, self)
-            if part is None or name.startswith("__") or old is self or callable(old):
-                self._warnings.append(f"it has no attribute {path}, which the file has")
-                continue
-            self._before.append((part, name, old))
-            if isinstance(old, Tensor) and isinstance(value, Tensor):
-                value = value.to(old.device)
-            setattr(part, name, value)
-
-    def confirm(self) -> list[str]:
-        return []
-
-    def undo(self) -> None:
-        for part, name, old in reversed(self._before):
-            setattr(part, name, old)
+    def finish(self) -> None:
+        self._frozen.after_load()

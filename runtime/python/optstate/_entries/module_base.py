@@ -1,27 +1,27 @@
 """An adapter's base model: the parameters that are frozen, and still as they were built."""
 
-import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from .._torch import address_of, version_of
+from .protocol import Remarks
+
 
 def _version_of(param: Tensor) -> int:
-    return 0 if is_lazy(param) or param.is_inference() else param._version
+    return 0 if is_lazy(param) or param.is_inference() else version_of(param)
 
 
 def _identity_of(param: Tensor) -> object:
     """A reference would keep a replaced parameter alive, and a weak one makes Module.to() fail."""
-    return id(param), type(param), param._cdata
+    return id(param), type(param), address_of(param)
 
 
 class Base:
     """Knows which parameters are still as they were built, so that a new build restores them."""
 
-    def __init__(self, name: str, module: nn.Module) -> None:
-        self._name = name
+    def __init__(self, module: nn.Module) -> None:
         self._module = module
         self._versions: dict[object, int | None] = {}
         """None for a parameter that has left the base."""
@@ -42,7 +42,7 @@ class Base:
     def exclude(self, params: Iterable[Tensor]) -> None:
         self._versions |= dict.fromkeys(map(_identity_of, params))
 
-    def names_in(self, state: Mapping[str, Any]) -> set[str]:
+    def names_in(self, state: Mapping[str, object], remarks: Remarks) -> set[str]:
         """Its frozen ones in a state_dict() that holds the parameters themselves."""
         before, self._versions = self._versions, {}
         frozen, changed = set(), []
@@ -57,9 +57,7 @@ class Base:
                 changed.append(name)
                 self.exclude([param])
         if changed:
-            warnings.warn(
-                f"optstate: {self._name}: frozen parameters that changed after add() are not left "
-                f"out: {', '.join(changed[:3])}{', ...' if changed[3:] else ''}",
-                stacklevel=7,
-            )
+            listed = ", ".join(changed[:3]) + (", ..." if changed[3:] else "")
+            why = "frozen parameters that changed after add() are not left out"
+            remarks.warnings.append(f"{why}: {listed}")
         return {name for name, tensor in state.items() if id(tensor) in frozen}

@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from .. import _core
-from .._values.dtensor import local_of
+from .._results import Problem
+from .._torch import local_of
 from .._values.subclasses import has_parts, is_only_data
 from .module_base import Base
 from .module_quantized import is_four_bit
+from .protocol import Remarks, Saved
 
 _KEY = "optstate_frozen"
 
@@ -36,20 +38,17 @@ class Frozen:
         base: Base | None,
         state: Mapping[str, Any],
         statistics: Mapping[str, list[str]],
-        problems: list[tuple[str, str, str]],
-        notes: list[str],
+        remarks: Remarks,
     ) -> None:
         self._base = base
         self._state = state
         self._statistics = statistics
-        self._problems = problems
-        self._notes = notes
         self._loaded: dict[str, Tensor] = {}
         self._fingerprints: dict[str, int] = {}
         self._refilled: set[str] = set()
         self._is_adapter = False
         self.hint = ""
-        self._leave_out(base.names_in(state) if base else set())
+        self._leave_out(base.names_in(state, remarks) if base else set())
 
     def _leave_out(self, names: set[str]) -> None:
         self._names = names
@@ -67,18 +66,16 @@ class Frozen:
         self._base.exclude(param for param in self._parameters().values() if param.requires_grad)
         return {name: {_KEY: _outline(t)} for name, t in self._state.items() if name in self._names}
 
-    def match(
-        self, metadata: dict[str, Any] | None, names: list[str], any_shape: set[str], may_cast: bool
-    ) -> list[str]:
-        """Takes the file's metadata and names. Returns the base's names that only the file has."""
+    def match(self, saved: Saved, remarks: Remarks) -> tuple[list[Problem], list[str]]:
+        """Returns how the saved run's base differs, and the names that only that has."""
         recorded = {
             name: item[_KEY]
-            for name, item in (metadata or {}).items()
+            for name, item in (saved.versions or {}).items()
             if isinstance(item, dict) and _KEY in item
         }
         if self._base is not None:
             params = self._parameters()
-            self._loaded = {name: params[name] for name in params.keys() & names}
+            self._loaded = {name: params[name] for name in params.keys() & saved.keys}
             self._refilled = self._names & self._loaded.keys()
             self._is_adapter = bool(recorded)
             # A whole model's file may well hold the very base that is here.
@@ -89,29 +86,21 @@ class Frozen:
             kept -= set(map(id, self._loaded.values()))
             self._leave_out({name for name in self._names if id(params[name]) in kept})
             if kept:
-                self._notes.append(f"its base model was not saved: {len(kept)} frozen parameters")
-        for name, saved in recorded.items():
-            self._compare(name, saved, {"shape": name in any_shape, "dtype": may_cast})
+                remarks.notes.append(f"its base model was not saved: {len(kept)} frozen parameters")
         if (self._state.keys() & recorded.keys()) - self._names:
             self.hint = "it was saved with trainable_only=True, " + (
                 "and leaves out parameters that train here, or have changed since add()"
                 if self._base
                 else "so add the module with that too, over the same base model"
             )
-        return [name for name in recorded if name not in self._state]
-
-    def _compare(self, name: str, saved: Mapping[str, Any], may_differ: Mapping[str, bool]) -> None:
-        param = self._state.get(name)
-        if not isinstance(param, Tensor) or is_lazy(param):
-            return
-        for key, own in _outline(param).items():
-            if saved.get(key) == own:
-                continue
-            message = f"had {key} {saved.get(key)} in the saved run's base model, and has {own}"
-            if may_differ[key]:
-                self._notes.append(f"{name} {message}")
-            else:
-                self._problems.append((f"wrong_{key}", name, message))
+        differences = [
+            Problem(f"wrong_{key}", (name,), f"had {key} {was.get(key)} in the saved run's base model, and has {own}")
+            for name, was in recorded.items()
+            if isinstance(param := self._state.get(name), Tensor) and not is_lazy(param)
+            for key, own in _outline(param).items()
+            if was.get(key) != own
+        ]
+        return differences, [name for name in recorded if name not in self._state]
 
     def _fingerprint(self, name: str) -> int:
         param = self._state[name]

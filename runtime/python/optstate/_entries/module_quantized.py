@@ -8,19 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._values.classes import set_attributes
+from .._values.classes import is_a, set_attributes
 from .._values.subclasses import attributes_of_tensor, has_parts, misfits
+from .protocol import Remarks
 
 _SETTINGS = "quant_state.bitsandbytes__"
 
 
-def _is_a(tensor: object, name: str) -> bool:
-    """By class name, so that bitsandbytes is not imported."""
-    return any(cls.__name__ == name for cls in type(tensor).__mro__)
-
-
 def is_four_bit(tensor: object) -> bool:
-    return _is_a(tensor, "Params4bit") and getattr(tensor, "quant_state", None) is not None
+    return is_a(tensor, "Params4bit", "bitsandbytes") and getattr(tensor, "quant_state", None) is not None
 
 
 def statistics_by_weight(state: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -34,7 +30,7 @@ def statistics_by_weight(state: Mapping[str, Any]) -> dict[str, list[str]]:
             found[owner].append(key)
     for name, tensor in state.items():
         keys = [name.removesuffix("weight") + key for key in ("SCB", "weight_format")]
-        if _is_a(tensor, "Int8Params") and state.keys() >= set(keys):
+        if is_a(tensor, "Int8Params", "bitsandbytes") and state.keys() >= set(keys):
             found[name] = keys
     return found
 
@@ -49,10 +45,9 @@ def _settings_in(text: Tensor) -> dict[str, Any]:
 
 
 class QuantizedFill:
-    """Its changes can be undone."""
+    """It can undo the attributes that it sets, and the engine restores the tensors."""
 
-    def __init__(self, notes: list[str]) -> None:
-        self._notes = notes
+    def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
 
     def _set(self, owner: Any, name: str, value: Any) -> None:
@@ -60,27 +55,18 @@ class QuantizedFill:
         self._undo.append(lambda: set_attributes(owner, {name: before}))
         set_attributes(owner, {name: value})
 
-    def keep(self, live: Any) -> None:
-        """Has undo() put back the parts as they are now."""
-        if has_parts(live):
-            for item in attributes_of_tensor(live).values():
-                self.keep(item)
-        elif isinstance(live, Tensor):
-            before = live.detach().clone()
-            self._undo.append(lambda: live.detach().copy_(before))
-
-    def parts(self, path: str, live: Tensor, saved: Tensor) -> None:
-        """The two have no misfits, and `live` has been kept."""
+    def parts(self, path: str, live: Tensor, saved: Tensor, remarks: Remarks) -> None:
+        """The two have no misfits."""
         if not has_parts(live):
             live.detach().copy_(saved)
             return
         own = attributes_of_tensor(live)
         for name, item in attributes_of_tensor(saved).items():
             if isinstance(item, Tensor):
-                self.parts(f"{path}.{name}", own[name], item)
+                self.parts(f"{path}.{name}", own[name], item, remarks)
                 continue
             if repr(own.get(name)) != repr(item):
-                self._notes.append(f"{path}.{name} was {own.get(name)!r}, and is now {item!r}")
+                remarks.notes.append(f"{path}.{name} was {own.get(name)!r}, and is now {item!r}")
             self._set(live, name, item)
 
     def statistics(
@@ -97,10 +83,9 @@ class QuantizedFill:
             scales, layout = keys
             if int(saved.get(layout, 0)) != 0:
                 raise ValueError(f"{name} was saved in a layout other than rows")
-            for _, _, message in misfits(saved[scales], live[scales], scales):
-                raise ValueError(f"{scales} {message}")
-            self.keep(live[scales])
-            self.parts(scales, live[scales], saved[scales])
+            for problem in misfits(saved[scales], live[scales], scales):
+                raise ValueError(f"{scales} {problem.message}")
+            live[scales].detach().copy_(saved[scales])
 
     def _four_bit(
         self, name: str, keys: list[str], live: Mapping[str, Any], saved: Mapping[str, Any]

@@ -1,244 +1,212 @@
-"""A torch.optim.Optimizer as the runtime sees it, for the length of one save or load."""
+"""A torch.optim.Optimizer."""
 
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from .. import _core
-from .._api.schema import Kind, Schema
 from .._results import refuse
-from .._values.dtensor import distributed_like, dtensors_among, local_of, require_same_layout
+from .._torch import hooks_of, local_of, put_first_before_step
+from .._values.classes import qualified_name
 from .._values.subclasses import on_device
-from .attributes import ATTRIBUTES_KEY, attributes_of, left_behind, require_same_classes
-from .compare import described
+from .attributes import attributes_of
 from .optimizer_envelope import ORDER_KEY, PARTS_KEY, envelope_of, has_stock_state_dict
-from .optimizer_names import HOW_TO_NAME, names_by_id
-from .optimizer_overlap import add_waiting_hook
+from .optimizer_inner import inner_optimizers, is_stock, nested_state, options_of, params_of
+from .optimizer_names import KeptNames, Pairs, names_of
 from .optimizer_parts import Parts
 from .optimizer_trial import OptimizerTrial
-from .protocol import Adapter
-from .wrappers import (
-    copy_options_inwards,
-    copy_options_outwards,
-    inner_optimizers,
-    is_stock,
-    layers_of,
-    nested_state,
-    options_of,
-    qualified_name,
-    zero_around,
+from .protocol import (
+    Description,
+    Entry,
+    Evidence,
+    Layout,
+    MakeEntry,
+    OptimizerPlan,
+    Role,
+    Saved,
+    StateDict,
 )
+from .registry import Added, kind
+from .schema import Kind, Schema, check_kind, core_kind
+from .shards import distributed_like, dtensors_among, require_same_layout, shard_of
+from .wrappers import layers_of
+from .zero import Zero
 
 
-def own_kind(optimizer: Optimizer) -> str:
-    kinds = _core.schema_kinds()
-    cls = type(optimizer)
-    is_known = cls is getattr(torch.optim, cls.__name__, None) and cls.__name__.lower() in kinds
-    return cls.__name__.lower() if is_known else qualified_name(optimizer)
+@kind(turn=10)
+def _accept(added: Added) -> MakeEntry | None:
+    if not isinstance(added.target, Optimizer) or not hasattr(added.target, "param_groups"):
+        return None
+    check_kind(added.kind)
+    names = KeptNames(added.target, added.named_parameters)
+    return lambda: OptimizerEntry(added.target, names.pairs, added.kind)
 
 
-class OptimizerAdapter(Adapter):
-    role = "optimizer"
+@functools.cache
+def _waiting_hook() -> Callable[..., None]:
+    """It stays, and is cheap when idle."""
+
+    def wait_for_overlapped_saves(*_: object) -> None:
+        _core.finish_overlapped_copies()
+
+    disable: Any = torch.compiler.disable
+    hook: Callable[..., None] = disable(wait_for_overlapped_saves)
+    return hook
+
+
+class OptimizerEntry(Entry):
+    """With `is_local`, the state at hand is this process's own part, and no ranks are needed."""
 
     def __init__(
-        self, optimizer: Optimizer, named: list[tuple[str, Tensor]] | None, kind: Kind
+        self, target: Optimizer, named: Pairs | None, kind: Kind = None, *, is_local: bool = False
     ) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"expected a torch.optim.Optimizer, got {type(optimizer).__name__}")
-        if not hasattr(optimizer, "param_groups"):
-            raise TypeError(f"{type(optimizer).__name__} has no param_groups; use a Checkpoint")
-        super().__init__()
-        *wrappers, optimizer = layers_of(optimizer)
-        self.optimizer = optimizer
-        self.wrapper_kinds = {qualified_name(wrapper).encode() for wrapper in wrappers}
-        """Under which optstate 0.1.0 saved it."""
-        self.zero = next((w for w in wrappers if hasattr(w, "consolidate_state_dict")), None)
-        self.needs_ranks = self.zero is not None and self.zero.world_size > 1
-        self.zero = self.zero or zero_around(optimizer)
-        if self.zero is not None:
-            copy_options_inwards(self.zero)
-        self.kind = kind.kind if isinstance(kind, Schema) else kind or own_kind(optimizer)
-        self.schema = kind._core if isinstance(kind, Schema) else None
-        if self.schema is not None:  # It may have been saved before it had a schema.
-            self.wrapper_kinds |= {own_kind(optimizer).encode()} - {self.kind.encode()}
-        self.has_scheduler = False
-        self.loads_itself = (
-            getattr(optimizer.load_state_dict, "__func__", None) is not Optimizer.load_state_dict
-        )
-        self.has_pre_hooks = not self.loads_itself and bool(
-            optimizer._optimizer_load_state_dict_pre_hooks
-        )
-        # ZeRO copies all of a group's param_names into each rank's part of it.
-        names = names_by_id(self.zero or optimizer, named)
+        *self._wrappers, self.optimizer = layers_of(target)
+        self._zero = Zero.around(target)
+        self._named = named
+        self._kind = kind
+        self._is_local = is_local
+        self.is_scheduled = False
+        self.runs_pre_hooks = True
+
+    def glance(self) -> Description:
+        params = list(params_of(self.optimizer))
+        tensors = {str(i): local_of(p) for i, p in enumerate(params) if isinstance(p, Tensor)}
+        is_partial = not self._is_local and bool(dtensors_among(params))
+        return Description(Role.optimizer, tensors, is_partial=is_partial)
+
+    def describe(self) -> Description:
+        optimizer = self.optimizer
+        if self._zero:
+            self._zero.copy_options_inwards()
         listed = [group["params"] for group in optimizer.param_groups]
         by_id = dict(zip(map(id, chain(*listed)), chain(*listed), strict=True))
-        self.params: list[Tensor] = list(by_id.values())
         positions = dict(zip(by_id, range(len(by_id)), strict=True))
+        self.params: list[Tensor] = list(by_id.values())
         self.members = [list(map(positions.__getitem__, map(id, params))) for params in listed]
-        if not by_id.keys() <= names.keys():
-            number, i, param = next(
-                (number, i, param)
-                for number, params in enumerate(listed)
-                for i, param in enumerate(params)
-                if id(param) not in names
-            )
-            where = f"param_groups[{number}].params[{i}]"
-            why = HOW_TO_NAME if named is None else "none was given"
-            refuse("missing", where, f"has no name (shape {list(param.shape)}); {why}")
-        self.names = list(map(names.__getitem__, by_id))
-        self.dtensors = {id(p): (names[id(p)][0], p) for p in dtensors_among(self.params)}
-        self.local_params = [local_of(p) for p in self.params] if self.dtensors else self.params
-        self._trial: OptimizerTrial | None = None
-        self._attributes: dict[str, str] | None = None
+        # ZeRO copies all of a group's param_names into each rank's part of it.
+        self.names = names_of(optimizer, by_id, self._named, self._zero and self._zero.wrapper)
+        self._dtensors = {positions[id(p)]: p for p in dtensors_among(self.params)}
+        local = [local_of(p) for p in self.params] if self._dtensors else self.params
+        # optstate 0.1.0 saved a wrapper's name. A class may have saved before it had a schema.
+        former = [qualified_name(wrapper) for wrapper in self._wrappers]
+        if isinstance(self._kind, Schema):
+            former += {str(core_kind(None, optimizer))} - {self._kind.kind}
+        layout = Layout(core_kind(self._kind, optimizer), former, local, self.names, self.members)
+        about = Description(Role.optimizer, {}, layout, id(optimizer), self.is_scheduled)
+        if not self._is_local:
+            about.shards = [shard_of(self.names[i][0], p) for i, p in self._dtensors.items()]
+            about.is_partial = bool(about.shards or (self._zero and self._zero.is_partial))
+        return about
 
-    def make_step_wait(self) -> bool:
-        inner = inner_optimizers(self.optimizer).values()
-        return all([add_waiting_hook(each) for each in (self.optimizer, *inner)])
+    def capture(self) -> StateDict | tuple[list[StateDict], list[StateDict | None]]:
+        optimizer = self.optimizer
+        has_hooks = hooks_of(optimizer, "state_dict_pre") or hooks_of(optimizer, "state_dict_post")
+        if is_stock(optimizer) and has_stock_state_dict(optimizer) and not has_hooks:
+            states = self._states()
+            # Its state_dict() would only number them.
+            if not self._dtensors and len(states) - states.count(None) == len(optimizer.state):
+                return self.options(), states
+        return self.state_dict()
 
-    def _names_by_id(self) -> dict[int, str]:
-        return {id(param): names[0] for param, names in zip(self.params, self.names, strict=True)}
+    def state_dict(self) -> StateDict:
+        own = set(map(id, self.params))
+        if any(isinstance(key, Tensor) and id(key) not in own for key in self.optimizer.state):
+            refuse("unsupported", "state", "has a tensor that is in no group; delete its state")
+        for i, param in self._dtensors.items():
+            require_same_layout(self.names[i][0], param, self.optimizer.state.get(param, {}))
+        parts = Parts(self.params, self.optimizer.param_groups, self.members)
+        envelope = envelope_of(self.optimizer, parts, self.members)
+        if parts.is_positional:
+            envelope[ORDER_KEY] = [names[0] for names in self.names]
+        return self.with_names(envelope)
 
-    def with_names(self, state_dict: dict[str, Any]) -> dict[str, Any]:
+    def with_names(self, state_dict: StateDict) -> StateDict:
         groups = state_dict.get("param_groups")
-        if not isinstance(groups, list) or [len(g["params"]) for g in groups] != [
-            len(m) for m in self.members
-        ]:
-            refuse(
-                "unsupported", "param_groups", "differ between the optimizer and its state_dict()"
-            )
+        sizes = [len(group["params"]) for group in groups] if isinstance(groups, list) else None
+        if sizes != [len(members) for members in self.members]:
+            why = "differ between the optimizer and its state_dict()"
+            refuse("unsupported", "param_groups", why)
         named = [
             {**group, "param_names": [self.names[i][0] for i in members]}
-            for group, members in zip(groups, self.members, strict=True)
+            for group, members in zip(state_dict["param_groups"], self.members, strict=True)
         ]
         return {**state_dict, "param_groups": named}
 
-    def plain_state(self) -> tuple[list[dict[str, Any]], list[Any]] | None:
-        """The options and each parameter's state, if state_dict() would only number them."""
-        optimizer = self.optimizer
-        if (
-            self.dtensors
-            or not is_stock(optimizer)
-            or not has_stock_state_dict(optimizer)
-            or optimizer._optimizer_state_dict_pre_hooks
-            or optimizer._optimizer_state_dict_post_hooks
-        ):
-            return None
-        states = self._states()
-        return (
-            (self._options(), states)
-            if len(states) - states.count(None) == len(optimizer.state)
-            else None
-        )
-
-    def _options(self) -> list[dict[str, Any]]:
+    def options(self) -> list[StateDict]:
         return list(map(options_of, self.optimizer.param_groups))
 
-    def _states(self) -> list[Any]:
+    def _states(self) -> list[StateDict | None]:
         # By id, since a tensor's hash is a Python function.
         state = self.optimizer.state
         by_id = dict(zip(map(id, state), state.values(), strict=True))
         return list(map(by_id.get, map(id, self.params)))
 
-    def state_dict(self) -> dict[str, Any]:
-        own = {id(param) for param in self.params}
-        if any(isinstance(key, Tensor) and id(key) not in own for key in self.optimizer.state):
-            refuse("unsupported", "state", "has a tensor that is in no group; delete its state")
-        for name, param in self.dtensors.values():
-            require_same_layout(name, param, self.optimizer.state.get(param, {}))
-        parts = Parts(self.params, self.optimizer.param_groups, self.members)
-        envelope = envelope_of(self.optimizer, parts, self.members)
-        if parts.is_positional and not self.is_collective:
-            envelope[ORDER_KEY] = [names[0] for names in self.names]
-        attributes = attributes_of(self.optimizer, self._names_by_id())
-        if (
-            self.is_collective
-        ):  # Whatever differs between ranks would tie the checkpoint to their number.
-            attributes = {
-                k: v
-                for k, v in attributes.items()
-                if "rank" not in k
-                and "world" not in k
-                and v[:1].isalnum()
-                and len(v) != 16
-                and not v.startswith("tensor")
-            }
-        if attributes:
-            envelope[ATTRIBUTES_KEY] = attributes
-        return self.with_names(envelope)
+    def _names_by_id(self) -> dict[int, str]:
+        return {id(param): names[0] for param, names in zip(self.params, self.names, strict=True)}
 
-    def current(self) -> tuple[list[dict[str, Any]], list[Any], dict[Any, Any]]:
-        """The options, each parameter's state or None, and the optimizer-wide state."""
-        state = cast(dict[Any, Any], self.optimizer.state)
-        wide = {key: value for key, value in state.items() if isinstance(key, str)}
-        return self._options(), self._states(), wide
+    def attributes(self) -> Mapping[str, str]:
+        return {} if is_stock(self.optimizer) else attributes_of(self.optimizer, self._names_by_id())
 
-    def required_options(self) -> list[str]:
-        return [
-            key
-            for key in self.optimizer.defaults
-            if key in self.optimizer.param_groups[0] and key != "differentiable"
-        ]
+    def hold_steady(self) -> Sequence[Tensor]:
+        holders = [self.optimizer, *(inner.optimizer for inner in inner_optimizers(self.optimizer))]
+        # It goes first, since another hook may change the state.
+        waits = [put_first_before_step(holder, _waiting_hook()) for holder in holders]
+        return list(map(local_of, self.params)) if all(waits) else ()
 
-    def run_pre_hooks(self, state_dict: dict[str, Any]) -> dict[str, Any]:
+    def plan(self, saved: Saved) -> OptimizerPlan:
+        optimizer = self.optimizer
+        self._trial = OptimizerTrial(optimizer, self.params, self.members)
+        edits = not self._trial.loads_itself and hooks_of(optimizer, "load_state_dict_pre")
+        first = optimizer.param_groups[0] if optimizer.param_groups else {}
+        return OptimizerPlan(
+            self.options(),
+            self._states(),
+            {key: value for key, value in optimizer.state.items() if isinstance(key, str)},
+            [k for k in getattr(optimizer, "defaults", ()) if k in first and k != "differentiable"],
+            self._trial.loads_itself,
+            self._run_pre_hooks if edits and self.runs_pre_hooks else None,
+        )
+
+    def _run_pre_hooks(self, state_dict: StateDict) -> StateDict:
         with nested_state():
-            for hook in self.optimizer._optimizer_load_state_dict_pre_hooks.values():
+            for hook in hooks_of(self.optimizer, "load_state_dict_pre"):
                 result = hook(self.optimizer, state_dict)
                 state_dict = state_dict if result is None else result
         return state_dict
 
-    def run_post_hooks(self) -> None:
-        if self.zero is not None:
-            copy_options_outwards(self.zero, self.is_collective)
-        if not self.loads_itself:
-            for hook in self.optimizer._optimizer_load_state_dict_post_hooks.values():
-                hook(self.optimizer)
-        if self._attributes is not None:
-            self.warnings += left_behind(self._attributes, self.optimizer, self._names_by_id())
-        elif self._trial is not None:
-            self.warnings += [
-                f"the file has no state for the optimizer in {path}"
-                for path in self._trial.inner_without_state()
-            ]
-
-    def apply(self, options: list[dict[str, Any]], states: list[Any], wide: dict[Any, Any]) -> None:
-        """A state of None stays as it is."""
+    def apply(self, state: Any, attributes: StateDict) -> None:
+        options, states, wide = state
         extras = wide.pop("__envelope__", {})
-        self._attributes = extras.pop(ATTRIBUTES_KEY, None)
-        require_same_classes(self._attributes or {}, self.optimizer)
-        order = [names[0] for names in self.names]
-        if (saved_order := extras.pop(ORDER_KEY, order)) != order and set(saved_order) == set(
-            order
-        ):
-            raise ValueError(
-                "some of it is kept by position, so the parameters must be in the saved order"
-            )
         if None in states:
             is_split = PARTS_KEY in extras or inner_optimizers(self.optimizer)
             live = self.state_dict()["state"] if is_split else dict(enumerate(self._states()))
             states = [live.get(i) if fields is None else fields for i, fields in enumerate(states)]
-        for i, param in enumerate(() if is_stock(self.optimizer) else self.local_params):
-            if not param.is_cpu:
-                states[i] = on_device(states[i], param.device)
-        for i, param in enumerate(self.params if self.dtensors else ()):
-            if id(param) in self.dtensors and states[i]:
+        for i, param in enumerate(() if is_stock(self.optimizer) else self.params):
+            if not local_of(param).is_cpu:
+                states[i] = on_device(states[i], local_of(param).device)
+        for i, param in self._dtensors.items():
+            if states[i]:
                 states[i] = distributed_like(param, states[i], self.optimizer.state.get(param))
-        self._trial = OptimizerTrial(self.optimizer, self.params, self.members, self.loads_itself)
         self._trial.apply(options, states, wide, extras)
+        # optstate's own files record each inner optimizer's class, and hold its state.
+        for inner in () if attributes else self._trial.inner_without_state():
+            path = inner.label(self._names_by_id())
+            self.remarks.warnings.append(f"the file has no state for the optimizer in {path}")
 
-    def confirm(self) -> list[str]:
-        assert self._trial is not None
-        found = described(self._trial.confirm([names[0] for names in self.names]))
-        hooks = (
-            self.optimizer._optimizer_load_state_dict_pre_hooks
-            or self.optimizer._optimizer_load_state_dict_post_hooks
-            if found and self.loads_itself
-            else None
-        )
-        return self.excused_by_hooks(found) if hooks else found
+    def confirm(self) -> Evidence | None:
+        return self._trial.evidence(self.names)
 
     def undo(self) -> None:
-        if self._trial is not None:
-            self._trial.undo()
+        self._trial.undo()
+
+    def finish(self) -> None:
+        if self._zero:
+            self._zero.copy_options_outwards(self._zero.is_partial and not self._is_local)
+        if not self._trial.loads_itself:
+            for hook in hooks_of(self.optimizer, "load_state_dict_post"):
+                hook(self.optimizer)

@@ -5,7 +5,8 @@ What that form has no place for goes through Parts, as one dict with these keys:
     tree    a state_dict() of another form
     extras  top-level keys that mention parameters
     keys    state under keys that are neither parameters nor text
-    inner   the state_dict() of each optimizer inside it that its own leaves out
+    inner   the state_dict() of each optimizer inside it that its own leaves out, by path, and then
+            by parameter where the path has one
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .optimizer_parts import Parts
-from .wrappers import inner_optimizers, nested_state, options_of
+from .optimizer_inner import inner_optimizers, is_stock, nested_state, options_of
 
 PARTS_KEY = "optstate_parts"
 ORDER_KEY = "optstate_order"
@@ -34,12 +35,14 @@ def ids_within(value: Any, depth: int = 0) -> Iterator[int]:
 
 def _left_out(optimizer: Optimizer, tree: Any) -> dict[str, Any]:
     states: dict[str, Any] = {}
+    if is_stock(optimizer):
+        return states
     covered = {id(optimizer.state)}
-    for path, inner in inner_optimizers(optimizer).items():
+    seen = set(ids_within(tree))
+    for inner, path, param in inner_optimizers(optimizer):
         if id(inner.state) in covered:
             continue
         covered.add(id(inner.state))
-        seen = set(ids_within([tree, states]))
         tensors = [
             t
             for fields in inner.state.values()
@@ -48,7 +51,12 @@ def _left_out(optimizer: Optimizer, tree: Any) -> dict[str, Any]:
             if isinstance(t, Tensor)
         ]
         if not tensors or not seen.issuperset(map(id, tensors)):
-            states[path] = inner.state_dict()
+            state = inner.state_dict()
+            seen.update(ids_within(state))
+            if param is None:
+                states[path] = state
+            else:
+                states.setdefault(path, {})[param] = state
     return states
 
 

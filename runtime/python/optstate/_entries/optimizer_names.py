@@ -8,14 +8,15 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .._results import refuse
-from .wrappers import layers_of
+from .wrappers import unwrapped
 
 NamedParameters = Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
+Pairs = list[tuple[str, Tensor]]
 
-HOW_TO_NAME = "pass model.named_parameters() as the argument after the optimizer"
+_HOW_TO_NAME = "pass model.named_parameters() as the argument after the optimizer"
 
 
-def list_names(named_parameters: NamedParameters | None) -> list[tuple[str, Tensor]] | None:
+def list_names(named_parameters: NamedParameters | None) -> Pairs | None:
     if isinstance(named_parameters, torch.nn.Module):
         raise TypeError("pass model.named_parameters(), not the model")
     if isinstance(named_parameters, Mapping):
@@ -27,7 +28,7 @@ class KeptNames:
     """The names that a Checkpoint was given for an optimizer. They follow replace()."""
 
     def __init__(self, optimizer: object, named_parameters: NamedParameters | None) -> None:
-        self.optimizer = layers_of(optimizer)[-1]
+        self.optimizer = unwrapped(optimizer)
         self.pairs = list_names(named_parameters)
         _all_kept.add(self)
 
@@ -46,22 +47,18 @@ def follow_replacement(optimizer: Optimizer, old: Tensor, new: Tensor) -> None:
             kept.pairs = [(name, new if tensor is old else tensor) for name, tensor in kept.pairs]
 
 
-def _own_names(optimizer: Optimizer) -> list[tuple[str, Tensor]]:
-    named: list[tuple[str, Tensor]] = []
+def _own_names(optimizer: Optimizer) -> Pairs:
+    named: Pairs = []
     for number, group in enumerate(optimizer.param_groups):
         names, params = group.get("param_names", ()), group["params"]
         if len(names) > len(params):  # One was removed, and nothing tells which.
             counts = f"has {len(names)} param_names for {len(params)} params"
-            refuse("ambiguous", f"param_groups[{number}]", f"{counts}; {HOW_TO_NAME}")
+            refuse("ambiguous", f"param_groups[{number}]", f"{counts}; {_HOW_TO_NAME}")
         named += zip(names, params, strict=False)
     return named
 
 
-def names_by_id(
-    optimizer: Optimizer, named: list[tuple[str, Tensor]] | None
-) -> Mapping[int, Sequence[str]]:
-    if named is None:
-        named = _own_names(optimizer)
+def _names_by_id(named: Pairs) -> Mapping[int, Sequence[str]]:
     if set(map(type, named)) == {tuple}:
         by_name = dict(named)
         one_each = dict(zip(map(id, by_name.values()), zip(by_name), strict=True))
@@ -78,3 +75,17 @@ def names_by_id(
         if owners.setdefault(name, tensor) is not tensor:
             refuse("ambiguous", name, "two tensors have this name")
     return names
+
+
+def names_of(
+    optimizer: Optimizer, params: Mapping[int, Tensor], named: Pairs | None, namer: Optimizer | None
+) -> list[Sequence[str]]:
+    """Of each of `params`, which are by id. With none `named`, they are those in `namer`'s groups."""
+    names = _names_by_id(_own_names(namer or optimizer) if named is None else named)
+    for number, group in enumerate(() if params.keys() <= names.keys() else optimizer.param_groups):
+        for i, param in enumerate(group["params"]):
+            if id(param) not in names:
+                why = _HOW_TO_NAME if named is None else "none was given"
+                where = f"param_groups[{number}].params[{i}]"
+                refuse("missing", where, f"has no name (shape {list(param.shape)}); {why}")
+    return list(map(names.__getitem__, params))

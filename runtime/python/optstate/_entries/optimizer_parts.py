@@ -11,9 +11,9 @@ from typing import Any
 
 from torch import Tensor
 
+from .. import _core
 from .._results import refuse
-from .compare import differences
-from .wrappers import options_of
+from .optimizer_inner import options_of
 
 
 class Parts:
@@ -108,7 +108,7 @@ class Parts:
     def _split_groups(self, groups: list[dict[str, Any]], label: str) -> dict[str, Any]:
         options = [options_of(group) for group in groups]
         outer = [options_of(group) for group in self._groups]
-        are_outer = not any(differences(options, outer)) and not any(differences(outer, options))
+        are_outer = list(map(set, options)) == list(map(set, outer)) and _core.is_kept(options, outer)
         self.is_positional = self.is_positional or (not are_outer and len(groups) > 1)
         return {
             "@": "groups",

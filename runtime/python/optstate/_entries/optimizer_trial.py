@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,24 +10,27 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from .._values.subclasses import deep_copy, has_parts, on_device
-from .compare import differences, outline_of, same_tensor
+from .. import _core
+from .._torch import hooks_of
+from .._values.subclasses import has_parts, on_device, snapshot
 from .optimizer_envelope import PARTS_KEY, envelope_of
+from .optimizer_inner import MEMBER_KEYS, Inner, inner_optimizers, nested_state, options_of
 from .optimizer_parts import Parts
-from .wrappers import MEMBER_KEYS, inner_optimizers, nested_state, options_of
+from .protocol import Evidence, StateDict
+from .stateful import outline_of
 
 
-def _updated(live: Any, saved: Any, restore: list[tuple[Tensor, Tensor]]) -> Any:
+def _updated(live: Any, saved: Any, filled: set[int]) -> Any:
     """An option's new value. A tensor is filled, since a scheduler or a graph may hold it."""
     is_number = isinstance(saved, int | float) or (isinstance(saved, Tensor) and saved.numel() == 1)
     if isinstance(live, Tensor) and is_number and saved is not live:
         value = torch.full_like(live, saved.item() if isinstance(saved, Tensor) else saved)
-        if any(tensor is live for tensor, _ in restore) and not live.equal(value):
+        if id(live) in filled and not live.equal(value):
             return value  # Groups share the tensor here, and did not when they were saved.
-        restore.append((live, live.clone()))
+        filled.add(id(live))
         return live.copy_(value)
     if isinstance(live, tuple) and isinstance(saved, tuple) and len(live) == len(saved):
-        return tuple(_updated(a, b, restore) for a, b in zip(live, saved, strict=True))
+        return tuple(_updated(a, b, filled) for a, b in zip(live, saved, strict=True))
     return live if type(live) is int and type(saved) is float and live == saved else saved
 
 
@@ -41,7 +45,7 @@ def _put_back(loaded: Any, given: Any) -> Any:
         is_copy = (
             loaded is not given
             and type(loaded) is type(given)
-            and same_tensor(given.to(loaded.dtype), loaded)
+            and _core.is_kept(given.to(loaded.dtype), loaded)
         )
         return given.to(loaded.device) if is_copy else loaded
     if isinstance(loaded, dict) and isinstance(given, dict):
@@ -101,48 +105,60 @@ class _Held:
                     setattr(self.optimizer, name, container)
 
 
+def _by_inner(saved: StateDict, held: list[Inner]) -> Iterator[tuple[Optimizer, StateDict]]:
+    # optstate 0.2.0 named one that is kept by a tensor after how the tensor printed.
+    by_tensor = [each for each in held if each.param is not None or "[#" in each.path]
+    printed = [state for path, state in saved.items() if "tensor(" in path]
+    if printed and len(printed) != len(by_tensor):
+        raise ValueError(f"it has {len(by_tensor)} optimizers by parameter, and the file {len(printed)}")
+    yield from zip((each.optimizer for each in by_tensor), printed, strict=False)
+    by_key = {(each.path, id(each.param)): each.optimizer for each in held}
+    for path, value in saved.items():
+        for param, state in value.items() if "[]" in path else [(None, value)]:
+            if (path, id(param)) in by_key:
+                yield by_key[path, id(param)], state
+            elif "tensor(" not in path:
+                raise TypeError(f"it was saved with an optimizer in {path}, and has none there")
+
+
 class OptimizerTrial:
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        params: list[Tensor],
-        members: list[list[int]],
-        loads_itself: bool,
-    ) -> None:
+    def __init__(self, optimizer: Optimizer, params: list[Tensor], members: list[list[int]]) -> None:
         self._optimizer = optimizer
         self._params = params
         self._members = members
-        self._loads_itself = loads_itself
+        self.loads_itself = (
+            getattr(optimizer.load_state_dict, "__func__", None) is not Optimizer.load_state_dict
+        )
         self._inner = inner_optimizers(optimizer)
-        self._held = [_Held(each) for each in (optimizer, *self._inner.values())]
-        self._old_tensors: list[tuple[Tensor, Tensor]] = []
+        self._held = [_Held(each) for each in (optimizer, *(i.optimizer for i in self._inner))]
         self._old_state_dict = None
-        self._given: dict[str, Any] | None = None
-        if loads_itself:
+        self._given: StateDict | None = None
+        if self.loads_itself:
             with nested_state():
-                self._old_state_dict = deep_copy(optimizer.state_dict(), {id(p): p for p in params})
+                self._old_state_dict = snapshot(optimizer.state_dict(), {id(p): p for p in params})
 
     def _parts(self) -> Parts:
         return Parts(self._params, self._optimizer.param_groups, self._members)
 
-    def _envelope(self) -> dict[str, Any]:
+    def _envelope(self) -> StateDict:
         return envelope_of(self._optimizer, self._parts(), self._members)
 
     def apply(
         self,
-        options: list[dict[str, Any]],
+        options: list[StateDict],
         states: list[Any],
         wide: dict[Any, Any],
-        extras: dict[str, Any],
+        extras: StateDict,
     ) -> None:
         optimizer = self._optimizer
+        filled: set[int] = set()
         for (group, old), saved in zip(self._held[0].options, options, strict=True):
             group.clear()
             group.update({key: old[key] for key in MEMBER_KEYS if key in old})
-            group.update({k: _updated(old.get(k), v, self._old_tensors) for k, v in saved.items()})
+            group.update({k: _updated(old.get(k), v, filled) for k, v in saved.items()})
         parts = self._parts()
         is_foreign = (
-            self._loads_itself
+            self.loads_itself
             or PARTS_KEY in extras
             or not type(optimizer).__setstate__.__module__.startswith("torch.optim.")
         )
@@ -164,7 +180,7 @@ class OptimizerTrial:
         with nested_state():
             if "tree" in hidden:
                 optimizer.load_state_dict(hidden["tree"])
-            elif self._loads_itself:
+            elif self.loads_itself:
                 self._load_through_class(
                     states, wide | hidden.get("keys", {}), extras | hidden.get("extras", {})
                 )
@@ -180,15 +196,13 @@ class OptimizerTrial:
                 )
                 state.update(wide | hidden.get("keys", {}))
                 optimizer.__setstate__({"state": state, "param_groups": optimizer.param_groups})
-            for path, state_dict in hidden.get("inner", {}).items():
-                if path not in self._inner:
-                    raise TypeError(f"it was saved with an optimizer in {path}, and has none there")
-                self._inner[path].load_state_dict(state_dict)
+            for inner, state_dict in _by_inner(hidden.get("inner", {}), self._inner):
+                inner.load_state_dict(state_dict)
         if self._given is not None:
             self._settle(self._given["state"])
 
     def _load_through_class(
-        self, states: list[Any], wide: dict[Any, Any], extras: dict[str, Any]
+        self, states: list[Any], wide: dict[Any, Any], extras: StateDict
     ) -> None:
         pairs = zip(self._optimizer.param_groups, self._members, strict=True)
         self._optimizer.load_state_dict(
@@ -208,33 +222,32 @@ class OptimizerTrial:
         if self._inner:
             _put_back(self._envelope()["state"], given)
 
-    def confirm(self, names: list[str]) -> list[str]:
-        """The paths that read back differently. Only foreign code is doubted."""
+    def evidence(self, names: list[Sequence[str]]) -> Evidence | None:
+        """Only foreign code is doubted."""
         if self._given is None:
-            return []
+            return None
         found = self._envelope()
-        given = dict(self._given)
-        states = given.pop("state")
-        paths = list(differences({k: v for k, v in given.items() if k in found}, found))
-        for key in {**states, **found["state"]}:
-            label = names[key] if isinstance(key, int) and key < len(names) else str(key)
-            before = self._held[0].entries.get(self._params[key]) if label != str(key) else None
-            paths += differences(states.get(key, {}), found["state"].get(key, {}), label, before)
-        return paths
+        states = found.pop("state")
+        given = {key: value for key, value in self._given.items() if key in found}
+        for key in {**self._given["state"], **states}:
+            is_param = isinstance(key, int) and key < len(names)
+            label = names[key][0] if is_param else str(key)
+            given[label], found[label] = self._given["state"].get(key, {}), states.get(key, {})
+            before = self._held[0].entries.get(self._params[key], {}) if is_param else {}
+            # A tensor that was not given and is still there is a leftover.
+            for field, old in before.items() if isinstance(given[label], dict) else ():
+                if isinstance(old, Tensor) and found[label].get(field) is old:
+                    given[label] = {field: None, **given[label]}
+        hooks = (hooks_of(self._optimizer, f"load_state_dict_{when}") for when in ("pre", "post"))
+        return Evidence(given, found, self.loads_itself and any(hooks))
 
-    def inner_without_state(self) -> list[str]:
+    def inner_without_state(self) -> list[Inner]:
         own = self._optimizer.state
-        return [
-            path
-            for path, inner in self._inner.items()
-            if not inner.state and inner.state is not own
-        ]
+        return [i for i in self._inner if not i.optimizer.state and i.optimizer.state is not own]
 
     def undo(self) -> None:
         if self._old_state_dict is not None:
             with nested_state():
                 self._optimizer.load_state_dict(self._old_state_dict)
-        for tensor, before in reversed(self._old_tensors):
-            tensor.copy_(before)
         for held in self._held:
             held.restore()

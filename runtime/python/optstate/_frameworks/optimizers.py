@@ -10,15 +10,15 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .. import _core
-from .._api.checkpoint import generators_kept_unless_loaded, with_findings
-from .._api.options import LoadOptions, core_load_options
+from .._api.options import LoadOptions
 from .._api.read_write import read
-from .._entries.optimizer import OptimizerAdapter
+from .._api.run import Member, Run
+from .._entries.optimizer import OptimizerEntry
 from .._entries.optimizer_envelope import PARTS_KEY
-from .._entries.wrappers import layers_of
-from .._results import Error, refuse
-from .takeover import warn
-from .zero import local_part, restore_empty_groups, with_names
+from .._entries.scheduler import driven_by
+from .._entries.wrappers import unwrapped
+from .._entries.zero import Zero
+from .._results import Error, refuse, warn
 
 _OWN_FORM = "optstate"
 """Where a state of unusual form has its by-name form too. The two share their tensors."""
@@ -53,22 +53,22 @@ class NamedOptimizer:
         others = [p for g in optimizer.param_groups for p in g["params"] if id(p) not in known]
         self._unnamed = len(others)
         self._named += [(f"(unnamed).{i}", param) for i, param in enumerate(others)]
-        layers = layers_of(optimizer)
-        self._zero = next(
-            (each for each in layers if hasattr(each, "consolidate_state_dict")), None
-        )
-        scheduled = (getattr(layers_of(each)[-1], "optimizer", None) for each in schedulers)
-        self._is_scheduled = any(layers_of(each)[-1] is layers[-1] for each in scheduled)
+        self._zero = Zero.around(optimizer)
+        self._is_scheduled = any(unwrapped(driven_by(s)) is unwrapped(optimizer) for s in schedulers)
 
-    def _adapter(self) -> OptimizerAdapter:
-        return OptimizerAdapter(self.optimizer, list(self._named), None)
+    def _entry(self) -> OptimizerEntry:
+        entry = OptimizerEntry(self.optimizer, list(self._named), is_local=True)
+        entry.is_scheduled = self._is_scheduled
+        return entry
 
     def state_dict(self) -> dict[str, Any]:
-        if self._zero is not None:  # The caller has consolidated it.
-            return with_names(self._zero.state_dict(), self._zero, self._named)
-        adapter = self._adapter()
-        _core.validate(adapter)
-        state = adapter.state_dict()
+        if self._zero:  # The caller has consolidated it.
+            return self._zero.with_names(self._zero.wrapper.state_dict(), self._named)
+        entry = self._entry()
+        _core.validate(lambda: entry)
+        state = entry.state_dict()
+        if attributes := entry.attributes():
+            state[_core.ATTRIBUTES_KEY] = attributes
         return {**self.optimizer.state_dict(), _OWN_FORM: state} if PARTS_KEY in state else state
 
     def load(self, saved: SavedState, *, dry_run: bool = False) -> None:
@@ -90,20 +90,14 @@ class NamedOptimizer:
             warn(f"{where}: {count} parameters are in no model, so they were matched by position")
 
     def _load(self, state: Mapping[str, Any], where: str, options: LoadOptions) -> None:
-        adapter = self._adapter()
-        adapter.is_loading = True
-        adapter.has_scheduler = self._is_scheduled
-        if self._zero is not None:
-            state = local_part(state, self._zero, self._named, where)
-        with generators_kept_unless_loaded() as adapters:
-            adapters.append(("", adapter))
-            try:
-                report = _core.load_tree(where, state, adapters, core_load_options(options, None))
-            except Error as error:
-                if "renames=" not in error.hint:
-                    raise
-                more = ", through optstate.load(), since attach() takes no load options"
-                raise Error(f"{error}{more}", error.problems, error.hint + more) from None
-        if self._zero is not None and not report.dry_run:
-            restore_empty_groups(state, self._zero)
-        with_findings(report, adapters)
+        if self._zero:
+            state = self._zero.local_part(state, self._named, where)
+        try:
+            report = _core.load_tree(where, state, Run([Member("", self._entry)]), dict(options))
+        except Error as error:
+            if "renames=" not in error.hint:
+                raise
+            more = ", through optstate.load(), since attach() takes no load options"
+            raise Error(f"{error}{more}", error.problems, error.hint + more) from None
+        if self._zero and not report.dry_run:
+            self._zero.restore_empty_groups(state)

@@ -5,18 +5,25 @@ from typing import Any, Literal
 from torch.optim import Optimizer
 
 from .. import _core
-from .._api.schema import Kind, check_kind
-from .._entries.optimizer import OptimizerAdapter
+from .._api.run import Member, Run
+from .._entries.optimizer import OptimizerEntry
+from .._entries.optimizer_inner import wants_nested_state
 from .._entries.optimizer_names import NamedParameters, list_names
-from .._entries.wrappers import wants_nested_state
+from .._entries.schema import Kind, check_kind, core_kind
 
 _SCHEDULER_KEYS = ("initial_lr", "max_lr", "min_lr", "max_momentum", "base_momentum", "swa_lr")
 
 
-def _option_keys(adapter: OptimizerAdapter) -> list[str]:
-    return sorted(
-        {key for options in adapter.current()[0] for key in options}.union(_SCHEDULER_KEYS)
-    )
+def _described(optimizer: Optimizer, named: NamedParameters | None, kind: Kind) -> OptimizerEntry:
+    check_kind(kind)
+    entry = OptimizerEntry(optimizer, list_names(named), kind, is_local=True)
+    entry.runs_pre_hooks = False  # They are running now.
+    entry.describe()
+    return entry
+
+
+def _option_keys(entry: OptimizerEntry) -> list[str]:
+    return sorted({key for options in entry.options() for key in options}.union(_SCHEDULER_KEYS))
 
 
 def flatten(
@@ -36,11 +43,9 @@ def flatten(
         raise ValueError(f"layout is {layout!r}, expected by_param or by_section")
     if wants_nested_state.get():
         return state_dict
-    check_kind(kind)
-    adapter = OptimizerAdapter(optimizer, list_names(named_parameters), kind)
-    return _core.flatten(
-        adapter.with_names(state_dict), adapter, _option_keys(adapter), layout == "by_section"
-    )
+    entry = _described(optimizer, named_parameters, kind)
+    schema, by_section = core_kind(kind, entry.optimizer), layout == "by_section"
+    return _core.flatten(entry.with_names(state_dict), schema, _option_keys(entry), by_section)
 
 
 def unflatten(
@@ -57,16 +62,15 @@ def unflatten(
     """
     if wants_nested_state.get() or isinstance(state_dict.get("param_groups"), list):
         return state_dict
-    check_kind(kind)
-    adapter = OptimizerAdapter(optimizer, list_names(named_parameters), kind)
-    adapter.has_pre_hooks = False  # They are running now.
-    saved = _core.unflatten(state_dict, adapter, _option_keys(adapter))
+    entry = _described(optimizer, named_parameters, kind)
+    run = Run([Member("", lambda: entry)])
+    saved = _core.unflatten(state_dict, run, core_kind(kind, entry.optimizer), _option_keys(entry))
     by_name = {
         name: (group, saved["state"].get(number))
         for group in saved["param_groups"]
         for name, number in zip(group["param_names"], group["params"], strict=True)
     }
-    found = [next(by_name[name] for name in names if name in by_name) for names in adapter.names]
+    found = [next(by_name[name] for name in names if name in by_name) for names in entry.names]
     groups = [
         {
             key: value
@@ -74,7 +78,7 @@ def unflatten(
             if key != "param_names"
         }
         | {"params": members}
-        for live, members in zip(optimizer.param_groups, adapter.members, strict=True)
+        for live, members in zip(optimizer.param_groups, entry.members, strict=True)
     ]
     numbers = {number for group in saved["param_groups"] for number in group["params"]}
     wide = {key: value for key, value in saved["state"].items() if key not in numbers}

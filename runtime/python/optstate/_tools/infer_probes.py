@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .. import _core
-from .._api.schema import Schema
-from .._entries.optimizer import OptimizerAdapter
+from .._entries.schema import Schema
+from .._entries.optimizer import OptimizerEntry
 
 Factory = Callable[[list[nn.Parameter]], Optimizer]
 Shape = tuple[int, ...]
@@ -56,21 +56,21 @@ class Probe:
         options = {key: value for key, value in self.optimizer.defaults.items() if key in taken}
         self.optimizer = cls(self.params, **(options | changes))
 
-    def _adapter(self, schema: Schema | None = None) -> OptimizerAdapter:
-        return OptimizerAdapter(
-            self.optimizer, [(str(i), p) for i, p in enumerate(self.params)], schema
-        )
+    def _entry(self, schema: Schema | None = None) -> OptimizerEntry:
+        entry = OptimizerEntry(self.optimizer, [(str(i), p) for i, p in enumerate(self.params)], schema)
+        entry.describe()
+        return entry
 
     def _envelope(self) -> dict[str, Any]:
-        envelope: dict[str, Any] = _as_it_is_now(self._adapter().state_dict())
+        envelope: dict[str, Any] = _as_it_is_now(self._entry().state_dict())
         return envelope
 
     def validate(self, schema: Schema) -> None:
-        _core.validate(self._adapter(schema))
+        _core.validate(lambda: self._entry(schema))
 
     def _note_state(self) -> None:
         envelope = self._envelope()
-        params = self._adapter().params
+        params = self._entry().params
         for group in envelope["param_groups"]:
             options = {k: v for k, v in group.items() if k not in ("params", "param_names")}
             for i in group["params"]:

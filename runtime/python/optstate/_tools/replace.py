@@ -1,7 +1,6 @@
 """Swapping a parameter for a new tensor, and carrying its state along."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any, cast
 
 import torch
@@ -9,20 +8,19 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .. import _core
-from .._api.schema import Kind, Schema, check_kind
-from .._entries.optimizer import own_kind
 from .._entries.optimizer_envelope import ids_within
+from .._entries.optimizer_inner import inner_optimizers, options_of
 from .._entries.optimizer_names import follow_replacement, known_name
-from .._entries.wrappers import inner_optimizers, layers_of, options_of, zero_around
+from .._entries.schema import Kind, check_kind, core_kind
+from .._entries.wrappers import unwrapped
+from .._entries.zero import Zero
 from .._results import refuse
-from .._values.dtensor import is_dtensor
+from .._torch import is_dtensor
 
 
 def _require_no_other_hold(optimizer: Optimizer, old: Tensor, name: str) -> None:
-    if is_dtensor(old) or zero_around(optimizer) is not None:
-        refuse("unsupported", name, "is sharded, and only a whole parameter can be replaced")
-    for path in inner_optimizers(optimizer):
-        refuse("unsupported", name, f"is also trained by the optimizer in {path}")
+    for inner in inner_optimizers(optimizer):
+        refuse("unsupported", name, f"is also trained by the optimizer in {inner.path}")
     for key, value in vars(optimizer).items():
         held = [*value] if isinstance(value, dict) else []
         if key not in ("state", "param_groups") and id(old) in ids_within([value, held]):
@@ -45,7 +43,9 @@ def replace(
     `kind` is as in save(). You must put `new` into the model yourself.
     """
     check_kind(kind)
-    optimizer = layers_of(optimizer)[-1]
+    if is_dtensor(old) or Zero.around(optimizer):
+        refuse("unsupported", "old", "is sharded, and only a whole parameter can be replaced")
+    optimizer = unwrapped(optimizer)
     places = [(g, i) for g in optimizer.param_groups for i, p in enumerate(g["params"]) if p is old]
     if not places:
         refuse("missing", "old", "is not among the optimizer's parameters")
@@ -55,13 +55,11 @@ def replace(
         refuse("usage", name, "its replacement is already among the optimizer's parameters")
     _require_no_other_hold(optimizer, old, name)
 
-    schema = kind._core if isinstance(kind, Schema) else None
-    described = SimpleNamespace(schema=schema, kind=kind or own_kind(optimizer))
     states = cast(dict[Any, Any], optimizer.state)
     wide = {key: value for key, value in states.items() if isinstance(key, str)}
     state = _core.gathered_state(
         states.get(old, {}),
-        described,
+        core_kind(kind, optimizer),
         options_of(group),
         wide,
         name,

@@ -33,8 +33,27 @@ _PATHS = {
 _declared: WeakValueDictionary[tuple[str, str], type] = WeakValueDictionary()
 
 
-def name_of(known: Any) -> tuple[str, str]:
+def name_of(known: object) -> tuple[str, str]:
     return getattr(known, "__module__", ""), getattr(known, "__qualname__", "")
+
+
+def qualified_name(value: object) -> str:
+    """Of its class."""
+    return ".".join(name_of(type(value)))
+
+
+def is_a(value: object, name: str, package: str) -> bool:
+    """By name, so that the package is not imported."""
+    classes = type(value).__mro__ if package in sys.modules else ()
+    return any(c.__name__ == name and c.__module__.split(".")[0] == package for c in classes)
+
+
+def is_numpy_generator(value: object) -> bool:
+    random = sys.modules.get("numpy.random")
+    return random is not None and (
+        value is random
+        or isinstance(value, random.RandomState | random.Generator | random.BitGenerator)
+    )
 
 
 def is_dataclass_object(value: object) -> bool:
@@ -55,7 +74,7 @@ def merged(state: Any) -> dict[str, Any]:
     return {**(plain or {}), **(slots or {})}
 
 
-def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
+def set_attributes(value: object, attributes: dict[str, Any]) -> None:
     """With none of its class's code."""
     for name, item in attributes.items():
         if isinstance(slot := getattr(type(value), name, None), types.MemberDescriptorType):
@@ -64,9 +83,10 @@ def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
             vars(value)[name] = item
 
 
-def values_within(value: Any) -> Iterator[Any]:
+def values_within(value: object) -> Iterator[Any]:
     """The value, and all that it holds at any depth, but for plain numbers and text."""
-    pending, seen = [value], set()
+    pending: list[Any] = [value]
+    seen = set()
     while pending:
         if id(value := pending.pop()) in seen:
             continue

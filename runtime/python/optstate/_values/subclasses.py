@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from .._results import Problem
+from .._torch import PARAMETER_MARK, REBUILD_WRAPPER, is_dtensor, is_only_a_wrapper, make_wrapper
 from .classes import imported_class, listed, merged, name_of, set_attributes, values_within
-from .dtensor import is_dtensor
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,6 @@ class Named:
 
     module: str
     name: str
-
-
-REBUILD = Named("torch._tensor", "_rebuild_from_type_v2")
-WRAPPER = Named("torch._utils", "_rebuild_wrapper_subclass")
 
 
 def has_parts(value: object) -> bool:
@@ -53,7 +50,7 @@ def parts_of(tensor: Any) -> dict[str, Any]:
 
 def attributes_of_tensor(tensor: Tensor) -> dict[str, Any]:
     attributes = merged(object.__getstate__(tensor))
-    attributes.pop("_is_param", None)
+    attributes.pop(PARAMETER_MARK, None)
     return attributes
 
 
@@ -82,9 +79,8 @@ def pickled_state(tensor: Any) -> Any:
             f"is a {cls.__qualname__}, which a load could not find; define it at a module's top "
             "level, or list it with torch.serialization.add_safe_globals()"
         )
-    with torch._C.DisableTorchFunctionSubclass():
-        if tensor.layout != torch.strided or tensor.data_ptr() != 0:
-            raise TypeError(f"is a {cls.__qualname__}, which is more than a wrapper of its parts")
+    if not is_only_a_wrapper(tensor):
+        raise TypeError(f"is a {cls.__qualname__}, which is more than a wrapper of its parts")
     if _has_own_state(cls):
         return tensor.__getstate__()
     # A twin lacks what other code has hung on this one, such as torch.compile's marks.
@@ -100,10 +96,7 @@ def _wrapper(cls: Any, dtype: Any, shape: Any, strides: Any, offset: int, state:
     """It lies where its parts do."""
     devices = [part.device for part in values_within(state) if isinstance(part, Tensor)]
     device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-    made: Tensor = Tensor._make_wrapper_subclass(
-        cls, shape, strides, offset, dtype=dtype, device=device
-    )
-    return made
+    return make_wrapper(cls, shape, strides, offset, dtype=dtype, device=device)
 
 
 def put_together(maker: Any, named: Any, arguments: Any, state: Any) -> Tensor:
@@ -111,7 +104,7 @@ def put_together(maker: Any, named: Any, arguments: Any, state: Any) -> Tensor:
     cls = class_with_parts(
         *((named.module, named.name) if type(named) is Named else name_of(named))
     )
-    if maker != WRAPPER or cls is None:
+    if maker != Named(*REBUILD_WRAPPER) or cls is None:
         raise TypeError("is of a subclass of Tensor that does not declare its parts")
     _, dtype, shape, strides, offset, *_ = arguments
     tensor = _wrapper(cls, dtype, shape, strides, offset, state)
@@ -123,12 +116,12 @@ def put_together(maker: Any, named: Any, arguments: Any, state: Any) -> Tensor:
     return tensor
 
 
-def _with_tensors_copied(tensor: Tensor, device: torch.device | None) -> Tensor:
-    """A subclass need not implement clone() or to()."""
+def _twin_of(tensor: Tensor, device: torch.device | None) -> Tensor:
+    """It shares its memory unless it has moved. A subclass need not implement detach() or to()."""
     if not has_parts(tensor):
-        return tensor.detach().to(device, copy=True)
+        return tensor.detach().to(device)
     state = {
-        name: _with_tensors_copied(item, device) if isinstance(item, Tensor) else item
+        name: _twin_of(item, device) if isinstance(item, Tensor) else item
         for name, item in attributes_of_tensor(tensor).items()
     }
     layout = (tensor.dtype, tensor.shape, tensor.stride(), int(tensor.storage_offset()))
@@ -144,29 +137,37 @@ def on_device(value: Any, device: torch.device) -> Any:
     if type(value) in (list, tuple):
         return type(value)(on_device(item, device) for item in value)
     is_astray = has_parts(value) and value.device != device
-    return _with_tensors_copied(value, device) if is_astray else value
+    return _twin_of(value, device) if is_astray else value
 
 
-def deep_copy(value: Any, kept: dict[int, Any] | None = None) -> Any:
-    """`kept` has the objects that need no copy, by id."""
+def snapshot(value: Any, kept: dict[int, Any] | None = None) -> Any:
+    """A copy that shares its tensors' memory, which the engine restores after a write.
+
+    `kept` has the objects that need no copy, by id.
+    """
     memo = dict(kept or {})
-    for item in filter(has_parts, values_within(value)):
-        if id(item) not in memo:
-            memo[id(item)] = _with_tensors_copied(item, None)
+    for item in values_within(value):
+        is_dense = isinstance(item, Tensor) and item.layout == torch.strided and not item.is_quantized
+        if is_dense and id(item) not in memo:
+            memo[id(item)] = _twin_of(item, None)
     return copy.deepcopy(value, memo)
 
 
-def misfits(saved: Any, live: Any, path: str) -> Iterator[tuple[str, str, str]]:
-    """Why `live` cannot be filled from `saved`: each reason's code, path and message."""
-    if not isinstance(saved, Tensor) or not isinstance(live, Tensor):
-        if isinstance(saved, Tensor) or isinstance(live, Tensor):
-            yield "wrong_type", path, f"is a {type(saved).__name__}, expected {type(live).__name__}"
-    elif (has_parts(saved) or has_parts(live)) and type(saved) is not type(live):
-        yield "wrong_type", path, f"is a {type(saved).__name__}, expected {type(live).__name__}"
+def misfits(saved: object, live: object, path: str) -> Iterator[Problem]:
+    """Why `live` cannot be filled from `saved`."""
+
+    def problem(code: str, verb: str, found: object, expected: object) -> Problem:
+        return Problem(code, (path,), f"{verb} {found}, expected {expected}")
+
+    are_unlike = (has_parts(saved) or has_parts(live)) and type(saved) is not type(live)
+    if are_unlike or isinstance(saved, Tensor) != isinstance(live, Tensor):
+        yield problem("wrong_type", "is a", type(saved).__name__, type(live).__name__)
+    elif not isinstance(saved, Tensor) or not isinstance(live, Tensor):
+        return
     elif saved.shape != live.shape:
-        yield "wrong_shape", path, f"has shape {list(saved.shape)}, expected {list(live.shape)}"
+        yield problem("wrong_shape", "has shape", list(saved.shape), list(live.shape))
     elif saved.dtype != live.dtype:
-        yield "wrong_dtype", path, f"has dtype {saved.dtype}, expected {live.dtype}"
+        yield problem("wrong_dtype", "has dtype", saved.dtype, live.dtype)
     elif has_parts(live):
         given, own = attributes_of_tensor(saved), attributes_of_tensor(live)
         for name in {**given, **own}:

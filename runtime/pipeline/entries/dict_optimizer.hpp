@@ -1,0 +1,46 @@
+// Saving and loading an optimizer that keeps its state in dicts, as torch.optim's classes do.
+#pragma once
+
+#include <deque>
+
+#include "pipeline/live_optimizer.hpp"
+#include "pipeline/load/staging.hpp"
+
+namespace optstate::detail {
+
+/// The optimizer's state now, and how its class loads.
+struct OptimizerPlan {
+  List options{};             // By group.
+  std::vector<Map> states{};  // By parameter.
+  Map wide{};
+  /// What any file of its class has in its groups.
+  std::vector<std::string> required_options{};
+  /// Whether its own load_state_dict() gets the state, and so must not be given its live tensors.
+  bool loads_itself = false;
+  /// Runs its load pre-hooks. May be empty.
+  std::function<void(StateTable&)> edit{};
+};
+
+class DictOptimizer {
+ public:
+  explicit DictOptimizer(Schema schema);
+  DictOptimizer(const DictOptimizer&) = delete;
+  DictOptimizer& operator=(const DictOptimizer&) = delete;
+
+  void add_param(std::vector<std::string> names, at::Tensor tensor);
+  /// `members` are positions among the parameters.
+  void add_group(std::vector<std::size_t> members);
+  const LiveOptimizer& live() const { return live_; }
+
+  /// Completes its captured state, and checks that a load would take it.
+  StateTable checked(StateTable state, const SaveOptions& options) const;
+  /// Returns the options by group, the state or None by parameter, and the optimizer-wide state.
+  Tuple plan(StateTable& saved, const OptimizerPlan& plan, Load& load);
+
+ private:
+  std::deque<std::vector<std::string>> names_;
+  Schema schema_;
+  LiveOptimizer live_;
+};
+
+}  // namespace optstate::detail

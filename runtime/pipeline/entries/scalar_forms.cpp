@@ -1,0 +1,69 @@
+#include "pipeline/entries/scalar_forms.hpp"
+
+#include <ATen/ops/scalar_tensor.h>
+
+namespace optstate::detail {
+namespace {
+
+// Returns whether the saved number will become a tensor that it was not.
+bool restore_form(Value& value, const Value& saved, const Value* live) {
+  auto* const items = value.get_if<Tuple>();
+  if (items != nullptr && saved.is<Tuple>() && saved.as<Tuple>().size() == items->size()) {
+    const Tuple* const old = live != nullptr ? live->get_if<Tuple>() : nullptr;
+    bool changes = false;
+    for (std::size_t i = 0; i < items->size(); ++i)
+      changes = restore_form((*items)[i], saved.as<Tuple>()[i],
+                             old && i < old->size() ? &(*old)[i] : nullptr) ||
+                changes;
+    return changes;
+  }
+  if (!value.is<double>() || number_of(saved) != value) return false;
+  const std::optional<TensorInfo> info = info_of(saved);
+  if (info) value = at::scalar_tensor(value.as<double>(), info->dtype);
+  return !info && live != nullptr && live->is<at::Tensor>();
+}
+
+}  // namespace
+
+void restore_scalars(const TableRules& table, Map& wire, const Cells& saved,
+                     const Map* live, const LiveOptimizer::Param& param, const Map& options,
+                     Load& load) {
+  const auto is_set = [&](const char* flag) {
+    return options.contains(flag) && options.at(flag) == Value(true);
+  };
+  for (const FieldRules& field : table.fields) {
+    if (field.spec.type > FieldType::real || !field.wire.is_plain()) continue;
+    Value* const value = wire.find(field.wire.key);
+    if (value == nullptr) continue;
+    const Value* const before = saved.find(field.wire.key);
+    if (const auto info = before ? info_of(*before) : std::nullopt;
+        info &&
+        (!value->is<at::Tensor>() || value->as<at::Tensor>().scalar_type() != info->dtype)) {
+      *value = scalar_tensor(to_real(*value), info->dtype);
+    }
+    if (!value->is<at::Tensor>()) continue;
+    // A step count stays on the CPU, unless the kernels need it beside the parameter.
+    Target target;
+    if (is_set("capturable") || is_set("fused") || field.spec.form != "tensor" ||
+        field.spec.device == "param")
+      target.device = param.tensor.device();
+    if (is_set("fused")) *value = value->as<at::Tensor>().to(at::kFloat);
+    if (const Value* old = live ? live->find(field.wire.key) : nullptr;
+        old && old->is<at::Tensor>())
+      target.live = old->as<at::Tensor>();
+    if (target.live.defined() || !target.device.is_cpu())
+      *value = load.place(*value, target, Trail(param.names.front()));
+  }
+}
+
+void restore_forms(Map& options, const Map& saved, const Map& live, std::size_t group,
+                   Load& load) {
+  for (auto& [key, value] : options) {
+    if (saved.contains(key) && restore_form(value, saved.at(key), live.find(key))) {
+      load.note({.path = {"param_groups", group, key},
+                 .message = "was saved as a float, but stays a tensor, which rounds differently"});
+    }
+  }
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,15 @@
+// Tensors in a dict that are really a model's: replacing one would leave the model as it was.
+#pragma once
+
+#include "pipeline/entries/state.hpp"
+
+namespace optstate::detail {
+
+/// Has the load fill each such tensor of the plan's live state, and puts it into `saved`.
+void fill_shared_tensors(Value& saved, const StatePlan& plan, Load& load);
+
+/// Adds a problem for each object in `live` that holds a trainable parameter, as a scheduler holds
+/// its optimizer. A load could only build a copy of that.
+void require_no_copied_parameters(const Value& live, Load& load);
+
+}  // namespace optstate::detail

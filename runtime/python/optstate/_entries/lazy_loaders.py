@@ -1,0 +1,68 @@
+"""Loaders that apply a loaded state only when they are next iterated, alone or inside an entry.
+
+Neither package has a public way to read that state, or to read any state without starting.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from .._values.classes import is_a
+from .holdings import held_by
+
+
+def is_torchdata_loader(value: object) -> bool:
+    return is_a(value, "StatefulDataLoader", "torchdata")
+
+
+def _is_hugging_face_dataset(value: object) -> bool:
+    return is_a(value, "IterableDataset", "datasets")
+
+
+def loaders_in(entry: object) -> list[Any]:
+    held = {id(x): x for x in held_by(entry) if type(x).__dictoffset__}
+    return [x for x in held.values() if is_torchdata_loader(x) or _is_hugging_face_dataset(x)]
+
+
+def remember(loader: Any) -> Callable[[], None]:
+    """Returns what puts it back as it is now, with the generators that a new iterator draws from."""
+    attributes = dict(vars(loader))
+    drawn = [(g, g.get_state()) for g in held_by(loader) if isinstance(g, torch.Generator)]
+    epoch = loader.epoch if _is_hugging_face_dataset(loader) else None
+
+    def put_back() -> None:
+        vars(loader).clear()
+        vars(loader).update(attributes)
+        for generator, state in drawn:
+            generator.set_state(state)
+        if epoch is not None:
+            loader.set_epoch(epoch)
+
+    return put_back
+
+
+@contextmanager
+def only_read(loaders: Sequence[Any]) -> Iterator[None]:
+    """Within it, state_dict() gives a state that has yet to be applied, and starts no epoch."""
+    with ExitStack() as stack:
+        for loader in filter(is_torchdata_loader, loaders):
+            if loader._iterator is None:
+                stack.callback(remember(loader))
+            if loader._iterator is None and loader.next_iter_state is not None:
+                loader._iterator = SimpleNamespace(state_dict=loader.next_iter_state.copy)
+        yield
+
+
+@contextmanager
+def being_loaded(loaders: Sequence[Any]) -> Iterator[None]:
+    """A dataset would report its old state, and would ignore the new one in any other epoch."""
+    datasets = [(x, x._starting_state_dict) for x in loaders if _is_hugging_face_dataset(x)]
+    yield
+    for dataset, before in datasets:
+        if (state := dataset._starting_state_dict) is not before:
+            dataset._state_dict = copy.deepcopy(state)
+            dataset.set_epoch(state.get("epoch", dataset.epoch))
