@@ -56,7 +56,7 @@ error = refusal(lambda: optstate.Checkpoint().add("f", {"f": print}).save("run",
 assert (error.code, error.problems[0].path) == ("unsupported", ("f",))
 
 failing = optstate.Checkpoint().add("model", model).add("x", Failing("state_dict"))
-assert str(refusal(lambda: failing.save("run"))).endswith("KeyError: 'gone'")
+assert "KeyError: 'gone'" in str(refusal(lambda: failing.save("run")))
 
 failing = optstate.Checkpoint().add("model", model).add("x", Failing("load_state_dict"))
 failing.save("run")

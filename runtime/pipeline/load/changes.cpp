@@ -79,11 +79,15 @@ void Changes::confirm(const Change& change) {
 Tried Changes::try_out() {
   Tried tried;
   load_.resizes.apply();
+  const Change* last = nullptr;
   try {
-    while (begun_ < changes_.size()) apply(changes_[begun_++]);
-    for (const Change& change : changes_) confirm(change);
+    while (begun_ < changes_.size()) {
+      last = &changes_[begun_];
+      apply(changes_[begun_++]);
+    }
+    for (const Change& change : changes_) confirm(*(last = &change));
   } catch (const Error&) {
-    if (std::ranges::none_of(changes_, &Change::is_stale)) throw;
+    if (!last->is_stale) throw;
     tried.has_failed = true;
   }
   for (const Change& change : changes_) {

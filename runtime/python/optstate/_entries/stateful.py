@@ -1,5 +1,6 @@
 """Any object with state_dict() and load_state_dict()."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,9 +32,10 @@ def _accept(added: Added) -> MakeEntry | None:
 
 def outline_of(value: Any) -> Any:
     """A copy of the containers alone, since load_state_dict() may change those that it is given."""
-    if isinstance(value, Mapping):
-        return {key: outline_of(item) for key, item in value.items()}
-    return [outline_of(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, dict):
+        value = copy.copy(value)
+        dict.update(value, {key: outline_of(item) for key, item in value.items()})
+    return [outline_of(item) for item in value] if type(value) in (list, tuple) else value
 
 
 class StatefulEntry(Entry):
