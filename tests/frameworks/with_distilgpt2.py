@@ -29,7 +29,8 @@ book, and kept it in a tin box at the baker's house.
 
 
 def pretrained():
-    return AutoModelForCausalLM.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, use_kernels=False)
+    return model, AutoTokenizer.from_pretrained(MODEL)
 
 
 def digest(tensor):
