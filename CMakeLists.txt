@@ -18,6 +18,10 @@ if(SKBUILD)  # A wheel lies beside PyTorch's package, wherever that is installed
 endif()
 include(cmake/OptstateAddSchema.cmake)
 
+# A generated header compiles only with the release that generated it.
+math(EXPR release "${PROJECT_VERSION_MAJOR} * 1000000 + ${PROJECT_VERSION_MINOR} * 1000 + ${PROJECT_VERSION_PATCH}")
+file(CONFIGURE OUTPUT generated/optstate/detail/release.hpp CONTENT "#define OPTSTATE_RELEASE ${release}\n")
+
 add_subdirectory(codegen/expression)
 add_subdirectory(codegen)
 add_subdirectory(runtime)

@@ -7,6 +7,7 @@ set_target_properties(optstate_frontend PROPERTIES POSITION_INDEPENDENT_CODE ON)
 file(GLOB codegen_sources CONFIGURE_DEPENDS compat/*.cpp emit/*.cpp)
 add_library(optstate_codegen STATIC ${codegen_sources})
 target_link_libraries(optstate_codegen PUBLIC optstate_frontend)
+target_include_directories(optstate_codegen PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 add_executable(optstatec main.cpp)
 add_executable(optstate::optstatec ALIAS optstatec)

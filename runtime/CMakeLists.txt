@@ -20,7 +20,8 @@ add_library(optstate SHARED ${sources})
 add_library(optstate::optstate ALIAS optstate)
 add_dependencies(optstate optstate_headers)
 if(NOT SKBUILD)  # A wheel would hold each link as a copy.
-  set_target_properties(optstate PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  set_target_properties(optstate PROPERTIES VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endif()
 
 target_compile_features(optstate PUBLIC cxx_std_20)

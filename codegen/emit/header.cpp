@@ -9,6 +9,7 @@
 #include "emit/compiled.hpp"
 #include "emit/cpp_names.hpp"
 #include "emit/traits.hpp"
+#include "optstate/detail/release.hpp"
 
 namespace optstate::codegen {
 namespace {
@@ -29,73 +30,99 @@ std::string in_namespace(const TypeDeclaration& type, const std::string& body) {
                      namespace_name(type.scope), body);
 }
 
-// The guard depends on the text, so two different tables of one name clash instead of merging.
-std::string guarded(const TypeDeclaration& type, const std::string& text) {
-  std::uint64_t hash = 0xCBF29CE484222325U;  // FNV-1a
-  for (const char c : text) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001B3U;
-  return fmt::format("#ifndef {0}\n#define {0}\n\n{1}\n#endif\n\n",
-                     fmt::format("OPTSTATE_{}_{:016X}", type.name, hash), text);
+// What the header holds for one type.
+struct TypeCode {
+  std::string definition;
+  std::string traits;
+  std::string uses{};       // The versions of the types that it is made of.
+  std::string functions{};  // The user defines these in the schema's own namespace.
+
+  std::string version() const {
+    std::uint64_t hash = 0xCBF29CE484222325U;  // FNV-1a
+    for (const char c : definition + traits + uses)
+      hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001B3U;
+    return fmt::format("v{:016x}", hash);
+  }
+};
+
+// With the version in its symbols, objects that saw two versions of a type do not link. With the
+// version in its guard, two headers may both hold a type, but only the same one.
+std::string versioned(const TypeDeclaration& type, const TypeCode& code) {
+  const std::string version = code.version();
+  const std::string declarations =
+      fmt::format("inline namespace {} {{\n{}}}\n{}", version, code.definition, code.functions);
+  return fmt::format("#ifndef {0}\n#define {0}\n\n{1}{2}\n#endif\n\n",
+                     fmt::format("OPTSTATE_{}_{}", type.name, version),
+                     in_namespace(type, declarations), code.traits);
 }
 
-std::string emit_enum(const Enum& declared) {
+TypeCode code_of(const Enum& declared) {
   std::string enumerators;
   std::string names;
   for (const std::string& value : declared.values) {
     enumerators += fmt::format("  {},\n", enumerator_name(value, declared));
     names += fmt::format("      {},\n", string_literal(value));
   }
-  return in_namespace(declared, fmt::format("{}enum class {} {{\n{}}};\n", comment(declared, ""),
-                                            type_name(declared), enumerators)) +
-         fmt::format(
-             "template <>\nstruct optstate::detail::EnumNames<{}> {{\n"
-             "  static constexpr std::array<std::string_view, {}> names{{\n{}  }};\n}};\n",
-             qualified_name(declared), declared.values.size(), names);
+  return {fmt::format("{}enum class {} {{\n{}}};\n", comment(declared, ""), type_name(declared),
+                      enumerators),
+          fmt::format("template <>\nstruct optstate::detail::EnumNames<{}> {{\n"
+                      "  static constexpr std::array<std::string_view, {}> names{{\n{}  }};\n}};\n",
+                      qualified_name(declared), declared.values.size(), names)};
 }
 
-std::string emit_table(const Table& table) {
+TypeCode code_of(const Table& table) {
   std::string members;
+  std::string uses;  // An enum's values are in the table's own traits.
   for (const Field& field : table.fields) {
     members += fmt::format("{}  {} {}{};\n", comment(field, "  "), cpp_type(field),
                            member_name(field, table.fields), initializer(field));
+    if (field.table != nullptr) uses += code_of(*field.table).version();
   }
   if (table.has("open")) {
     members += "  /// Keys that the schema does not declare.\n  ::optstate::Map extra{};\n";
   }
-  return in_namespace(table, fmt::format("{}struct {} {{\n{}}};\n", comment(table, ""),
-                                         type_name(table), members)) +
-         emit_table_traits(table);
+  return {fmt::format("{}struct {} {{\n{}}};\n", comment(table, ""), type_name(table), members),
+          emit_table_traits(table), uses};
 }
 
-std::string emit_optimizer(const Optimizer& optimizer) {
-  const auto scope = [](const Table* table) {
-    return table == nullptr ? "::optstate::NoFields" : qualified_name(*table);
-  };
-  std::string body = fmt::format(
-      "{}struct {} {{\n  using Group = {};\n  using State = {};\n  using Global = {};\n",
-      comment(optimizer, ""), type_name(optimizer), scope(optimizer.group), scope(optimizer.state),
-      scope(optimizer.global));
-  for (const Field& constant : optimizer.constants) {
-    const bool is_text = constant.type == FieldType::string && constant.choices == nullptr;
-    body += fmt::format("{}  static constexpr {} {}{};\n", comment(constant, "  "),
-                        is_text ? "::std::string_view" : cpp_type(constant),
-                        member_name(constant, optimizer.constants), initializer(constant));
-  }
-  body += "};\n";
+std::string user_functions(const Optimizer& optimizer) {
+  std::string text;
   if (optimizer.has("predicate")) {
-    body += fmt::format(
+    text += fmt::format(
         "\n/// Define this: it returns what is wrong with a parameter's state, if anything.\n"
         "::std::optional<::std::string> {0}(\n"
         "    const ::at::Tensor& param, const {1}::Group& group, const {1}::State& state);\n",
         function_name(optimizer, "predicate"), type_name(optimizer));
   }
   if (optimizer.has("migrate")) {
-    body += fmt::format(
+    text += fmt::format(
         "\n/// Define this: it rewrites state of an older `state.version` for version {}.\n"
         "void {}(::optstate::StateDict& state);\n",
         optimizer.version, function_name(optimizer, "migrate"));
   }
-  return in_namespace(optimizer, body) + emit_schema_traits(optimizer) + "\n" +
-         emit_compiled(optimizer) + "\n";
+  return text;
+}
+
+TypeCode code_of(const Optimizer& optimizer) {
+  std::string members;
+  std::string uses;
+  for (const auto& [alias, table] : {std::pair("Group", optimizer.group),
+                                     {"State", optimizer.state},
+                                     {"Global", optimizer.global}}) {
+    members += fmt::format("  using {} = {};\n", alias,
+                           table == nullptr ? "::optstate::NoFields" : qualified_name(*table));
+    if (table != nullptr) uses += code_of(*table).version();
+  }
+  for (const Field& constant : optimizer.constants) {
+    const bool is_text = constant.type == FieldType::string && constant.choices == nullptr;
+    members += fmt::format("{}  static constexpr {} {}{};\n", comment(constant, "  "),
+                           is_text ? "::std::string_view" : cpp_type(constant),
+                           member_name(constant, optimizer.constants), initializer(constant));
+  }
+  return {
+      fmt::format("{}struct {} {{\n{}}};\n", comment(optimizer, ""), type_name(optimizer), members),
+      emit_schema_traits(optimizer) + "\n" + emit_compiled(optimizer), uses,
+      user_functions(optimizer)};
 }
 
 // Any name that starts with a capital and has no lower-case letter might be somebody's macro.
@@ -143,19 +170,23 @@ std::set<const Table*> needed_tables(const Model& model) {
 std::string emit_header(const Model& model) {
   std::string text = fmt::format(
       "// Generated by optstatec from {}. Do not edit.\n#pragma once\n\n"
-      "#include <optstate/detail/generated.hpp>\n\n",
-      std::filesystem::path(model.sources.front().path).filename().string());
+      "#define OPTSTATE_HEADER_CHECKS_RELEASE\n#include <optstate/detail/generated.hpp>\n"
+      "#if OPTSTATE_RELEASE != {}\n"
+      "#error \"this header was generated by another release of optstate; generate it again with "
+      "optstatec\"\n#endif\n\n",
+      std::filesystem::path(model.sources.front().path).filename().string(), OPTSTATE_RELEASE);
   const std::set<std::string> macros = possible_macros(model);
   for (const std::string& name : macros) {
     text += fmt::format("#pragma push_macro(\"{0}\")\n#undef {0}\n", name);
   }
   if (!macros.empty()) text += "\n";
-  for (const Enum& declared : model.enums) text += guarded(declared, emit_enum(declared));
+  for (const Enum& declared : model.enums) text += versioned(declared, code_of(declared));
   const std::set<const Table*> needed = needed_tables(model);
   for (const Table& table : model.tables) {
-    if (needed.contains(&table)) text += guarded(table, emit_table(table));
+    if (needed.contains(&table)) text += versioned(table, code_of(table));
   }
-  for (const Optimizer& optimizer : model.optimizers) text += emit_optimizer(optimizer);
+  for (const Optimizer& optimizer : model.optimizers)
+    text += versioned(optimizer, code_of(optimizer));
   for (const std::string& name : macros) text += fmt::format("#pragma pop_macro(\"{}\")\n", name);
   while (text.ends_with("\n\n")) text.pop_back();
   return text;

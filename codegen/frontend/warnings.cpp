@@ -44,14 +44,6 @@ Names after(const Node& test, bool outcome, Names known) {
   return known;
 }
 
-// Release 0.1.0 had none of these, so no schema that it accepted is refused for a missing guard.
-bool has_new_syntax(const Node& node) {
-  const bool of_shape = (node.text == "min" || node.text == "max") && node.children.size() == 1;
-  return node.op == Op::power ||
-         (node.op == Op::call && (of_shape || node.text == "prod" || node.text == "sqrt")) ||
-         std::ranges::any_of(node.children, has_new_syntax);
-}
-
 struct GuardCheck {
   // `takes_none` says that the node's parent only tests it.
   void visit(const Node& node, const Names& known, bool takes_none) const {
@@ -113,8 +105,7 @@ void check_none_guards(const Optimizer& optimizer, const Table& table, const Fie
     if (!field.has(name)) continue;
     const Attribute& rule = field.attributes.at(name);
     const Node tree = expression::parse(rule.value);
-    const bool is_error = name == "shape" && (has_new_syntax(tree) || !rule.origins.empty());
-    GuardCheck{nullable, rule, is_error, diagnostics}.visit(tree, known, name == "when");
+    GuardCheck{nullable, rule, name == "shape", diagnostics}.visit(tree, known, name == "when");
     if (name == "when") known = after(tree, true, {});
   }
 }

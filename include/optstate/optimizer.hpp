@@ -88,25 +88,22 @@ class Optimizer : public detail::SchemaOptimizer {
   }
 
  private:
-  State& completed(const at::Tensor& param, std::size_t group,
-                   [[maybe_unused]] const Group& shared) {
+  State& completed(const at::Tensor& param, std::size_t group, const Group& shared) {
     using Held = detail::TypedState<State>;
-    if constexpr (detail::HasCompiledRules<Checked>) {
-      try {
-        const detail::Surroundings<Checked> in{
-            param, shared, global_, Generated::kReadsParams ? totals_at(param) : detail::Totals()};
-        if (const auto found = state_.find(param.unsafeGetTensorImpl()); found != state_.end()) {
-          State& state = detail::exactly<Held>(*found->second).value;
-          Generated::complete(state, in);
-          return state;
-        }
-        auto created = std::make_unique<Held>(Generated::create(State(), in));
-        State& state = created->value;
-        state_.emplace(param.unsafeGetTensorImpl(), std::move(created));
+    try {
+      const detail::Surroundings<Checked> in{
+          param, shared, global_, Generated::kReadsParams ? totals_at(param) : detail::Totals()};
+      if (const auto found = state_.find(param.unsafeGetTensorImpl()); found != state_.end()) {
+        State& state = detail::exactly<Held>(*found->second).value;
+        Generated::complete(state, in);
         return state;
-      } catch (const detail::rule::Undefined&) {  // NOLINT(bugprone-empty-catch): described below.
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): likewise, with the field's name.
       }
+      auto created = std::make_unique<Held>(Generated::create(State(), in));
+      State& state = created->value;
+      state_.emplace(param.unsafeGetTensorImpl(), std::move(created));
+      return state;
+    } catch (const detail::rule::Undefined&) {  // NOLINT(bugprone-empty-catch): described below.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): likewise, with the field's name.
     }
     return detail::exactly<Held>(completed_state(param, group)).value;
   }

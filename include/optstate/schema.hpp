@@ -36,8 +36,7 @@ struct SchemaHooks {
 template <class S>
 SchemaHooks hooks_of() {
   using Traits = SchemaTraits<S>;
-  SchemaHooks hooks;
-  if constexpr (HasCompiledRules<S>) hooks.list_rules = Compiled<S>::list_rules;
+  SchemaHooks hooks{.list_rules = Compiled<S>::list_rules};
   if constexpr (requires { Traits::migrate; }) hooks.migrate = Traits::migrate;
   if constexpr (requires { Traits::predicate; }) {
     hooks.predicate = [](const at::Tensor& param, Record group, Record state) {

@@ -149,7 +149,7 @@ Snapshot<S> unflatten(const Flat& flat) {
 
 template <class S>
 Problems validate(const Snapshot<S>& typed, const NamedTensors& named_parameters) {
-  if constexpr (detail::HasCompiledRules<S> && !requires { detail::SchemaTraits<S>::predicate; }) {
+  if constexpr (!requires { detail::SchemaTraits<S>::predicate; }) {
     try {
       if (detail::is_plainly_valid(typed, named_parameters)) return {};
     } catch (const detail::rule::Undefined&) {  // NOLINT(bugprone-empty-catch): described below.

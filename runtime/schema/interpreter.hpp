@@ -1,5 +1,5 @@
-// Rules that no compiler has seen: those of a schema that arrives at run time or comes from a 0.1.0
-// header, and a binding's requirements.
+// Rules that no compiler has seen: those of a schema that arrives at run time, and a binding's
+// requirements.
 #pragma once
 
 #include <atomic>

@@ -33,9 +33,7 @@ using Registry = Dict<std::unique_ptr<const Schema>>;
 template <class... Schemas>
 Registry registry_of() {
   Registry registry;
-  // Not schema_of(): a program may have its own header for a shipped schema, from any release.
-  for (const Schema& schema : {detail::Access::make<Schema>(detail::SchemaTraits<Schemas>::spec,
-                                                            detail::hooks_of<Schemas>())...})
+  for (const Schema& schema : {schema_of<Schemas>()...})
     registry.insert(std::string(schema.kind()), std::make_unique<Schema>(schema));
   return registry;
 }

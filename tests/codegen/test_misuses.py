@@ -1,23 +1,17 @@
-import json
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, ROOT, optstatec, run
+from compiler import run_compiler
+from conftest import BUILD, ROOT, optstatec
 
 HERE = Path(__file__).parent
 
 
 def compile_with(*flags, status, compiler=None, source=HERE / "misuses.cpp.in"):
-    commands = json.loads((BUILD / "compile_commands.json").read_text())
-    words = shlex.split(next(c for c in commands if "demo_trainer.dir" in c["command"])["command"])
-    includes = [w for w in words if w.startswith("-I")]
-    includes += [f"-isystem{words[i + 1]}" for i, w in enumerate(words) if w == "-isystem"]
     optstatec(ROOT / "tests/schema/factored.fbs")
     optstatec(HERE / "keywords.fbs")
-    strict = ["-std=gnu++20", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "-I."]
-    return run(compiler or words[0], *strict, *includes, *flags, "-xc++", source, status=status)
+    return run_compiler("-fsyntax-only", *flags, "-xc++", source, status=status, compiler=compiler)
 
 
 def test_correct_use_and_awkward_names_compile():

@@ -1,6 +1,7 @@
 """Run with OPTSTATE_UPDATE=1 to rewrite the golden files."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,13 @@ def assert_golden(text, name):
     assert text == (HERE / name).read_text()
 
 
+def of_any_release(header):
+    return re.sub(r"(OPTSTATE_RELEASE != )\d+", r"\1RELEASE", Path(header).read_text())
+
+
 def test_the_sample_header_is_current():
     optstatec(FACTORED, "-o", "out")
-    assert_golden(Path("out/factored.hpp").read_text(), "factored.hpp.golden")
+    assert_golden(of_any_release("out/factored.hpp"), "factored.hpp.golden")
 
 
 def test_every_error_is_reported_in_one_run(tmp_path):
@@ -48,7 +53,7 @@ def test_other_line_ends_and_a_byte_order_mark_give_the_same_header(line_end):
         b"\xef\xbb\xbf" + FACTORED.read_bytes().replace(b"\n", line_end)
     )
     optstatec("factored.fbs")
-    assert Path("factored.hpp").read_text() == (HERE / "factored.hpp.golden").read_text()
+    assert of_any_release("factored.hpp") == (HERE / "factored.hpp.golden").read_text()
 
 
 def test_stock_flatc_accepts_every_schema():
@@ -95,7 +100,8 @@ def shaped(shape, more=""):
         (schema_with('m: string (check: "m == \u2018a\u2019");'), "curly quote"),
         (schema_with(shaped("[param.numel / 2]")), "write '//'"),
         (schema_with(shaped("[sqrt(param.numel)]")), "round it with floor()"),
-        (schema_with(shaped("[group.rank ** 2]")), "error: 'group.rank' may be None here"),
+        (schema_with(shaped("[group.rank]")), "error: 'group.rank' may be None here"),
+        (schema_with(shaped("[group.rank] if group.rank is None else []")), "may be None here"),
         (schema_with('r: long (let: "group.rank");' + shaped("[r]")), "4:36: error: 'group.rank'"),
         (schema_with('r: long (let: "param.ndim / 2");'), "expected an integer"),
         (schema_with('r: long (let: "r + 1");'), "'r' must be declared above"),
@@ -110,8 +116,7 @@ def test_an_error_gives_the_cause_and_the_cure(text, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (schema_with(shaped("[group.rank]")), "'group.rank' may be None here"),
-        (schema_with(shaped("[group.rank] if group.rank is None else []")), "may be None here"),
+        (schema_with(shaped("[1]", ', when: "group.rank > 1"')), "'group.rank' may be None here"),
         (schema_with(shaped("[group.rank] if group.rank is not None else []")), ""),
         (schema_with(shaped("[] if param.ndim < 2 or group.rank is None else [group.rank]")), ""),
         (schema_with(shaped("[group.rank]", ', when: "group.rank in (1, 2)"')), ""),
@@ -120,7 +125,7 @@ def test_an_error_gives_the_cause_and_the_cure(text, message):
         (schema_with("exp_avg: optstate.Tensor;").replace('"mine"', '"lion"'), ""),
     ],
 )
-def test_what_an_earlier_release_accepted_gets_at_most_a_warning(text, message):
+def test_a_schema_that_can_work_gets_at_most_a_warning(text, message):
     Path("a.fbs").write_text(text)
     said = optstatec("a.fbs")
     assert message in said

@@ -25,7 +25,6 @@ class Expressions:
 
     def __init__(self, rng, names):
         self.rng = rng
-        self.in_shape = False
         self.names = names
 
     def named(self, kind):
@@ -63,10 +62,12 @@ class Expressions:
                 *("({int} + {int})", "({int} - {int})", "({int} * {int})", "({int} // {int})"),
                 *("({int} % {int})", "min({int}, {int})", "max({int}, {int}, 1)", "abs({int})"),
                 *("ceil({real})", "floor({real})", "len({shape})", "{shape}[{int}]", "(-{int})"),
+                *("prod({shape})", "min({shape})", "max({shape})", "(({int}) ** abs({int} % 3))"),
             ],
             "real": [
                 *("({real} + {int})", "({real} * {real})", "({int} / {int})", "({real} // {real})"),
                 *("({real} % {int})", "min({real}, {int})", "abs({real})", "{int}"),
+                *("sqrt({real})", "(({real}) ** ({real}))"),
             ],
             "shape": [
                 "[{int} % 4, *{shape}]",
@@ -77,17 +78,6 @@ class Expressions:
             "dtype": ["real({dtype})"],
             "string": [],
         }[kind] + [f"({{{kind}}} if {{bool}} else {{{kind}}})"]
-        # With these, a shape that may meet None would be refused.
-        if not self.in_shape:
-            forms += {
-                "int": [
-                    "prod({shape})",
-                    "min({shape})",
-                    "max({shape})",
-                    "(({int}) ** abs({int} % 3))",
-                ],
-                "real": ["sqrt({real})", "(({real}) ** ({real}))"],
-            }.get(kind, [])
         form = self.rng.choice(forms)
         for part in ("bool", "int", "real", "string", "shape", "dtype", "name"):
             while f"{{{part}}}" in form:
@@ -96,8 +86,13 @@ class Expressions:
                 form = form.replace(f"{{{part}}}", filling, 1)
         return form
 
+    def shape_rule(self):
+        """It may not compute with a field that is declared nullable."""
+        nullable = self.named("nullable")
+        sure = [(text, kind) for text, kind in self.names if not text.startswith(tuple(nullable))]
+        return Expressions(self.rng, sure).pattern("shape")
+
     def pattern(self, kind):
-        self.in_shape = True
         one = self.make(kind, 2)
         wildcard = "[_, 2]" if kind == "shape" else "any"
         forms = [one, one, f"{one} | {self.make(kind, 1)}", f"{one} | any"]
@@ -118,6 +113,7 @@ def random_field(rng, name, kind, names, is_state, density):
     optional = default is None and rng.random() < 0.15
     attributes = ["optional"] * optional + ['keys: "int"'] * is_map
     attributes += ["nullable"] * (rng.random() < 0.15)
+    own += [(name, "nullable")] * ("nullable" in attributes)
     attributes += ["counter"] * (kind == "int" and rng.random() < 0.4)
     attributes += ['null_items: "None"'] * (in_list and rng.random() < 0.2)
 
@@ -133,7 +129,7 @@ def random_field(rng, name, kind, names, is_state, density):
     )
     maybe(0.7 * (in_list and not is_map), "length", lambda: f"{rules.make('int', 2)} % 3")
     if kind == "tensor":
-        maybe(0.5, "shape", lambda: of_item.pattern("shape"))
+        maybe(0.5, "shape", of_item.shape_rule)
         maybe(0.4, "dtype", lambda: of_item.pattern("dtype"))
     if kind in ("bool", "int", "real", "string", "tensor") and is_state and not optional:
         maybe(
@@ -177,7 +173,7 @@ table Random (optimizer: "random{number}") {{
 }}
 table Inner (open) {{
   count: long (counter);
-  part: optstate.Tensor (when: "{inner.make("bool")}", shape: "{inner.pattern("shape")}");
+  part: optstate.Tensor (when: "{inner.make("bool")}", shape: "{inner.shape_rule()}");
 }}
 {wide}{group}{random_table(rng, "State", kinds, names, True, density)[0]}"""
 

@@ -8,24 +8,9 @@
 namespace optstate::detail {
 
 /// optstatec specializes this for each optimizer. `Lazy` keeps it a template, so that a file that
-/// only includes the header compiles none of it. A header from optstate 0.1.0 has no such code:
-/// its fields move through its Hana tables, and its rules are interpreted.
+/// only includes the header compiles none of it.
 template <class S, class Lazy = void>
-struct Compiled {
-  template <class Table>
-  static void flatten(const Table& table, Record& out) {
-    for_each_field<Table>([&](auto field) { out.put(field.name, table.*field.member); });
-    if constexpr (TableTraits<Table>::spec.open) out.extra = table.extra;
-  }
-  template <class Table>
-  static void unflatten(Record& in, Table& table) {
-    for_each_field<Table>([&](auto field) { in.take(field.name, table.*field.member); });
-    if constexpr (TableTraits<Table>::spec.open) table.extra = std::move(in.extra);
-  }
-};
-
-template <class S>
-concept HasCompiledRules = requires { Compiled<S>::list_rules; };
+struct Compiled;
 
 template <class S, class Table>
 Record flattened(const Table& table) {

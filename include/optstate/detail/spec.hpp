@@ -1,6 +1,5 @@
 // A schema's fields as constant data, which optstatec emits. Each text member holds the attribute
-// of the same name (docs/schemas.md), or is empty. Headers from every release fill these in, so
-// members are only ever added.
+// of the same name (docs/schemas.md), or is empty.
 #pragma once
 
 #include <cstddef>
