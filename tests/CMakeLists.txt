@@ -63,7 +63,7 @@ endif()
 foreach(file IN LISTS python_tests)
   add_test(NAME ${file} COMMAND Python3::Interpreter -m pytest -q -p no:cacheprovider ${file}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(${file} PROPERTIES LABELS python COST 100
+  set_tests_properties(${file} PROPERTIES LABELS python COST 100 SKIP_RETURN_CODE 77
                        ENVIRONMENT "OPTSTATE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python;OMP_NUM_THREADS=1")
 endforeach()
 

@@ -8,6 +8,20 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("OPTSTATE_BUILD", ROOT / "build"))
+SKIPPED = 77  # The status that tests/CMakeLists.txt gives CTest as SKIP_RETURN_CODE.
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """A file that was wholly skipped has not passed."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+
+    def files(outcome):
+        return {report.nodeid.partition("::")[0] for report in reporter.stats.get(outcome, [])}
+
+    untested = files("skipped") - files("passed")
+    if untested and exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        reporter.write_line(f"\nwholly skipped: {', '.join(sorted(untested))}")
+        session.exitstatus = SKIPPED
 
 
 def run(*command, status=0, **options):
