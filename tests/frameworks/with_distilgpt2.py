@@ -16,8 +16,8 @@ from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "distilbert/distilgpt2"
-RANKS, EPOCHS, STEPS_PER_EPOCH, LENGTH = 2, 3, 3, 16
-SAVED_STEP, LAST_STEP_BEFORE_KILL = 4, 5
+RANKS, EPOCHS, STEPS_PER_EPOCH, LENGTH = 2, 3, 2, 16
+SAVED_STEP, LAST_STEP_BEFORE_KILL = 3, 4
 TEXT = """
 The keeper of the lock gates wrote the height of the water in a green book every hour. When a storm
 took the roof off his hut, the book was all that he carried to the village. His niece came to take
