@@ -1,4 +1,4 @@
-"""Runs clang-format, ruff, mypy and clang-tidy over the project. With --fix, only formats.
+"""Runs clang-format, ruff, mypy, import-linter and clang-tidy. With --fix, only formats.
 
 usage: lint.py BUILD_DIRECTORY [--fix | TIDY_UNIT...]
 """
@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +57,16 @@ def tidy_commands(build: Path) -> dict[str, list[str | Path]]:
     return commands
 
 
+def layers_command(build: Path) -> list[str | Path]:
+    """On a copy, since import-linter takes an import of a stub for one of the whole package."""
+    package = build / "lint/python/optstate"
+    shutil.rmtree(package, ignore_errors=True)
+    shutil.copytree(ROOT / "runtime/python/optstate", package)
+    (package / "_core.pyi").rename(package / "_core.py")
+    program = ["lint-imports", "--no-cache", "--config", ROOT / "pyproject.toml"]
+    return ["env", "--chdir", package.parent, *map(str, program)]
+
+
 def main(build: Path, options: list[str]) -> bool:
     cpp, python = files(".cpp", ".hpp"), files(".py", ".pyi")
     if options == ["--fix"]:
@@ -70,6 +81,7 @@ def main(build: Path, options: list[str]) -> bool:
         ["ruff", "format", "--check", *python],
         ["ruff", "check", *python],
         ["mypy", "--strict", *typed],
+        layers_command(build),
     ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda command: passes(*command), commands))

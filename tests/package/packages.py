@@ -18,33 +18,13 @@ import pytest
 import torch
 from conftest import ROOT, run
 from docs.reader import follow
+from environments import TORCH, assert_module_and_commands_work, venv_with_torch
 from local_sources import NAMES, local_repositories
 from tutorial import build_and_resume, follow_the_quick_start_into_python, write_tutorial
 
 URL = f"git+{ROOT.as_uri()}"
-TORCH = Path(torch.__file__).parent
 MINOR = ".".join(torch.__version__.split(".")[:2])
 PLATFORM = r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so|ld-linux"
-RESUME = """
-import optstate, torch
-def build():
-    torch.manual_seed(0)
-    model = torch.nn.Linear(3, 2)
-    return model, torch.optim.AdamW(model.named_parameters())
-def step(model, optimizer):
-    optimizer.zero_grad()
-    model(torch.ones(3)).square().sum().backward()
-    optimizer.step()
-for path in ("run.pt", "run.optstate"):
-    first, second = build(), build()
-    step(*first)
-    optstate.save(path, first[1])
-    second[0].load_state_dict(first[0].state_dict())
-    optstate.load(path, second[1])
-    step(*first), step(*second)
-    assert first[0].weight.equal(second[0].weight)
-print(optstate.__file__)
-"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -55,28 +35,6 @@ def makers_are_out_of_reach():
         patch.setenv("GIT_CONFIG_KEY_0", "url.file:///nowhere/.insteadOf")
         patch.setenv("GIT_CONFIG_VALUE_0", "https://")
         yield
-
-
-def venv_with_torch(folder):
-    """Links to this environment's packages, which take gigabytes."""
-    run(sys.executable, "-m", "venv", folder)
-    (packages,) = Path(folder).glob("lib/*/site-packages")
-    for package in TORCH.parent.iterdir():
-        if not (packages / package.name).exists() and not package.name.startswith("pip"):
-            (packages / package.name).symlink_to(package)
-    return Path(folder).resolve() / "bin"
-
-
-def assert_module_and_commands_work(folder):
-    alone = {"PATH": str(folder)}  # So no compiler.
-    module = Path(run(folder / "python", "-c", RESUME, env=alone).splitlines()[-1])
-    assert module.is_relative_to(folder.parent)
-    assert module.with_name("py.typed").exists()
-    assert "adamw, 1 group" in run(folder / "optstate", "inspect", "run.optstate", env=alone)
-    write_tutorial()
-    run(folder / "optstatec", "lion.fbs", "-o", "generated", env=alone)
-    assert "struct MyLion" in Path("generated/lion.hpp").read_text()
-    return module.parent
 
 
 def test_pip_builds_a_wheel_for_the_pytorch_that_is_there_and_it_needs_nothing_else():
