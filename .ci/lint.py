@@ -58,13 +58,12 @@ def tidy_commands(build: Path) -> dict[str, list[str | Path]]:
 
 
 def layers_command(build: Path) -> list[str | Path]:
-    """On a copy, since import-linter takes an import of a stub for one of the whole package."""
+    """On a copy with an empty `_core`, whose import would else count as the whole package's."""
     package = build / "lint/python/optstate"
     shutil.rmtree(package, ignore_errors=True)
     shutil.copytree(ROOT / "runtime/python/optstate", package)
-    (package / "_core.pyi").rename(package / "_core.py")
-    program = ["lint-imports", "--no-cache", "--config", ROOT / "pyproject.toml"]
-    return ["env", "--chdir", package.parent, *map(str, program)]
+    (package / "_core.py").touch()
+    return ["env", "--chdir", package.parent, "lint-imports", "--no-cache", ROOT / "pyproject.toml"]
 
 
 def main(build: Path, options: list[str]) -> bool:
