@@ -1,4 +1,4 @@
-"""Runs clang-format, ruff, mypy and clang-tidy over the project. With --fix, only formats.
+"""Runs clang-format, ruff, mypy, import-linter and clang-tidy. With --fix, only formats.
 
 usage: lint.py BUILD_DIRECTORY [--fix | TIDY_UNIT...]
 """
@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +57,15 @@ def tidy_commands(build: Path) -> dict[str, list[str | Path]]:
     return commands
 
 
+def layers_command(build: Path) -> list[str | Path]:
+    """On a copy with an empty `_core`, whose import would else count as the whole package's."""
+    package = build / "lint/python/optstate"
+    shutil.rmtree(package, ignore_errors=True)
+    shutil.copytree(ROOT / "runtime/python/optstate", package)
+    (package / "_core.py").touch()
+    return ["env", "--chdir", package.parent, "lint-imports", "--no-cache", ROOT / "pyproject.toml"]
+
+
 def main(build: Path, options: list[str]) -> bool:
     cpp, python = files(".cpp", ".hpp"), files(".py", ".pyi")
     if options == ["--fix"]:
@@ -70,6 +80,7 @@ def main(build: Path, options: list[str]) -> bool:
         ["ruff", "format", "--check", *python],
         ["ruff", "check", *python],
         ["mypy", "--strict", *typed],
+        layers_command(build),
     ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda command: passes(*command), commands))
