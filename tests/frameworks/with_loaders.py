@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 import json
+import pickle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -132,13 +133,11 @@ def saving_run(kind):
 
 @functools.cache
 def right_resumes(kind, place):
-    """The rest of the unbroken run. In two cases the package itself cannot give that, and what its
-    own load_state_dict() gives is right too."""
+    """The rest of the unbroken run. A dataset saves no shuffle buffer, so there what its own
+    load_state_dict() gives is right too."""
     rest = {"middle": [unbroken(kind)[SAVED_EPOCH][SAVED_BATCH:]], "last_batch": [[]]}
     exact = rest.get(place, []) + unbroken(kind)[SAVED_EPOCH + 1 :]
-    loses_its_buffer = kind[0] == "buffered" and place == "middle"
-    skips_the_next_epoch = kind == ("stateful_distributed", 0) and place == "after_epoch"
-    if not (loses_its_buffer or skips_the_next_epoch):
+    if (kind[0], place) != ("buffered", "middle"):
         return [exact]
     plain = Run(kind)
     plain.data.load_state_dict(copy.deepcopy(saving_run(kind).states[place]))
@@ -206,3 +205,36 @@ def test_a_failed_load_leaves_the_data_as_it_was(kind, taken):
     with pytest.raises((ValueError, optstate.Error), match="not that value"):
         run.checkpoint.add("unwilling", Unwilling(2)).load("other.optstate")
     assert [seen + list(batches), *run.epochs(first + 1)] == unbroken(kind)[first:]
+
+
+class Packing:
+    """Holds a loader, and keeps its state in a form of its own."""
+
+    def __init__(self, loader):
+        self.loader = loader
+
+    def state_dict(self):
+        return {"packed": pickle.dumps(self.loader.state_dict())}
+
+    def load_state_dict(self, state):
+        self.loader.load_state_dict(pickle.loads(state["packed"]))
+
+
+@pytest.mark.parametrize("kind", [("distributed", 1), ("stateful_distributed", 0), ("iterable", 0)])
+def test_a_loader_inside_another_object_is_never_started(kind):
+    source, target = Run(kind), Run(kind)
+    batches = source.epoch(SAVED_EPOCH)
+    next(batches)
+    optstate.Checkpoint().add("app", Packing(source.data)).save("run")
+    checkpoint = optstate.Checkpoint().add("app", Packing(target.data))
+    checkpoint.save("unstarted")
+    checkpoint.load("run", dry_run=True)
+    assert list(target.epoch(2)) == unbroken(kind)[2]
+    checkpoint.load("run")
+    assert list(target.epoch(SAVED_EPOCH)) == unbroken(kind)[SAVED_EPOCH][1:]
+
+
+def test_another_number_of_workers_is_refused_by_the_load():
+    Run(("distributed", 2)).checkpoint.save("run")
+    with pytest.raises(optstate.Error, match="data: was saved with num_workers=2, and cannot go on"):
+        Run(("distributed", 0)).checkpoint.load("run")

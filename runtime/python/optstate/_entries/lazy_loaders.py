@@ -57,12 +57,20 @@ def only_read(loaders: Sequence[Any]) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def being_loaded(loaders: Sequence[Any]) -> Iterator[None]:
-    """A dataset would report its old state, and would ignore the new one in any other epoch."""
-    datasets = [(x, x._starting_state_dict) for x in loaders if _is_hugging_face_dataset(x)]
-    yield
-    for dataset, before in datasets:
-        if (state := dataset._starting_state_dict) is not before:
-            dataset._state_dict = copy.deepcopy(state)
-            dataset.set_epoch(state.get("epoch", dataset.epoch))
+def pending_state_of(loader: Any) -> Any:
+    return loader.next_iter_state if is_torchdata_loader(loader) else loader._starting_state_dict
+
+
+def settle(loader: Any) -> None:
+    """For one that has just been given a state: makes up for what its package then gets wrong."""
+    state = pending_state_of(loader)
+    if _is_hugging_face_dataset(loader):
+        # It would report its old state, and would ignore the new one in any other epoch.
+        loader._state_dict = copy.deepcopy(state)
+        loader.set_epoch(state.get("epoch", loader.epoch))
+    elif is_a(loader.sampler, "StatefulDistributedSampler", "torchdata") and not loader.num_workers:
+        # Between epochs it still counts the last one's samples, and would skip as many of the next.
+        batches = state["_sampler_iter_state"] or {}
+        taken = batches.get("samples_yielded", state["_sampler_iter_yielded"])
+        sampler = batches.get("sampler_state") or state["_index_sampler_state"] or {}
+        sampler["yielded"] = 0 if state["_iterator_finished"] else taken

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._results import Problem
-from .lazy_loaders import is_torchdata_loader, remember
+from .lazy_loaders import is_torchdata_loader, pending_state_of, remember, settle
 from .protocol import Evidence, MakeEntry, Saved, StateDict, StatePlan
 from .registry import Added, kind
 from .stateful import StatefulEntry
@@ -41,9 +41,10 @@ class _LoaderEntry(StatefulEntry):
     def apply(self, state: Any, attributes: StateDict) -> None:
         self._given = state
         self.write(state)
+        settle(self.target)
 
     def confirm(self) -> Evidence:
-        return Evidence(self._given, self.target.next_iter_state)
+        return Evidence(self._given, pending_state_of(self.target))
 
     def undo(self) -> None:
         self._as_it_was()

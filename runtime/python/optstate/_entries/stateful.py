@@ -7,7 +7,7 @@ from typing import Any
 from .._values.subclasses import snapshot
 from .attributes import attributes_of
 from .holdings import changes_in, has_taken, held_by
-from .lazy_loaders import being_loaded, loaders_in, only_read, remember
+from .lazy_loaders import loaders_in, only_read, pending_state_of, remember, settle
 from .optimizer_inner import inner_optimizers, params_of
 from .protocol import Description, Entry, Evidence, MakeEntry, Saved, StateDict, StatePlan
 from .registry import Added, kind
@@ -66,12 +66,16 @@ class StatefulEntry(Entry):
         self._given = outline_of(state)
         self._changes = list(changes_in(state, self._before))
         self._held = held_by(self.target)
-        with being_loaded(self.loaders):
-            self.write(state)
+        before = list(map(pending_state_of, self.loaders))
+        self.write(state)
+        pairs = zip(self.loaders, before, strict=True)
+        self._waiting = [loader for loader, old in pairs if pending_state_of(loader) is not old]
+        for loader in self._waiting:
+            settle(loader)
 
     def confirm(self) -> Evidence | None:
         # One that keeps a state for later may report its old one, or start when it is asked.
-        if has_taken(self._changes, self._held, held_by(self.target)):
+        if self._waiting or has_taken(self._changes, self._held, held_by(self.target)):
             return None
         return Evidence(self._given, self.capture())
 
