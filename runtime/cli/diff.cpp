@@ -99,7 +99,9 @@ class Differ {
       return true;
     }
     // A tensor that is still in its file equals no other.
-    const auto fetched = [](const Value& tensor) { return Value(detail::fetch_now(tensor, false, 0)); };
+    const auto fetched = [](const Value& tensor) {
+      return Value(detail::fetch_now(tensor, false, 0));
+    };
     return detail::info_of(a) && to_string(a) == to_string(b) && fetched(a) == fetched(b);
   }
 

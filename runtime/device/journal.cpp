@@ -20,7 +20,7 @@ namespace {
 struct Watch {
   Journal& journal;
   const std::function<void(const at::Tensor&)>& on_use;
-  std::unordered_set<const void*> made{};  // Storages.
+  std::unordered_set<const void*> made{};                   // Storages.
   std::unordered_multimap<const void*, at::Tensor> kept{};  // By their first element.
 };
 thread_local Watch* current_watch = nullptr;
@@ -57,8 +57,8 @@ std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& c
   const std::optional<c10::FunctionSchema> schema = call.operator_schema();
   const auto inputs = call.inputs();
   // load_state_dict() copies a module's own tensors onto themselves, which does nothing.
-  if (!schema || (schema->name() == "aten::copy_" && has_elements(inputs[0]) && has_elements(inputs[1]) &&
-                  same_view(inputs[0].toTensor(), inputs[1].toTensor())))
+  if (!schema || (schema->name() == "aten::copy_" && has_elements(inputs[0]) &&
+                  has_elements(inputs[1]) && same_view(inputs[0].toTensor(), inputs[1].toTensor())))
     return nullptr;
   for (std::size_t i = 0; i < std::min(inputs.size(), schema->arguments().size()); ++i) {
     const c10::AliasInfo* const alias = schema->arguments()[i].alias_info();
@@ -91,11 +91,11 @@ void Journal::watch(const std::function<void()>& body,
   Watch watch{*this, on_use};
   Watch* const outer = std::exchange(current_watch, &watch);
   const at::RecordFunctionGuard enabled(true);
-  const at::CallbackHandle handle = at::addThreadLocalCallback(
-      at::RecordFunctionCallback(before_operator, after_operator)
-          .needsInputs(true)
-          .needsOutputs(true)
-          .scopes({at::RecordScope::FUNCTION}));
+  const at::CallbackHandle handle =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(before_operator, after_operator)
+                                     .needsInputs(true)
+                                     .needsOutputs(true)
+                                     .scopes({at::RecordScope::FUNCTION}));
   const auto stop = c10::make_scope_exit([&] {
     at::removeCallback(handle);
     current_watch = outer;

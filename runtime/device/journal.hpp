@@ -13,7 +13,8 @@ class Journal {
  public:
   /// Runs `body`. Before that first writes to a tensor that it did not make, the tensor is copied
   /// to the host. `on_use` gets every tensor that it reads or writes.
-  void watch(const std::function<void()>& body, const std::function<void(const at::Tensor&)>& on_use);
+  void watch(const std::function<void()>& body,
+             const std::function<void(const at::Tensor&)>& on_use);
 
   /// Copies a tensor to the host, as if it were about to be written to.
   void keep(const at::Tensor& tensor);

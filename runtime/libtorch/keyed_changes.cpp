@@ -94,7 +94,8 @@ void KeyedOptimizer::rekey(const NamedTensors& named_parameters,
         names_.find(name) == nullptr)
       add(*group_for_new, name, tensor);
   }
-  if ((has_changed || !gone.empty()) && split_of(*schema()) != Split::by_param && !optimizer_.state().empty())
+  if ((has_changed || !gone.empty()) && split_of(*schema()) != Split::by_param &&
+      !optimizer_.state().empty())
     fail(Code::unsupported, schema()->kind(), " state runs across all parameters; clear it first");
 
   for (const at::Tensor& param : gone) optimizer_.state().erase(param.unsafeGetTensorImpl());

@@ -2,8 +2,8 @@
 
 #include <torch/csrc/jit/api/module.h>
 
-#include "pipeline/load/unmatched.hpp"
 #include "pipeline/entries/module.hpp"
+#include "pipeline/load/unmatched.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {

@@ -17,7 +17,8 @@ std::string digest_text(const Value& digest) {
 
 // A short value stays readable, and any other is a checksum or has one in it.
 bool is_readable(const std::string& digest) {
-  const bool is_hash = digest.size() == 16 && digest.find_first_not_of("0123456789abcdef") == std::string::npos;
+  const bool is_hash =
+      digest.size() == 16 && digest.find_first_not_of("0123456789abcdef") == std::string::npos;
   return !is_hash && digest.find("tensor ") == std::string::npos;
 }
 
@@ -56,15 +57,18 @@ Map take_attributes(Entry& saved) {
 }
 
 void require_same_classes(const Map& saved, const Member& member, Load& load) {
-  const auto is_class = [](const auto& item) { return key_text(item.first).ends_with(kClassSuffix); };
+  const auto is_class = [](const auto& item) {
+    return key_text(item.first).ends_with(kClassSuffix);
+  };
   if (std::ranges::none_of(saved, is_class)) return;
   for (const auto& item : member.participant->attributes()) {
     const Value* const before = saved.find(item.first);
     if (!is_class(item) || before == nullptr || *before == item.second) continue;
     const std::string name = key_text(item.first);
-    load.add({.code = Code::wrong_optimizer,
-              .message = c10::str(name.substr(0, name.size() - kClassSuffix.size()), " was saved as ",
-                                  digest_text(*before), ", and is ", digest_text(item.second))});
+    load.add(
+        {.code = Code::wrong_optimizer,
+         .message = c10::str(name.substr(0, name.size() - kClassSuffix.size()), " was saved as ",
+                             digest_text(*before), ", and is ", digest_text(item.second))});
   }
 }
 
@@ -75,11 +79,10 @@ void warn_of_attributes(const Map& saved, const Member& member, Load& load) {
     const std::string before = digest_text(digest);
     const std::string now = live.contains(name) ? digest_text(live.at(name)) : "absent";
     if (before == now || key_text(name).ends_with(kClassSuffix)) continue;
-    load.warn(c10::str("the attribute ", key_text(name),
-                       " is no part of its state, so it was not restored: ",
-                       is_readable(before) && is_readable(now)
-                           ? c10::str("it was ", before, " and is ", now)
-                           : "it differs from the saved one"));
+    load.warn(c10::str(
+        "the attribute ", key_text(name), " is no part of its state, so it was not restored: ",
+        is_readable(before) && is_readable(now) ? c10::str("it was ", before, " and is ", now)
+                                                : "it differs from the saved one"));
   }
 }
 

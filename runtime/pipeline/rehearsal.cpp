@@ -81,8 +81,9 @@ Digests possible_causes(Rehearsed& trainer, const Rehearsed::Surroundings& aroun
     run.begin(nullptr);
     for (const Member& member : run.members) {
       for (const auto& [name, record] : member.participant->attributes())
-        causes.insert(c10::str(member.name, ".", key_text(name), ", an attribute outside state_dict()"),
-                      fingerprints({record}, 1).front());
+        causes.insert(
+            c10::str(member.name, ".", key_text(name), ", an attribute outside state_dict()"),
+            fingerprints({record}, 1).front());
     }
   });
   return causes;

@@ -42,8 +42,8 @@ bool is_kept_tensor(const Value& given, const Value& found) {
   const auto* const a = given.get_if<at::Tensor>();
   const auto* const b = found.get_if<at::Tensor>();
   if (a == nullptr || b == nullptr || !is_plain_dense(*a) || !is_plain_dense(*b)) return false;
-  return same_view(*a, *b) || (a->scalar_type() != b->scalar_type() &&
-                               given == Value(b->detach().to(a->scalar_type())));
+  return same_view(*a, *b) ||
+         (a->scalar_type() != b->scalar_type() && given == Value(b->detach().to(a->scalar_type())));
 }
 
 }  // namespace

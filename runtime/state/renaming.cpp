@@ -200,8 +200,7 @@ Renames suggest_rename(std::span<const std::string> missing,
 
 std::string rename_text(const Rename& rule) {
   std::ostringstream text;
-  text << (rule.is_drop() ? "drop("
-                          : (rule.is_pattern() ? "pattern(" : "prefix("))
+  text << (rule.is_drop() ? "drop(" : (rule.is_pattern() ? "pattern(" : "prefix("))
        << std::quoted(rule.from());
   if (!rule.is_drop()) text << ", " << std::quoted(rule.to());
   return escaped(text.str() + ")");

@@ -236,5 +236,7 @@ def test_a_loader_inside_another_object_is_never_started(kind):
 
 def test_another_number_of_workers_is_refused_by_the_load():
     Run(("distributed", 2)).checkpoint.save("run")
-    with pytest.raises(optstate.Error, match="data: was saved with num_workers=2, and cannot go on"):
+    with pytest.raises(
+        optstate.Error, match="data: was saved with num_workers=2, and cannot go on"
+    ):
         Run(("distributed", 0)).checkpoint.load("run")

@@ -224,7 +224,9 @@ def test_a_scheduler_inside_another_goes_on_driving_the_live_optimizer(is_pickle
     source.checkpoint.save("run.pt")
     with torch.serialization.safe_globals([lr_scheduler.ExponentialLR, optim.SGD]):
         if is_pickled_whole:
-            optstate.write("run.pt", optstate.read("run.pt") | {"scheduler": scheduler.state_dict()})
+            optstate.write(
+                "run.pt", optstate.read("run.pt") | {"scheduler": scheduler.state_dict()}
+            )
         target.checkpoint.load("run.pt")
     assert_same(target.train(3), source.train(3))
 

@@ -63,7 +63,7 @@ def test_only_one_file_uses_pytorch_s_private_names():
         assert bool(used & private) == (file.name == "_torch.py"), (file, used & private)
 
 
-NEW_KIND = '''
+NEW_KIND = """
 import collections
 
 from .protocol import Entry, StatePlan
@@ -89,7 +89,7 @@ class QueueEntry(Entry):
 def accept(added):
     is_queue = isinstance(added.target, collections.deque)
     return (lambda: QueueEntry(added.target)) if is_queue else None
-'''
+"""
 
 
 def test_a_new_kind_of_entry_takes_one_new_file():

@@ -27,8 +27,7 @@ std::vector<Map> with_numbers_on_host(const TableRules& table, std::vector<Map> 
     for (const FieldRules& field : table.fields) {
       if (field.spec.type > FieldType::real) continue;
       for (Map& state : states) {
-        if (Value* const value = state.find(field.wire.key))
-          replace_tensors(*value, replace);
+        if (Value* const value = state.find(field.wire.key)) replace_tensors(*value, replace);
       }
     }
   });
@@ -43,7 +42,8 @@ void require_saved_order(const Value& saved, const LiveOptimizer& live, Load& lo
   for (const LiveOptimizer::Param& param : live.params) now.push_back(param.names.front());
   if (before != now && std::set(before.begin(), before.end()) == std::set(now.begin(), now.end()))
     load.add({.code = Code::wrong_groups,
-              .message = "some of it is kept by position, so the parameters must be in the saved order"});
+              .message =
+                  "some of it is kept by position, so the parameters must be in the saved order"});
 }
 
 class DictReceiver final : public OptimizerReceiver {
@@ -116,8 +116,9 @@ class DictReceiver final : public OptimizerReceiver {
   void require_own_options(const StateTable& state) const {
     for (const std::string& key : plan_.required_options) {
       if (state.groups.empty() || state.groups.front().options.contains(key)) continue;
-      load_.add({.code = Code::wrong_optimizer,
-                 .message = c10::str("it lacks the option ", Value(key), " of ", live_.schema->kind())});
+      load_.add(
+          {.code = Code::wrong_optimizer,
+           .message = c10::str("it lacks the option ", Value(key), " of ", live_.schema->kind())});
     }
   }
 
@@ -132,8 +133,8 @@ class DictReceiver final : public OptimizerReceiver {
         continue;
       if (!field.spec.hint && field.fallback && *value != *field.fallback) {
         load_.add({.code = Code::unsupported,
-                  .path = {"param_groups", group, field.wire.key},
-                  .message = "is " + to_string(*value) + ", but this class has no such option"});
+                   .path = {"param_groups", group, field.wire.key},
+                   .message = "is " + to_string(*value) + ", but this class has no such option"});
       }
       options.erase(field.wire.key);
     }

@@ -14,8 +14,7 @@ std::optional<std::int64_t> number_spelt(const Key& key) {
 
 }  // namespace
 
-void restore_integer_keys(Value& saved, const Value& live, const Trail& trail,
-                          Load& load) {
+void restore_integer_keys(Value& saved, const Value& live, const Trail& trail, Load& load) {
   const Value none;
   if (auto* items = saved.get_if<List>()) {
     const std::vector<Value>* const own = items_of(live);
@@ -39,10 +38,9 @@ void restore_integer_keys(Value& saved, const Value& live, const Trail& trail,
   const bool has_digits = std::ranges::any_of(
       own, [](const auto& entry) { return number_spelt(entry.first).has_value(); });
   Map restored;
-  restored.subclass =
-      saved.as<Map>().subclass || !own.subclass || holds_tensor(*own.subclass)
-          ? saved.as<Map>().subclass
-          : own.subclass;
+  restored.subclass = saved.as<Map>().subclass || !own.subclass || holds_tensor(*own.subclass)
+                          ? saved.as<Map>().subclass
+                          : own.subclass;
   bool is_in_doubt = false;
   for (auto& [saved_key, value] : saved.as<Map>()) {
     const std::optional<std::int64_t> number =

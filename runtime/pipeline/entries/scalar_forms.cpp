@@ -25,9 +25,8 @@ bool restore_form(Value& value, const Value& saved, const Value* live) {
 
 }  // namespace
 
-void restore_scalars(const TableRules& table, Map& wire, const Cells& saved,
-                     const Map* live, const LiveOptimizer::Param& param, const Map& options,
-                     Load& load) {
+void restore_scalars(const TableRules& table, Map& wire, const Cells& saved, const Map* live,
+                     const LiveOptimizer::Param& param, const Map& options, Load& load) {
   const auto is_set = [&](const char* flag) {
     return options.contains(flag) && options.at(flag) == Value(true);
   };
@@ -56,8 +55,7 @@ void restore_scalars(const TableRules& table, Map& wire, const Cells& saved,
   }
 }
 
-void restore_forms(Map& options, const Map& saved, const Map& live, std::size_t group,
-                   Load& load) {
+void restore_forms(Map& options, const Map& saved, const Map& live, std::size_t group, Load& load) {
   for (auto& [key, value] : options) {
     if (saved.contains(key) && restore_form(value, saved.at(key), live.find(key))) {
       load.note({.path = {"param_groups", group, key},

@@ -8,12 +8,10 @@
 namespace optstate::detail {
 
 /// For a parameter's state under PyTorch's keys. `live` may be null.
-void restore_scalars(const TableRules& table, Map& wire, const Cells& saved,
-                     const Map* live, const LiveOptimizer::Param& param, const Map& options,
-                     Load& load);
+void restore_scalars(const TableRules& table, Map& wire, const Cells& saved, const Map* live,
+                     const LiveOptimizer::Param& param, const Map& options, Load& load);
 
 /// For a group's options. A live tensor stays one, since a captured graph may need it.
-void restore_forms(Map& options, const Map& saved, const Map& live, std::size_t group,
-                   Load& load);
+void restore_forms(Map& options, const Map& saved, const Map& live, std::size_t group, Load& load);
 
 }  // namespace optstate::detail

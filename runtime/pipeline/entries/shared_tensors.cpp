@@ -15,8 +15,10 @@ void require_unchanged(const Value& saved, const at::Tensor& live, Load& load) {
   Value data = saved;
   load.read_now(LoadMode::direct, [&](const TensorReplacer& read) { data = read(data); });
   if (data != Value(live))
-    fail(Code::ambiguous, "is part of a tensor that no entry holds, so it can be neither filled nor "
-         "replaced; add that tensor's module", kCloneCure);
+    fail(Code::ambiguous,
+         "is part of a tensor that no entry holds, so it can be neither filled nor "
+         "replaced; add that tensor's module",
+         kCloneCure);
 }
 
 void fill(const Value& saved, const at::Tensor& live, const Trail& trail, Load& load) {
@@ -38,14 +40,16 @@ void find_copies(const Value& value, const Trail& trail, Load& load) {
   } else if (const auto* object = value.get_if<Object>()) {
     bool trains = false;
     visit_tensors(value, {}, [&](const Trail&, const Value& tensor) {
-      trains = trains || (tensor.as<at::Tensor>().requires_grad() && load.is_held(tensor.as<at::Tensor>()));
+      trains = trains ||
+               (tensor.as<at::Tensor>().requires_grad() && load.is_held(tensor.as<at::Tensor>()));
     });
     if (!trains) return;
-    load.add({.code = Code::unsupported,
-              .path = trail.path(),
-              .message = "is a " + object->name +
-                         " that holds the run's parameters, of which a load could only make copies; "
-                         "have state_dict() give its state in its place"});
+    load.add(
+        {.code = Code::unsupported,
+         .path = trail.path(),
+         .message = "is a " + object->name +
+                    " that holds the run's parameters, of which a load could only make copies; "
+                    "have state_dict() give its state in its place"});
   }
 }
 

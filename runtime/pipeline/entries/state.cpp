@@ -30,8 +30,7 @@ bool is_short(const Value& value) {
 void report_changes(const Map& state, const Map& live, const Path& path, Load& load) {
   for (const auto& [key, before] : live) {
     const Value& after = state.at(key);
-    if (key_text(key).starts_with('_') || !is_short(before) || !is_short(after) ||
-        before == after)
+    if (key_text(key).starts_with('_') || !is_short(before) || !is_short(after) || before == after)
       continue;
     Path full = path;
     full.emplace_back(key);
@@ -40,27 +39,24 @@ void report_changes(const Map& state, const Map& live, const Path& path, Load& l
 }
 
 // A scheduler has an item for each of its optimizer's groups in these.
-void require_as_many_groups(const Map& state, const Map& live, const Path& path,
-                            Load& load) {
+void require_as_many_groups(const Map& state, const Map& live, const Path& path, Load& load) {
   for (const char* key : {"base_lrs", "min_lrs"}) {
     const List* const own = live.contains(key) ? live.at(key).get_if<List>() : nullptr;
     const List* const saved = own != nullptr ? state.at(key).get_if<List>() : nullptr;
     if (saved == nullptr || saved->size() == own->size() || !live.contains("last_epoch")) continue;
-    load.add(mismatch(Code::wrong_groups, path, "was saved for",
-                              counted(saved->size(), "group"),
-                              std::to_string(own->size())));
+    load.add(mismatch(Code::wrong_groups, path, "was saved for", counted(saved->size(), "group"),
+                      std::to_string(own->size())));
     load.hint = "build the groups as they were saved, or leave the scheduler out of this load";
     return;
   }
 }
 
 // Most load_state_dict() methods take any keys, and so the state of another class.
-void fit_keys(Map& state, const Map& live, const Path& path, bool takes_new_keys,
-              Load& load) {
+void fit_keys(Map& state, const Map& live, const Path& path, bool takes_new_keys, Load& load) {
   const std::vector<std::string> unexpected =
       takes_new_keys ? std::vector<std::string>() : keys_only_in(state, live);
   report_unmatched(keys_only_in(live, state), unexpected, path, "its state_dict()",
-                           /*suggest=*/false, load);
+                   /*suggest=*/false, load);
   for (const std::string& key : unexpected) state.erase(key);
   for (const auto& [key, value] : live) state.insert(key, value);
   if (takes_new_keys) return;
@@ -72,8 +68,8 @@ void fit_keys(Map& state, const Map& live, const Path& path, bool takes_new_keys
   if (own == nullptr) return;
   List& parts = state.at(kParts).as<List>();
   if (parts.size() != own->size())
-    load.add(mismatch(Code::wrong_shape, {kParts}, "has length",
-                              std::to_string(parts.size()), std::to_string(own->size())));
+    load.add(mismatch(Code::wrong_shape, {kParts}, "has length", std::to_string(parts.size()),
+                      std::to_string(own->size())));
   for (std::size_t i = 0; i < std::min(parts.size(), own->size()); ++i)
     fit_keys(parts[i].as<Map>(), (*own)[i].as<Map>(), {kParts, i}, false, load);
 }

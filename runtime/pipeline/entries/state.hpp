@@ -1,4 +1,5 @@
-// The load of an object that takes its state as one tree: a scheduler, a loader, a generator, a dict.
+// The load of an object that takes its state as one tree: a scheduler, a loader, a generator, a
+// dict.
 #pragma once
 
 #include <optional>

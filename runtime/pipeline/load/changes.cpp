@@ -28,7 +28,8 @@ bool finishing_first(const std::function<void()>& action) {
 
 Changes::Changes(Load& load) : load_(load) {
   for (const Planned& entry : load.planned) changes_.push_back({&entry});
-  std::ranges::stable_sort(changes_, {}, [](const Change& change) { return turn_of(*change.entry); });
+  std::ranges::stable_sort(changes_, {},
+                           [](const Change& change) { return turn_of(*change.entry); });
 }
 
 bool Changes::is_yet_to_be_filled(const at::Tensor& tensor) {

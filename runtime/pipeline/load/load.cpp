@@ -170,7 +170,8 @@ class Driver {
     for (const Planned& entry : load_->planned) {
       finishing_first([] { poll_interruption_now(); });
       entry.member->participant->finish(load_->report);
-      load_->on_behalf_of(entry, [&] { warn_of_attributes(entry.attributes, *entry.member, *load_); });
+      load_->on_behalf_of(entry,
+                          [&] { warn_of_attributes(entry.attributes, *entry.member, *load_); });
     }
   }
 

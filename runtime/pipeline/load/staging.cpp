@@ -58,7 +58,8 @@ void Load::add(Problems problems) {
 }
 
 void Load::note(const Problem& finding) {
-  const std::string text = finding.entry.empty() ? labelled(to_string(finding)) : to_string(finding);
+  const std::string text =
+      finding.entry.empty() ? labelled(to_string(finding)) : to_string(finding);
   // An entry that is applied twice says the same twice.
   if (finding.entry.empty() || std::ranges::count(report.notes, text) == 0)
     report.notes.push_back(text);

@@ -82,8 +82,9 @@ void report_unmatched_entries(const std::vector<std::string>& missing,
                               std::vector<std::string> unexpected, Load& load) {
   if (const auto root = std::ranges::find(unexpected, kRootEntry); root != unexpected.end()) {
     *root = "(unnamed)";
-    load.hint = "the file holds a single unnamed entry: load it with the function load(), or with "
-                "load_entry()";
+    load.hint =
+        "the file holds a single unnamed entry: load it with the function load(), or with "
+        "load_entry()";
   }
   report_unmatched(missing, unexpected, {}, "the checkpoint", /*suggest=*/false, load);
 }

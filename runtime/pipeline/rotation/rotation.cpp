@@ -90,8 +90,7 @@ Listing Rotation::listing_to_resume() const {
   return listed;
 }
 
-Resumed Rotation::resume_step(std::int64_t step, Run& run,
-                              const LoadOptions& options) {
+Resumed Rotation::resume_step(std::int64_t step, Run& run, const LoadOptions& options) {
   const Listing listed = listing_to_resume();
   std::optional<Location> place;
   for (const Generation& each : listed.set_aside) {
@@ -110,8 +109,7 @@ Resumed Rotation::resume_step(std::int64_t step, Run& run,
   return resumed;
 }
 
-std::optional<Resumed> Rotation::resume_from(const Listing& listed,
-                                             Run& run,
+std::optional<Resumed> Rotation::resume_from(const Listing& listed, Run& run,
                                              const LoadOptions& options) const {
   Resumed resumed;
   Problems problems;
@@ -150,8 +148,7 @@ Resumed Rotation::resume(Run run, LoadOptions options) {
   wait();
   const std::string action = "cannot resume from " + files_->directory().text();
   naming_action(action, [&] { begin_run(run, options, options_); });
-  if (const auto step = std::exchange(options.step, {}))
-    return resume_step(*step, run, options);
+  if (const auto step = std::exchange(options.step, {})) return resume_step(*step, run, options);
   constexpr int kMostAttempts = 1000;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     std::optional<Resumed> resumed = resume_from(listing_to_resume(), run, options);
@@ -175,8 +172,7 @@ void Rotation::require_savable(std::int64_t step) const {
          "directory");
 }
 
-void Rotation::start_save(std::int64_t step, Run& run,
-                          SaveOptions options, bool in_background) {
+void Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background) {
   const Ranks alone({}, 0, 1);
   naming_action(c10::str("cannot save step ", step, " in ", files_->directory().text()), [&] {
     begin_run(run, options, options_);
@@ -222,8 +218,7 @@ void Rotation::note_saved(std::int64_t step) {
   damaged_.erase(step);
 }
 
-void Rotation::save(std::int64_t step, Run run, SaveOptions options,
-                    bool in_background) {
+void Rotation::save(std::int64_t step, Run run, SaveOptions options, bool in_background) {
   Problems problems = as_earlier_failure(finish_pending());
   if (problems.empty()) return start_save(step, run, std::move(options), in_background);
   // That failure must not cost this checkpoint, which may be the last before a preemption.

@@ -8,8 +8,8 @@
 
 #include "optstate/checkpoint_directory.hpp"
 #include "optstate/save_handle.hpp"
-#include "pipeline/run.hpp"
 #include "pipeline/rotation/step_files.hpp"
+#include "pipeline/run.hpp"
 
 namespace optstate::detail {
 
@@ -18,8 +18,7 @@ class Rotation {
   Rotation(const std::filesystem::path& directory, const DirectoryOptions& options);
 
   Resumed resume(Run run, LoadOptions options);
-  void save(std::int64_t step, Run run, SaveOptions options,
-            bool in_background);
+  void save(std::int64_t step, Run run, SaveOptions options, bool in_background);
   void wait();
 
   std::vector<std::int64_t> steps() const { return files_->list().complete; }
@@ -36,13 +35,11 @@ class Rotation {
   /// Rank 0's, on every rank. Rank 0 runs `first` before it lists.
   Listing agreed_listing(const char* verb, const std::function<void()>& first = {}) const;
   Listing listing_to_resume() const;
-  Resumed resume_step(std::int64_t step, Run& run,
-                      const LoadOptions& options);
+  Resumed resume_step(std::int64_t step, Run& run, const LoadOptions& options);
   /// Nothing if a writer changed the directory meanwhile.
   std::optional<Resumed> resume_from(const Listing& listed, Run& run,
                                      const LoadOptions& options) const;
-  void start_save(std::int64_t step, Run& run, SaveOptions options,
-                  bool in_background);
+  void start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background);
   void require_savable(std::int64_t step) const;
   void note_saved(std::int64_t step);
   /// Waits for the background save, and returns what it threw.

@@ -104,8 +104,8 @@ SaveSteps steps_for(Document document, const std::vector<Member>& members,
   }};
 }
 
-SaveSteps prepare_sharded(const Location& target, const Run& run,
-                          const SaveOptions& options, When when, const Committed& committed) {
+SaveSteps prepare_sharded(const Location& target, const Run& run, const SaveOptions& options,
+                          When when, const Committed& committed) {
   const auto collective = std::make_shared<Collective>(
       options.ranks, Call{when == When::now ? "save" : "save_async", target.path().filename()});
   const ShardedTarget where{target, options.allow_replica_drift, options.score, committed};
@@ -134,8 +134,8 @@ SaveSteps prepare_sharded(const Location& target, const Run& run,
   return steps;
 }
 
-SaveSteps prepare_single(const Location& target, const Run& run,
-                         const SaveOptions& options, When when, const Committed& committed) {
+SaveSteps prepare_single(const Location& target, const Run& run, const SaveOptions& options,
+                         When when, const Committed& committed) {
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
   if (!target.path().has_filename() && format != Format::dcp)
     fail(Code::io, "the path names no file");
@@ -165,7 +165,8 @@ struct Prepared {
   Write write;
 };
 
-Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when, const Committed& committed) {
+Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
+                 const Committed& committed) {
   const std::string action = "cannot save " + path.string();
   Prepared prepared;
   Location target;
@@ -184,8 +185,8 @@ Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
       const bool may_be_overtaken = !options.progress && !options.ranks;
       prepared.ticket = std::make_unique<SaveTicket>(queue_of(target, options), may_be_overtaken);
     });
-    SaveSteps steps = (options.ranks ? prepare_sharded : prepare_single)(target, run, options,
-                                                                         when, committed);
+    SaveSteps steps =
+        (options.ranks ? prepare_sharded : prepare_single)(target, run, options, when, committed);
     prepared.write = [action, steps = std::move(steps),
                       &ticket = *prepared.ticket](const WorkOptions& work) {
       if (steps.copy) steps.copy();
@@ -209,8 +210,8 @@ void write_now(const Prepared& prepared, const WorkOptions& work) {
 }
 
 // An earlier failure must not cost this checkpoint, which may be the last before a preemption.
-SaveHandle save_then_report(const fs::path& path, Run& run,
-                            const SaveOptions& options, When when, const Committed& committed) {
+SaveHandle save_then_report(const fs::path& path, Run& run, const SaveOptions& options, When when,
+                            const Committed& committed) {
   SaveHandle handle;
   ProgressWatch watch(options.progress);
   interruptibly(watch.check(), [&] {
@@ -235,8 +236,8 @@ void save_file(const fs::path& path, Run run, const SaveOptions& options,
   save_then_report(path, run, options, When::now, committed).wait();
 }
 
-SaveHandle save_file_async(const fs::path& path, Run run,
-                           const SaveOptions& options, const Committed& committed) {
+SaveHandle save_file_async(const fs::path& path, Run run, const SaveOptions& options,
+                           const Committed& committed) {
   return save_then_report(path, run, options, When::later, committed);
 }
 

@@ -12,10 +12,10 @@ namespace optstate::detail {
 /// Runs once the checkpoint is durable; with ranks, on rank 0 alone. Its failure is the save's.
 using Committed = std::function<void()>;
 
-void save_file(const std::filesystem::path& path, Run run,
-               const SaveOptions& options, const Committed& committed = {});
+void save_file(const std::filesystem::path& path, Run run, const SaveOptions& options,
+               const Committed& committed = {});
 
-SaveHandle save_file_async(const std::filesystem::path& path, Run run,
-                           const SaveOptions& options, const Committed& committed = {});
+SaveHandle save_file_async(const std::filesystem::path& path, Run run, const SaveOptions& options,
+                           const Committed& committed = {});
 
 }  // namespace optstate::detail

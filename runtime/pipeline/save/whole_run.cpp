@@ -43,8 +43,7 @@ Problems contradictions_among(const std::vector<Member>& members) {
     if (member.about.role == Role::module) modules.emplace_back(member);
   }
   for (const Member& member : members) {
-    if (!modules.empty() && member.about.role == Role::optimizer)
-      optimizers.emplace_back(member);
+    if (!modules.empty() && member.about.role == Role::optimizer) optimizers.emplace_back(member);
   }
   Problems problems;
   for (const Holder& module : modules) {

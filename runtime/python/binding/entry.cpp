@@ -77,13 +77,14 @@ detail::Description PythonEntry::start(const char* method) {
     optimizer_.reset();
     for (const auto& [name, tensor] : about.attr("tensors").cast<py::dict>())
       tensors_.items.emplace_back(name.cast<std::string>(), tensor_of(tensor));
-    detail::Description out{.role = role_,
-                            .tensors = [this] { return optimizer_ ? named_params(optimizer_->live()) : tensors_; },
-                            .optimizer = about.attr("optimizer").cast<std::uintptr_t>(),
-                            .is_scheduled = about.attr("is_scheduled").cast<bool>(),
-                            .is_partial = about.attr("is_partial").cast<bool>(),
-                            .has_replicas = about.attr("has_replicas").cast<bool>(),
-                            .is_per_process = about.attr("is_per_process").cast<bool>()};
+    detail::Description out{
+        .role = role_,
+        .tensors = [this] { return optimizer_ ? named_params(optimizer_->live()) : tensors_; },
+        .optimizer = about.attr("optimizer").cast<std::uintptr_t>(),
+        .is_scheduled = about.attr("is_scheduled").cast<bool>(),
+        .is_partial = about.attr("is_partial").cast<bool>(),
+        .has_replicas = about.attr("has_replicas").cast<bool>(),
+        .is_per_process = about.attr("is_per_process").cast<bool>()};
     using Numbers = std::vector<std::int64_t>;
     for (const py::handle shard : about.attr("shards")) {
       const auto [local, shape, offsets] = shard.cast<std::tuple<py::object, Numbers, Numbers>>();
@@ -94,7 +95,8 @@ detail::Description PythonEntry::start(const char* method) {
     optimizer_.emplace(schema_of_kind(layout.attr("kind")));
     const py::list params = layout.attr("params");
     for (const py::handle names : layout.attr("names"))
-      optimizer_->add_param(names.cast<Names>(), tensor_of(params[optimizer_->live().params.size()]));
+      optimizer_->add_param(names.cast<Names>(),
+                            tensor_of(params[optimizer_->live().params.size()]));
     for (const py::handle members : layout.attr("members"))
       optimizer_->add_group(members.cast<std::vector<std::size_t>>());
     out.schema = optimizer_->live().schema;
@@ -121,7 +123,8 @@ detail::StateTable PythonEntry::table_of(py::handle captured) const {
 
 detail::Entry PythonEntry::capture(const SaveOptions& options) {
   if (!optimizer_) return forwarding([&] { return value_of(entry_.attr("capture")(), {}); });
-  return optimizer_->checked(forwarding([&] { return table_of(entry_.attr("capture")()); }), options);
+  return optimizer_->checked(forwarding([&] { return table_of(entry_.attr("capture")()); }),
+                             options);
 }
 
 Map PythonEntry::attributes() {
@@ -150,7 +153,9 @@ void PythonEntry::plan_module(Map& saved, detail::Load& load) {
   const detail::ModulePlan wanted = forwarding([&] {
     const py::object plan =
         entry_.attr("plan")(outline_of(&saved, load.options.renames, saved_versions(saved, load)));
-    const auto names = [&](const char* field) { return plan.attr(field).cast<std::set<std::string>>(); };
+    const auto names = [&](const char* field) {
+      return plan.attr(field).cast<std::set<std::string>>();
+    };
     return detail::ModulePlan{names("own"),
                               names("any_shape"),
                               plan.attr("migrating").cast<Names>(),
@@ -192,7 +197,8 @@ void PythonEntry::plan_state(const Value& saved, detail::Load& load) {
   const detail::StatePlan wanted = forwarding([&] {
     const py::object plan = entry_.attr("plan")(outline_of(saved.get_if<Map>(), {}));
     return detail::StatePlan{
-        plan.attr("is_readable").cast<bool>() ? std::optional(value_of(plan.attr("live"), {})) : std::nullopt,
+        plan.attr("is_readable").cast<bool>() ? std::optional(value_of(plan.attr("live"), {}))
+                                              : std::nullopt,
         plan.attr("takes_new_keys").cast<bool>(), plan.attr("class_name").cast<std::string>(),
         plan.attr("replaces_tensors").cast<bool>(), tensors_in(plan.attr("shared"))};
   });
@@ -202,7 +208,8 @@ void PythonEntry::plan_state(const Value& saved, detail::Load& load) {
 void PythonEntry::apply(const Map& attributes) {
   asking_object("refused its state: ", [&] {
     const py::object state = ready_ ? std::move(ready_) : object_of(given_, {});
-    entry_.attr("apply")(state, object_of(role_ == Role::module ? script_attributes_ : attributes, {}));
+    entry_.attr("apply")(state,
+                         object_of(role_ == Role::module ? script_attributes_ : attributes, {}));
   });
 }
 
@@ -216,7 +223,8 @@ std::optional<detail::Evidence> PythonEntry::confirm() {
 }
 
 void PythonEntry::undo() {
-  asking_object("refused its old state, and may be partly loaded: ", [&] { entry_.attr("undo")(); });
+  asking_object("refused its old state, and may be partly loaded: ",
+                [&] { entry_.attr("undo")(); });
 }
 
 void PythonEntry::finish(const LoadReport& /*report*/) {

@@ -166,11 +166,12 @@ void bind_protocol(py::module_& module) {
       .value("some_entries", detail::Selection::some_entries)
       .value("all_entries", detail::Selection::all_entries);
   module.add_object("ATTRIBUTES_KEY", py::str(detail::kAttributesKey));
-  module.def("connect", [](py::object error, py::object problem, py::object report, py::object saved, py::object warn,
-                           py::object describe, py::object rebuild) {
-    package() = {std::move(error), std::move(problem),  std::move(report),
-                 std::move(saved), std::move(warn),  std::move(describe), std::move(rebuild)};
-  });
+  module.def(
+      "connect", [](py::object error, py::object problem, py::object report, py::object saved,
+                    py::object warn, py::object describe, py::object rebuild) {
+        package() = {std::move(error), std::move(problem),  std::move(report), std::move(saved),
+                     std::move(warn),  std::move(describe), std::move(rebuild)};
+      });
   // As zlib.crc32(), but several times as fast.
   module.def("crc32", [](const py::buffer& data, std::uint32_t start) {
     const py::buffer_info info = data.request();

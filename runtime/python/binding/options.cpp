@@ -41,7 +41,8 @@ void convert(py::handle given, const std::string& name, Dict<OptionPolicy>& out)
 void convert(py::handle given, const std::string& /*name*/, Progress& out) {
   if (given.is_none()) return;
   if (!py::isinstance<py::function>(given)) throw py::cast_error();
-  out = [report = share(py::reinterpret_borrow<py::object>(given))](std::uint64_t done, std::uint64_t total) {
+  out = [report = share(py::reinterpret_borrow<py::object>(given))](std::uint64_t done,
+                                                                    std::uint64_t total) {
     return with_gil([&] { return (*report)(done, total).ptr() != Py_False; });
   };
 }

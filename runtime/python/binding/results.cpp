@@ -42,12 +42,15 @@ py::str lenient(const std::string& text) {
 Problems problems_in(py::handle problems) {
   Problems out;
   for (const py::handle problem : problems) {
-    const auto* const name = std::ranges::find(kCodeNames, problem.attr("code").cast<std::string>());
+    const auto* const name =
+        std::ranges::find(kCodeNames, problem.attr("code").cast<std::string>());
     Path path;
     for (const py::handle key : problem.attr("path"))
-      path.emplace_back(py::isinstance<py::int_>(key) ? Key(key.cast<std::int64_t>()) : Key(key.cast<std::string>()));
-    out.push_back({name == kCodeNames.end() ? Code::io : static_cast<Code>(name - kCodeNames.begin()),
-                   std::move(path), py::str(problem.attr("message"))});
+      path.emplace_back(py::isinstance<py::int_>(key) ? Key(key.cast<std::int64_t>())
+                                                      : Key(key.cast<std::string>()));
+    out.push_back(
+        {name == kCodeNames.end() ? Code::io : static_cast<Code>(name - kCodeNames.begin()),
+         std::move(path), py::str(problem.attr("message"))});
   }
   return out;
 }
@@ -67,9 +70,9 @@ py::object python_error(const Error& error) {
       path.append(step.key.is_name() ? py::object(lenient(step.key.name()))
                                      : py::int_(step.key.index()));
     problems.append(package().problem(kCodeNames.at(static_cast<std::size_t>(problem.code)),
-                                            py::tuple(path), lenient(problem.message),
-                                            lenient(problem.expected), lenient(problem.found),
-                                            lenient(problem.entry)));
+                                      py::tuple(path), lenient(problem.message),
+                                      lenient(problem.expected), lenient(problem.found),
+                                      lenient(problem.entry)));
   }
   return package().error(lenient(error.what()), problems, lenient(error.hint()));
 }
@@ -87,10 +90,10 @@ py::object python_report(const LoadReport& report) {
   py::dict changed;
   for (const auto& [option, before, after] : report.changed)
     changed[lenient(option)] = py::make_tuple(shown(before), shown(after));
-  return package().report(
-      all_lenient(report.loaded), all_lenient(report.missing), all_lenient(report.unexpected), renamed, changed,
-      all_lenient(report.notes), report.bytes_mapped, report.bytes_copied, report.payload_verified,
-      report.dry_run, lenient(to_string(report)));
+  return package().report(all_lenient(report.loaded), all_lenient(report.missing),
+                          all_lenient(report.unexpected), renamed, changed,
+                          all_lenient(report.notes), report.bytes_mapped, report.bytes_copied,
+                          report.payload_verified, report.dry_run, lenient(to_string(report)));
 }
 
 }  // namespace optstate::python

@@ -13,13 +13,14 @@ PythonRun::PythonRun(py::handle run) {
       .warn = [this](const std::string& warning) { warnings_.push_back(warning); },
       .remember_generators =
           [remember = share(run.attr("remember_generators"))]() -> std::function<void()> {
-            return [put_back = with_gil([&] { return share((*remember)()); })] {
-              with_gil([&] { (*put_back)(); });
-            };
-          },
-      .default_ranks = [make = share(run.attr("default_ranks"))] {
-        return with_gil([&] { return (*make)().cast<Ranks>(); });
-      }};
+        return [put_back = with_gil([&] { return share((*remember)()); })] {
+          with_gil([&] { (*put_back)(); });
+        };
+      },
+      .default_ranks =
+          [make = share(run.attr("default_ranks"))] {
+            return with_gil([&] { return (*make)().cast<Ranks>(); });
+          }};
 }
 
 }  // namespace optstate::python

@@ -4,9 +4,9 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "formats/layouts/python_layout.hpp"
-#include "schema/open_schema.hpp"
 #include "schema/carry.hpp"
 #include "schema/load_schema.hpp"
+#include "schema/open_schema.hpp"
 
 namespace optstate::python {
 namespace {
@@ -41,8 +41,9 @@ py::tuple load_with_warnings(const std::filesystem::path& path, std::string kind
 }  // namespace
 
 Schema schema_of_kind(py::handle kind, const std::vector<std::string>& option_keys) {
-  return py::isinstance<Schema>(kind) ? kind.cast<Schema>()
-                                      : *detail::schema_or_open(kind.cast<std::string>(), option_keys);
+  return py::isinstance<Schema>(kind)
+             ? kind.cast<Schema>()
+             : *detail::schema_or_open(kind.cast<std::string>(), option_keys);
 }
 
 detail::StateTable state_of_envelope(py::handle envelope) {

@@ -57,7 +57,8 @@ class ToValue {
       if (std::optional<Map> map = entries(object, trail, depth)) return std::move(*map);
     }
     if (tensors_ == Subclasses::keep && THPVariable_Check(raw)) return tensor_of(object);
-    const py::object described = call_codecs(package().describe, trail, object, tensors_ == Subclasses::whole);
+    const py::object described =
+        call_codecs(package().describe, trail, object, tensors_ == Subclasses::whole);
     return THPVariable_Check(described.ptr()) ? Value(tensor_of(described))
                                               : foreign(described, trail, depth);
   }
@@ -144,9 +145,10 @@ py::list list_of(const std::vector<Value>& items, const Trail& trail) {
 }
 
 py::object rebuilt(const Object& object, const py::object& entries, const Trail& trail) {
-  return call_codecs(package().rebuild, trail, text_of(object.module, trail), text_of(object.name, trail),
-                      static_cast<int>(object.form), py::tuple(list_of(object.arguments, trail)),
-                      object_of(object.state, trail), list_of(object.items, trail), entries);
+  return call_codecs(package().rebuild, trail, text_of(object.module, trail),
+                     text_of(object.name, trail), static_cast<int>(object.form),
+                     py::tuple(list_of(object.arguments, trail)), object_of(object.state, trail),
+                     list_of(object.items, trail), entries);
 }
 
 py::object dict_of(const Map& map, const Trail& trail) {
@@ -154,7 +156,8 @@ py::object dict_of(const Map& map, const Trail& trail) {
   for (const auto& [key, item] : map)
     out[key.is_name() ? text_of(key.name(), trail) : py::int_(key.index())] =
         object_of(item, trail / key);
-  return map.subclass ? rebuilt(*map.subclass, checked(PyDict_Items(out.ptr()), trail), trail) : py::object(out);
+  return map.subclass ? rebuilt(*map.subclass, checked(PyDict_Items(out.ptr()), trail), trail)
+                      : py::object(out);
 }
 
 }  // namespace

@@ -9,9 +9,9 @@ from ._api.options import LoadOptions, ReadOptions, SaveOptions, WriteOptions
 from ._api.ranks import Ranks
 from ._api.read_write import read, write
 from ._api.schema import load_schema
-from ._entries.schema import Schema
 from ._build_info import VERSION as __version__
 from ._core import release_snapshot_memory
+from ._entries.schema import Schema
 from ._frameworks import attach
 from ._results import Error, LoadReport, Problem, Rename, Resumed
 from ._tools.flat import flatten, unflatten

@@ -94,7 +94,11 @@ class Frozen:
                 else "so add the module with that too, over the same base model"
             )
         differences = [
-            Problem(f"wrong_{key}", (name,), f"had {key} {was.get(key)} in the saved run's base model, and has {own}")
+            Problem(
+                f"wrong_{key}",
+                (name,),
+                f"had {key} {was.get(key)} in the saved run's base model, and has {own}",
+            )
             for name, was in recorded.items()
             if isinstance(param := self._state.get(name), Tensor) and not is_lazy(param)
             for key, own in _outline(param).items()

@@ -16,7 +16,10 @@ _SETTINGS = "quant_state.bitsandbytes__"
 
 
 def is_four_bit(tensor: object) -> bool:
-    return is_a(tensor, "Params4bit", "bitsandbytes") and getattr(tensor, "quant_state", None) is not None
+    return (
+        is_a(tensor, "Params4bit", "bitsandbytes")
+        and getattr(tensor, "quant_state", None) is not None
+    )
 
 
 def statistics_by_weight(state: Mapping[str, Any]) -> dict[str, list[str]]:

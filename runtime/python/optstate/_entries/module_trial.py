@@ -70,7 +70,9 @@ class ModuleTrial:
         remarks.missing += [name for name in missing if name not in self._apart]
         remarks.unexpected += unexpected
 
-    def _load(self, state: StateDict, older: StateDict, is_strict: bool) -> tuple[list[str], list[str]]:
+    def _load(
+        self, state: StateDict, older: StateDict, is_strict: bool
+    ) -> tuple[list[str], list[str]]:
         slots = [parameter_slots_of(part) for part in self._module.modules()]
         held = [(own, name, param) for own in slots for name, param in own.items()]
         state = with_versions(state, copy.deepcopy({**versions_of(self._live), **older}))

@@ -150,7 +150,9 @@ class OptimizerEntry(Entry):
         return {id(param): names[0] for param, names in zip(self.params, self.names, strict=True)}
 
     def attributes(self) -> Mapping[str, str]:
-        return {} if is_stock(self.optimizer) else attributes_of(self.optimizer, self._names_by_id())
+        return (
+            {} if is_stock(self.optimizer) else attributes_of(self.optimizer, self._names_by_id())
+        )
 
     def hold_steady(self) -> Sequence[Tensor]:
         holders = [self.optimizer, *(inner.optimizer for inner in inner_optimizers(self.optimizer))]

@@ -15,8 +15,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from .optimizer_parts import Parts
 from .optimizer_inner import inner_optimizers, is_stock, nested_state, options_of
+from .optimizer_parts import Parts
 
 PARTS_KEY = "optstate_parts"
 ORDER_KEY = "optstate_order"

@@ -73,8 +73,12 @@ def inner_optimizers(holder: object) -> list[Inner]:
     for outer in found:
         for name, value in getattr(outer.optimizer, "__dict__", {}).items():
             is_state = value is getattr(outer.optimizer, "state", None)
-            for inner in () if is_state else _held_in(f"{outer.path}.{name}".lstrip("."), value, own):
+            for inner in (
+                () if is_state else _held_in(f"{outer.path}.{name}".lstrip("."), value, own)
+            ):
                 if id(inner.optimizer) not in seen:
                     seen.add(id(inner.optimizer))
-                    found.append(inner if outer.param is None else inner._replace(param=outer.param))
+                    found.append(
+                        inner if outer.param is None else inner._replace(param=outer.param)
+                    )
     return found[1:]

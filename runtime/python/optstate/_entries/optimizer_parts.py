@@ -108,7 +108,9 @@ class Parts:
     def _split_groups(self, groups: list[dict[str, Any]], label: str) -> dict[str, Any]:
         options = [options_of(group) for group in groups]
         outer = [options_of(group) for group in self._groups]
-        are_outer = list(map(set, options)) == list(map(set, outer)) and _core.is_kept(options, outer)
+        are_outer = list(map(set, options)) == list(map(set, outer)) and _core.is_kept(
+            options, outer
+        )
         self.is_positional = self.is_positional or (not are_outer and len(groups) > 1)
         return {
             "@": "groups",

@@ -110,7 +110,9 @@ def _by_inner(saved: StateDict, held: list[Inner]) -> Iterator[tuple[Optimizer, 
     by_tensor = [each for each in held if each.param is not None or "[#" in each.path]
     printed = [state for path, state in saved.items() if "tensor(" in path]
     if printed and len(printed) != len(by_tensor):
-        raise ValueError(f"it has {len(by_tensor)} optimizers by parameter, and the file {len(printed)}")
+        raise ValueError(
+            f"it has {len(by_tensor)} optimizers by parameter, and the file {len(printed)}"
+        )
     yield from zip((each.optimizer for each in by_tensor), printed, strict=False)
     by_key = {(each.path, id(each.param)): each.optimizer for each in held}
     for path, value in saved.items():
@@ -122,7 +124,9 @@ def _by_inner(saved: StateDict, held: list[Inner]) -> Iterator[tuple[Optimizer, 
 
 
 class OptimizerTrial:
-    def __init__(self, optimizer: Optimizer, params: list[Tensor], members: list[list[int]]) -> None:
+    def __init__(
+        self, optimizer: Optimizer, params: list[Tensor], members: list[list[int]]
+    ) -> None:
         self._optimizer = optimizer
         self._params = params
         self._members = members

@@ -28,7 +28,9 @@ class Zero:
         return next((Zero(w) for w in wrappers if hasattr(w, "consolidate_state_dict")), None)
 
     def copy_options_inwards(self) -> None:
-        for outer, local in zip(self.wrapper.param_groups, self.wrapper.optim.param_groups, strict=True):
+        for outer, local in zip(
+            self.wrapper.param_groups, self.wrapper.optim.param_groups, strict=True
+        ):
             local.update(options_of(outer))
 
     def copy_options_outwards(self, is_collective: bool) -> None:

@@ -54,7 +54,9 @@ class NamedOptimizer:
         self._unnamed = len(others)
         self._named += [(f"(unnamed).{i}", param) for i, param in enumerate(others)]
         self._zero = Zero.around(optimizer)
-        self._is_scheduled = any(unwrapped(driven_by(s)) is unwrapped(optimizer) for s in schedulers)
+        self._is_scheduled = any(
+            unwrapped(driven_by(s)) is unwrapped(optimizer) for s in schedulers
+        )
 
     def _entry(self) -> OptimizerEntry:
         entry = OptimizerEntry(self.optimizer, list(self._named), is_local=True)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .. import _core
-from .._entries.schema import Schema
 from .._entries.optimizer import OptimizerEntry
+from .._entries.schema import Schema
 
 Factory = Callable[[list[nn.Parameter]], Optimizer]
 Shape = tuple[int, ...]
@@ -57,7 +57,9 @@ class Probe:
         self.optimizer = cls(self.params, **(options | changes))
 
     def _entry(self, schema: Schema | None = None) -> OptimizerEntry:
-        entry = OptimizerEntry(self.optimizer, [(str(i), p) for i, p in enumerate(self.params)], schema)
+        entry = OptimizerEntry(
+            self.optimizer, [(str(i), p) for i, p in enumerate(self.params)], schema
+        )
         entry.describe()
         return entry
 

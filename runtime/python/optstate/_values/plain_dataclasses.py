@@ -38,7 +38,9 @@ def _rebuild(saved: Described) -> object:
     # pickle has three forms for the attributes.
     is_list = isinstance(saved.state, list)
     value = object.__new__(cls)
-    set_attributes(value, dict(zip(names, saved.state, strict=True)) if is_list else merged(saved.state))
+    set_attributes(
+        value, dict(zip(names, saved.state, strict=True)) if is_list else merged(saved.state)
+    )
     if absent := [name for name in names if not hasattr(value, name)]:
         raise ValueError(f"is a {cls.__qualname__} that was saved without {', '.join(absent)}")
     return value

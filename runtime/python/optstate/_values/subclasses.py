@@ -147,7 +147,9 @@ def snapshot(value: Any, kept: dict[int, Any] | None = None) -> Any:
     """
     memo = dict(kept or {})
     for item in values_within(value):
-        is_dense = isinstance(item, Tensor) and item.layout == torch.strided and not item.is_quantized
+        is_dense = (
+            isinstance(item, Tensor) and item.layout == torch.strided and not item.is_quantized
+        )
         if is_dense and id(item) not in memo:
             memo[id(item)] = _twin_of(item, None)
     return copy.deepcopy(value, memo)
