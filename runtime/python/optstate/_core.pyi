@@ -4,7 +4,7 @@ from os import PathLike
 from typing import Any, ClassVar
 
 from torch import Tensor
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 
 from ._api.run import Run
 from ._entries.protocol import MakeEntry, Saved
@@ -15,7 +15,6 @@ from ._values.registry import Described
 
 _Path = str | PathLike[str]
 _Options = dict[str, object]
-_Kind = str | Schema
 
 ATTRIBUTES_KEY: str
 
@@ -83,7 +82,7 @@ def load_schema(
 ) -> tuple[Schema, bytes]: ...
 def gathered_state(
     state: dict[Any, Any],
-    kind: _Kind,
+    kind: str | Schema,
     options: dict[str, Any],
     wide: dict[Any, Any],
     name: str,
@@ -116,8 +115,8 @@ def crc32(data: memoryview, start: int, /) -> int: ...
 def is_kept(given: object, found: object, /) -> bool: ...
 def rehearse(build: Callable[[bool], Rehearsed], steps: int, /) -> None: ...
 def flatten(
-    envelope: Mapping[str, Any], kind: _Kind, option_keys: list[str], by_section: bool, /
+    envelope: Mapping[str, Any], kind: str | Schema, option_keys: list[str], by_section: bool, /
 ) -> dict[str, Any]: ...
 def unflatten(
-    flat: dict[str, Any], run: Run, kind: _Kind, option_keys: list[str], /
+    flat: dict[str, Any], run: Run, kind: str | Schema, option_keys: list[str], /
 ) -> dict[str, Any]: ...

@@ -44,13 +44,14 @@ def address_of(tensor: Tensor) -> int:
 
 
 def storage_of(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def holders_of_memory(tensor: Tensor) -> int:
     """How many tensors use its storage. A tensor and all its views count as one."""
     users: int = torch._C._storage_Use_Count(storage_of(tensor)) - 1  # That is Python's handle.
-    return users if tensor._base is None else users - (tensor._base._use_count() - 1)
+    base: Any = tensor._base
+    return users if base is None else users - int(base._use_count() - 1)
 
 
 def is_only_a_wrapper(tensor: Tensor) -> bool:
@@ -59,7 +60,8 @@ def is_only_a_wrapper(tensor: Tensor) -> bool:
 
 
 def make_wrapper(cls: Any, shape: Any, strides: Any, offset: int, **options: Any) -> Tensor:
-    return Tensor._make_wrapper_subclass(cls, shape, strides, offset, **options)
+    made: Tensor = Tensor._make_wrapper_subclass(cls, shape, strides, offset, **options)
+    return made
 
 
 def device_generators() -> dict[str, torch.Generator]:
@@ -99,7 +101,7 @@ def dtensor_like(model: Any, local: Tensor) -> Tensor:
     return made
 
 
-def store_of(group: "dist.ProcessGroup | None") -> "dist.Store":
+def store_of(group: "dist.ProcessGroup | None") -> "torch._C._distributed_c10d.Store":
     c10d = dist.distributed_c10d
     return c10d._get_process_group_store(group or c10d._get_default_group())
 

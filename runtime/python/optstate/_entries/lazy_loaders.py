@@ -29,7 +29,7 @@ def loaders_in(entry: object) -> list[Any]:
 
 
 def remember(loader: Any) -> Callable[[], None]:
-    """Returns what puts it back as it is now, with the generators that a new iterator draws from."""
+    """Returns what puts it back as it is now, with the generators that it draws from."""
     attributes = dict(vars(loader))
     drawn = [(g, g.get_state()) for g in held_by(loader) if isinstance(g, torch.Generator)]
     epoch = loader.epoch if _is_hugging_face_dataset(loader) else None

@@ -89,7 +89,8 @@ class OptimizerEntry(Entry):
         self.params: list[Tensor] = list(by_id.values())
         self.members = [list(map(positions.__getitem__, map(id, params))) for params in listed]
         # ZeRO copies all of a group's param_names into each rank's part of it.
-        self.names = names_of(optimizer, by_id, self._named, self._zero and self._zero.wrapper)
+        namer = self._zero.wrapper if self._zero else optimizer
+        self.names = names_of(optimizer, by_id, self._named, namer)
         self._dtensors = {positions[id(p)]: p for p in dtensors_among(self.params)}
         local = [local_of(p) for p in self.params] if self._dtensors else self.params
         # optstate 0.1.0 saved a wrapper's name. A class may have saved before it had a schema.

@@ -78,10 +78,10 @@ def _names_by_id(named: Pairs) -> Mapping[int, Sequence[str]]:
 
 
 def names_of(
-    optimizer: Optimizer, params: Mapping[int, Tensor], named: Pairs | None, namer: Optimizer | None
+    optimizer: Optimizer, params: Mapping[int, Tensor], named: Pairs | None, namer: Optimizer
 ) -> list[Sequence[str]]:
-    """Of each of `params`, which are by id. With none `named`, they are those in `namer`'s groups."""
-    names = _names_by_id(_own_names(namer or optimizer) if named is None else named)
+    """Of each of `params`, which are by id. Without `named`, they are in `namer`'s groups."""
+    names = _names_by_id(_own_names(namer) if named is None else named)
     for number, group in enumerate(() if params.keys() <= names.keys() else optimizer.param_groups):
         for i, param in enumerate(group["params"]):
             if id(param) not in names:

@@ -44,6 +44,6 @@ def entry_for(added: Added) -> MakeEntry:
             return make
     raise TypeError(
         f"a checkpoint cannot load into {added.name}, of type {type(added.target).__name__}; it "
-        "takes what has state_dict() and load_state_dict(), a random generator, a dict, a dataclass "
-        "or a Namespace"
+        "takes what has state_dict() and load_state_dict(), a random generator, a dict, a "
+        "dataclass or a Namespace"
     )
