@@ -20,14 +20,17 @@ namespace optstate {
 
 namespace detail {
 struct Member;
+class Run;
 using MemberSource = std::function<std::vector<Member>()>;
 }  // namespace detail
 
 /// The objects of a run, by name. It keeps references to them, and reads them anew on each save.
-/// Not thread-safe.
+/// With an optimizer, it also saves the global generators, gradients that no step has used yet,
+/// and parameters that no module holds. Not thread-safe.
 class Checkpoint {
  public:
   /// `object` is one of these, and must outlive the checkpoint:
+  /// - an optimizer that keyed() takes, whose names then come from the checkpoint's modules;
   /// - a Keyed or a Combined;
   /// - a module (`*model`): its parameters and buffers, which a load fills in place;
   /// - a torch::jit::Module: its parameters, buffers and other attributes, except `training`;
@@ -35,11 +38,14 @@ class Checkpoint {
   ///   map of such; or a plain struct of such, whose fields are matched by name;
   /// - a type with a Saver, such as at::Generator, std::mt19937 or a scheduler.
   ///
-  /// Throws Error if the name is empty or taken.
+  /// Those `options` that differ from their defaults apply to this entry in every load. Throws
+  /// Error if the name is empty or taken, or for an option that concerns a whole load.
   template <class T>
-  Checkpoint& add(const std::string& name, T& object) {
+  Checkpoint& add(const std::string& name, T& object, const LoadOptions& options = {}) {
+    set_options(name, options);
     static_assert(!std::is_const_v<T>, "optstate: a checkpoint must be able to load into this");
-    if constexpr (std::same_as<T, Keyed> || std::same_as<T, Combined>) {
+    if constexpr (std::same_as<T, Keyed> || std::same_as<T, Combined> ||
+                  (std::derived_from<T, torch::optim::Optimizer> && !detail::HasSaver<T>)) {
       add_optimizer(name, object);
     } else if constexpr (std::same_as<T, torch::jit::Module> && !detail::HasSaver<T>) {
       add_script_module(name, object);
@@ -52,7 +58,8 @@ class Checkpoint {
           name, [&object] { return detail::capture(object); },
           [&object](const Value& saved, detail::Stage& stage) {
             detail::stage(saved, object, stage);
-          });
+          },
+          std::same_as<T, at::Generator>);
     }
     return *this;
   }
@@ -69,20 +76,26 @@ class Checkpoint {
   LoadReport load_entry(const std::filesystem::path& path, const std::string& name,
                         const LoadOptions& options = {});
 
+  /// If false, saves leave the global generators out, and loads leave them alone.
+  bool global_generators = true;
+
  private:
   friend struct detail::Access;
 
-  std::vector<detail::Member> members() const;
+  detail::Run run() const;
+  void set_options(const std::string& name, const LoadOptions& options);
   void add_source(const std::string& name, detail::MemberSource source);
+  void add_optimizer(const std::string& name, torch::optim::Optimizer& optimizer);
   void add_optimizer(const std::string& name, Keyed& optimizer);
   void add_optimizer(const std::string& name, Combined& optimizers);
   void add_module(const std::string& name, std::function<NamedTensors()> parameters,
                   std::function<NamedTensors()> buffers);
   void add_script_module(const std::string& name, torch::jit::Module& module);
   void add_value(const std::string& name, std::function<Value()> capture,
-                 std::function<void(const Value&, detail::Stage&)> stage);
+                 std::function<void(const Value&, detail::Stage&)> stage, bool is_generator);
 
   Dict<detail::MemberSource> sources_;
+  Dict<LoadOptions> options_;
 };
 
 }  // namespace optstate

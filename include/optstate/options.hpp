@@ -92,6 +92,12 @@ struct LoadOptions {
   std::optional<std::int64_t> step{};
   /// Makes the path a name in this storage, in place of the local disk. Borrowed; see Storage.
   Storage* storage = nullptr;
+
+  /// Entries that stay as they are, and that the file or the checkpoint may lack.
+  std::vector<std::string> skip{};
+  /// What the run depends on, the file does not hold, and differs on purpose. Each is an entry, or
+  /// a name in one as the refusal gives it: `model/rotary.inv_freq`.
+  std::vector<std::string> allow_changes{};
 };
 
 enum class FileFormat : std::uint8_t {

@@ -80,12 +80,12 @@ int convert(const Arguments& arguments) {
     if (state == nullptr) {
       auto& value = std::get<Value>(entry);
       if (is_module(value))
-        renamed += detail::apply_renames(value.as<Map>(), arguments.renames, problems).size();
+        renamed += detail::apply_renames(value.as<Map>(), detail::Renamer(arguments.renames), problems).size();
       continue;
     }
     if (!arguments.names_file.empty()) name_parameters(*state, arguments.names_file);
     if (state->has_names)
-      renamed += detail::apply_renames(*state, arguments.renames, problems).size();
+      renamed += detail::apply_renames(*state, detail::Renamer(arguments.renames), problems).size();
     settle_kind(*state, arguments);
     if (!check_rules(name, *state, findings)) {
       std::cerr << "note: "

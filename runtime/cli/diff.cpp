@@ -155,6 +155,20 @@ class Differ {
   std::size_t count_ = 0;
 };
 
+// Each process seeds a generator anew, unless its program does. That counts only once it is used.
+void drop_unused_generators(detail::Document& document) {
+  detail::Entry* const entry = document.find(detail::kGeneratorsEntry);
+  Value* const value = entry != nullptr ? std::get_if<Value>(entry) : nullptr;
+  if (value == nullptr || !value->is<Map>()) return;
+  Map used;
+  for (const auto& [name, state] : value->as<Map>()) {
+    const Map fields = state.is<Map>() ? state.as<Map>() : Map();
+    if (fields.contains("state") && (!fields.contains("is_used") || fields.at("is_used") == Value(true)))
+      used.insert(name, fields.at("state"));
+  }
+  *value = std::move(used);
+}
+
 detail::Document read_side(const detail::Location& path, const Arguments& arguments) {
   detail::Document document;
   detail::naming_action("cannot read " + path.text(), [&] {
@@ -177,6 +191,8 @@ int diff(const Arguments& arguments) {
     a = detail::with_entries(std::move(a));
     b = detail::with_entries(std::move(b));
   }
+  drop_unused_generators(a);
+  drop_unused_generators(b);
   Differ differ;
   differ.entries(a, b);
   std::cout << (differ.count() == 0 ? "no differences"

@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "device/copy.hpp"
+#include "device/overlaps.hpp"
 #include "device/window.hpp"
 #include "state/failure.hpp"
 #include "state/pieces.hpp"
@@ -33,22 +34,6 @@ at::Tensor without_repeats(at::Tensor tensor, const at::Tensor& like) {
     if (like.stride(dim) == 0) tensor = tensor.narrow(dim, 0, 1);
   }
   return tensor;
-}
-
-// For two views that start at one address: writes both values to a stand-in for their memory, and
-// sees whether the first survives.
-bool can_both_hold(const at::Tensor& a, const at::Tensor& value_a, const at::Tensor& b,
-                   const at::Tensor& value_b) {
-  const auto span = [](const at::Tensor& t) {
-    return checked_byte_span(t.scalar_type(), t.sizes(), t.strides());
-  };
-  const c10::Storage memory = Arena(0).allocate(std::max(span(a), span(b)));
-  const auto like = [&](const at::Tensor& t) {
-    return tensor_over(memory, t.scalar_type(), t.sizes(), t.strides());
-  };
-  copy_whole(like(a), value_a);
-  copy_whole(like(b), value_b);
-  return Value(like(a)) == Value(value_a);
 }
 
 }  // namespace
@@ -110,10 +95,14 @@ bool Transfer::fill_live(const Value& source, const Target& target) {
     const bool same_memory = same_view(earlier->tensor, live);
     if (same_memory && same_source(earlier->source(), source)) return true;
     if (mode_ == LoadMode::automatic && !target.keep_identity) return false;
-    if (!can_both_hold(earlier->tensor, fetch(earlier->source()), live, fetch(source))) {
-      fail(Code::ambiguous,
-           "is tied to another tensor, but the two were saved with different values");
-    }
+    Problems clash;
+    collect_problems("", clash, [&] {
+      require_all_can_hold({{earlier->tensor, earlier->source()}, {live, source}},
+                           std::bind_front(&Transfer::fetch, this));
+    });
+    if (!clash.empty() && clash.front().code != Code::ambiguous) throw Error("", clash);
+    if (!clash.empty())
+      fail(Code::ambiguous, "is tied to another tensor, but the two were saved with different values");
     if (same_memory) return true;
   } else if (target.is_borrowed && mode_ == LoadMode::automatic) {
     live_by_address_.numbers[address_of(live)] = AddressIndex::kNone;
@@ -273,6 +262,11 @@ std::vector<Damage> Transfer::read() {
   std::vector<Damage> damage = reader_.emplace(std::move(jobs_), mappings_, verify_, work_).read();
   if (!damage.empty()) return damage;
   checks_.require_unbroken();
+  std::vector<Filling> views;
+  for (const Placed& live : live_by_address_.placed) {
+    if (live.tensor.storage().use_count() > 1) views.push_back({live.tensor, live.source()});
+  }
+  require_all_can_hold(std::move(views), std::bind_front(&Transfer::fetch, this));
 
   // A source in memory may be a live tensor that is overwritten before its own turn.
   std::unordered_set<const c10::StorageImpl*> overwritten;

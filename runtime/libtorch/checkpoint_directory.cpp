@@ -14,17 +14,17 @@ CheckpointDirectory& CheckpointDirectory::operator=(CheckpointDirectory&& other)
 CheckpointDirectory::~CheckpointDirectory() = default;
 
 Resumed CheckpointDirectory::resume(Checkpoint& checkpoint, const LoadOptions& options) {
-  return rotation_->resume(detail::Access::members(checkpoint), options);
+  return rotation_->resume(detail::Access::run(checkpoint), options);
 }
 
 void CheckpointDirectory::save(std::int64_t step, const Checkpoint& checkpoint,
                                const SaveOptions& options) {
-  rotation_->save(step, detail::Access::members(checkpoint), options, /*in_background=*/false);
+  rotation_->save(step, detail::Access::run(checkpoint), options, /*in_background=*/false);
 }
 
 void CheckpointDirectory::save_async(std::int64_t step, const Checkpoint& checkpoint,
                                      const SaveOptions& options) {
-  rotation_->save(step, detail::Access::members(checkpoint), options, /*in_background=*/true);
+  rotation_->save(step, detail::Access::run(checkpoint), options, /*in_background=*/true);
 }
 
 void CheckpointDirectory::wait() { rotation_->wait(); }

@@ -5,6 +5,7 @@
 #include "libtorch/builtin.hpp"
 #include "libtorch/keyed_optimizer.hpp"
 #include "optstate/tree.hpp"
+#include "pipeline/whole/gradients.hpp"
 #include "schema/records.hpp"
 #include "sharding/live_tensor.hpp"
 #include "state/renaming.hpp"
@@ -45,7 +46,10 @@ torch::optim::Optimizer& Keyed::optimizer() const { return implementation_->opti
 const Schema& Keyed::schema() const { return *implementation_->schema(); }
 at::Tensor Keyed::step(torch::optim::Optimizer::LossClosure closure) {
   detail::finish_overlapped_copies();
-  return optimizer().step(std::move(closure));
+  at::Tensor loss = optimizer().step(std::move(closure));
+  for (const torch::optim::OptimizerParamGroup& group : optimizer().param_groups())
+    std::ranges::for_each(group.params(), detail::mark_gradient_as_used);
+  return loss;
 }
 void Keyed::zero_grad(bool set_to_none) { optimizer().zero_grad(set_to_none); }
 Map& Keyed::extra_options(std::size_t group) { return implementation_->extra_options(group); }

@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "libtorch/step_watch.hpp"
 #include "optstate/combined.hpp"
 #include "optstate/detail/access.hpp"
 #include "optstate/detail/typed_state.hpp"
@@ -47,8 +48,10 @@ class KeyedOptimizer final : public Participant {
                  const NamedTensors& named_parameters);
 
   Description describe() override;
+  Description glance() override;
+  Description take_names(const std::vector<std::vector<std::string>>& names) override;
   Entry capture(const SaveOptions& options) override;
-  std::vector<at::Tensor> hold_steady() override { return params_of(live()); }
+  std::vector<at::Tensor> hold_steady() override { return params(); }
   void plan(Entry& saved, Load& load) override;
   void finish(const LoadReport& report) override;
 
@@ -58,6 +61,9 @@ class KeyedOptimizer final : public Participant {
   void own(std::unique_ptr<torch::optim::Optimizer> optimizer) { owned_ = std::move(optimizer); }
   /// In place of the class's own. Throws Error unless it has the same fields.
   void use_schema(const Schema& schema);
+  /// For an optimizer in a Checkpoint.
+  void leave_names_to_modules() { takes_names_ = true; }
+  void watch_steps();
   void add_hooks(Keyed::Hooks hooks) { hooks_.push_back(std::move(hooks)); }
   Map& extra_options(std::size_t group);
   void add_param_group(const ParamGroup& group, const NamedTensors& more_names);
@@ -82,6 +88,8 @@ class KeyedOptimizer final : public Participant {
     Map extra{};
   };
 
+  /// Each once, in the order of the groups.
+  std::vector<at::Tensor> params() const;
   bool is_honoured(const FieldRules& option, const Record& options) const;
   Record options_of(const torch::optim::OptimizerOptions& options, const KeptOptions& kept) const;
   /// Throws Error if the class cannot do without them.
@@ -95,6 +103,8 @@ class KeyedOptimizer final : public Participant {
   std::deque<KeptOptions> kept_;  // By group; may be shorter than the live groups.
   Map extra_global_;
   std::vector<Keyed::Hooks> hooks_;
+  bool takes_names_ = false;
+  StepWatch steps_;
 };
 
 std::vector<Member> members_of(const Keyed& optimizer);

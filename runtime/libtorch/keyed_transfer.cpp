@@ -103,8 +103,52 @@ class KeyedOptimizer::Receiver final : public OptimizerReceiver {
   std::shared_ptr<States> staged_ = std::make_shared<States>();
 };
 
+std::vector<at::Tensor> KeyedOptimizer::params() const {
+  std::vector<at::Tensor> all;
+  ska::flat_hash_set<const void*> seen;
+  for (const torch::optim::OptimizerParamGroup& group : optimizer_.param_groups()) {
+    for (const at::Tensor& param : group.params()) {
+      if (seen.insert(param.unsafeGetTensorImpl()).second) all.push_back(param);
+    }
+  }
+  return all;
+}
+
+void KeyedOptimizer::watch_steps() {
+  for (const at::Tensor& param : params()) steps_.watch(param);
+}
+
+Description KeyedOptimizer::glance() {
+  const auto numbered = [this] {
+    NamedTensors named;
+    for (const at::Tensor& param : params()) named.items.emplace_back("", param);
+    return named;
+  };
+  Description about{.role = Role::optimizer, .tensors = numbered, .parameters = numbered};
+  if (!takes_names_) about.tensors = [this] { return tensors(); };
+  return about;
+}
+
 Description KeyedOptimizer::describe() {
-  return {.role = Role::optimizer, .tensors = [this] { return tensors(); }, .schema = schema()};
+  steps_.mark_used_gradients();
+  Description about{.role = Role::optimizer, .tensors = [this] { return tensors(); }, .schema = schema()};
+  for (const at::Tensor& param : takes_names_ ? params() : std::vector<at::Tensor>())
+    about.to_name.emplace_back(param, std::vector<std::string>());
+  return about;
+}
+
+Description KeyedOptimizer::take_names(const std::vector<std::vector<std::string>>& names) {
+  Description about = describe();
+  NamedTensors named;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (names[i].empty())
+      fail(Code::missing, "an optimizer's parameters have no names; add their module too, or use keyed()");
+    named.items.emplace_back(names[i].front(), about.to_name.at(i).first);
+  }
+  names_ = {};
+  names_.add(named);
+  about.to_name.clear();
+  return about;
 }
 
 Entry KeyedOptimizer::capture(const SaveOptions& options) {
@@ -150,6 +194,7 @@ void KeyedOptimizer::plan(Entry& saved, Load& load) {
 }
 
 void KeyedOptimizer::finish(const LoadReport& report) {
+  steps_.forget_changes();
   for (const Keyed::Hooks& hooks : hooks_) {
     if (hooks.after_load) hooks.after_load(report);
   }

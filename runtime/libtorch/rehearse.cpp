@@ -14,7 +14,7 @@ class LibtorchRun final : public Rehearsed {
 
   void step() override { run_.step(); }
   void with_run(const std::function<void(const Run&)>& action) override {
-    action(Access::members(*run_.checkpoint));
+    action(Access::run(*run_.checkpoint));
   }
   Surroundings surroundings() override {
     const Value state = Saver<at::Generator>::save(at::detail::getDefaultCPUGenerator());

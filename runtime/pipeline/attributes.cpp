@@ -1,9 +1,11 @@
 #include "pipeline/attributes.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "formats/layouts/python_layout.hpp"
 #include "pipeline/load/staging.hpp"
+#include "sharding/fingerprint.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -11,40 +13,60 @@ namespace {
 
 constexpr std::string_view kClassSuffix = ".__class__";
 
-std::string digest_text(const Value& digest) {
-  return digest.is<std::string>() ? digest.as<std::string>() : to_string(digest);
+// The field of an attribute, or of its record. A class's name, and a record of 0.2.0, is just text.
+Value field_of(const Value& attribute, const char* name) {
+  const Map* const fields = attribute.get_if<Map>();
+  if (fields == nullptr) return name == std::string_view("text") ? attribute : Value();
+  return fields->contains(name) ? fields->at(name) : Value();
 }
 
-// A short value stays readable, and any other is a checksum or has one in it.
-bool is_readable(const std::string& digest) {
-  const bool is_hash =
-      digest.size() == 16 && digest.find_first_not_of("0123456789abcdef") == std::string::npos;
-  return !is_hash && digest.find("tensor ") == std::string::npos;
+std::string digest_text(const Value& attribute) {
+  const Value text = field_of(attribute, "text");
+  return text.is<std::string>() ? text.as<std::string>() : to_string(text);
+}
+
+Value hash_of(const Value& attribute) {
+  return fingerprints({field_of(attribute, "text")}, 1).front();
 }
 
 // Such an attribute would tie the checkpoint to the number of ranks.
-bool may_differ_by_rank(const std::string& name, const std::string& digest) {
-  return name.find("rank") != std::string::npos || name.find("world") != std::string::npos ||
-         !is_readable(digest) || digest.starts_with('[') || digest.starts_with('{');
+bool may_differ_by_rank(const std::string& name, const Value& attribute) {
+  constexpr std::array kWords = {"rank", "world"};
+  const auto is_in_name = [&](const char* word) { return name.find(word) != std::string::npos; };
+  const Value kind = field_of(attribute, "kind");
+  return kind != Value("progress") && (field_of(attribute, "is_scalar") == Value(false) ||
+                                       std::ranges::any_of(kWords, is_in_name));
+}
+
+Value record_of(const Value& attribute) {
+  const Value kind = field_of(attribute, "kind");
+  if (kind.is<None>()) return attribute;
+  if (kind == Value("progress")) return Map{{"kind", kind}, {"value", field_of(attribute, "value")}};
+  return Map{{"kind", kind}, {"hash", hash_of(attribute)}};
 }
 
 }  // namespace
 
+Map record_of_attributes(Participant& participant, bool is_collective) {
+  Map record;
+  for (const auto& [name, attribute] : participant.attributes()) {
+    if (field_of(attribute, "kind") != Value("holder") &&
+        (!is_collective || !may_differ_by_rank(key_text(name), attribute)))
+      record.insert(name, record_of(attribute));
+  }
+  return record;
+}
+
 void record_attributes(Entry& entry, const Member& member, bool is_collective) {
   auto* const table = std::get_if<StateTable>(&entry);
   if (table == nullptr && !std::get<Value>(entry).is<Map>()) return;
-  Map record;
-  for (auto& [name, digest] : member.participant->attributes()) {
-    if (table == nullptr || !is_collective ||
-        !may_differ_by_rank(key_text(name), digest_text(digest)))
-      record.insert(name, std::move(digest));
-  }
+  Map record = record_of_attributes(*member.participant, is_collective && table != nullptr);
   if (record.empty()) return;
   Map& holder = table != nullptr ? envelope_of(*table) : std::get<Value>(entry).as<Map>();
   holder[kAttributesKey] = std::move(record);
 }
 
-Map take_attributes(Entry& saved) {
+Map take_attributes(Entry& saved, Load& load) {
   Value record;
   if (auto* const table = std::get_if<StateTable>(&saved)) {
     record = take_from_envelope(*table, kAttributesKey);
@@ -53,6 +75,8 @@ Map take_attributes(Entry& saved) {
     record = std::move(map->at(kAttributesKey));
     map->erase(kAttributesKey);
   }
+  if (load.wants_data() && holds_tensor(record))
+    load.read_now(LoadMode::direct, [&](const TensorReplacer& read) { replace_tensors(record, read); });
   return record.is<None>() ? Map() : std::move(record.as<Map>());
 }
 
@@ -72,17 +96,26 @@ void require_same_classes(const Map& saved, const Member& member, Load& load) {
   }
 }
 
-void warn_of_attributes(const Map& saved, const Member& member, Load& load) {
+void compare_attributes(const Map& saved, const Member& member, Load& load) {
   if (saved.empty()) return;
   const Map live = member.participant->attributes();
-  for (const auto& [name, digest] : saved) {
-    const std::string before = digest_text(digest);
-    const std::string now = live.contains(name) ? digest_text(live.at(name)) : "absent";
-    if (before == now || key_text(name).ends_with(kClassSuffix)) continue;
-    load.warn(c10::str(
-        "the attribute ", key_text(name), " is no part of its state, so it was not restored: ",
-        is_readable(before) && is_readable(now) ? c10::str("it was ", before, " and is ", now)
-                                                : "it differs from the saved one"));
+  for (const auto& [key, record] : saved) {
+    const std::string name = key_text(key);
+    const Value kind = field_of(record, "kind");
+    const Value now = live.contains(key) ? live.at(key) : Value("absent");
+    const bool is_same = kind.is<None>() ? digest_text(record) == digest_text(now)
+                                         : field_of(record, "hash") == hash_of(now);
+    if (is_same || kind == Value("progress") || name.ends_with(kClassSuffix)) continue;
+    if (kind.is<None>()) {
+      load.warn("the attribute " + name + " differs from the saved run's, and the file lacks its value");
+    } else if (kind == Value("setting")) {
+      load.warn("the setting " + name + " differs from the saved run's; the live value stays");
+    } else {
+      load.refuse_change({.code = Code::bad_value,
+                          .path = {name},
+                          .message = "is an attribute outside state_dict() that differs from the "
+                                     "saved run's, and may be progress that cannot be restored"});
+    }
   }
 }
 

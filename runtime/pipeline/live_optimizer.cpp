@@ -34,12 +34,6 @@ NamedTensors named_params(const LiveOptimizer& live) {
   return named;
 }
 
-std::vector<at::Tensor> params_of(const LiveOptimizer& live) {
-  std::vector<at::Tensor> params;
-  for (const LiveOptimizer::Param& param : live.params) params.push_back(param.tensor);
-  return params;
-}
-
 void describe_row(const LiveOptimizer::Param& param, StateTable& state, std::size_t row) {
   const at::Tensor& tensor = param.tensor;
   state.has_device_params = state.has_device_params || !tensor.is_cpu();

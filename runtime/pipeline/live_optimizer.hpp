@@ -49,7 +49,6 @@ struct LiveOptimizer {
 
 Split split_of(const Schema& schema);
 NamedTensors named_params(const LiveOptimizer& live);
-std::vector<at::Tensor> params_of(const LiveOptimizer& live);
 
 /// Gives the row the parameter's shape, dtype and other names.
 void describe_row(const LiveOptimizer::Param& param, StateTable& state, std::size_t row);

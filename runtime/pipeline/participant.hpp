@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,8 @@ enum class Role : std::uint8_t {
   state,
   /// Loaded last, since other entries' code may draw from it.
   generator,
+  /// Tensors by name that follow from another entry, such as its gradients.
+  implied,
   /// Values that are written as they are, and never loaded.
   tree,
 };
@@ -33,17 +36,30 @@ struct Description {
   Role role = Role::state;
   /// An optimizer's parameters or a module's tensors, under each of their names.
   std::function<NamedTensors()> tensors = [] { return NamedTensors(); };
+  /// A module's, as its named_parameters() gives them.
+  std::function<NamedTensors()> parameters = [] { return NamedTensors(); };
   /// An optimizer's, and the other kinds under which its state may have been saved.
   const Schema* schema = nullptr;
   std::vector<std::string> former_kinds{};
+  /// An optimizer's parameters with their names, if any has none or a wrapper's segment in one.
+  std::vector<std::pair<at::Tensor, std::vector<std::string>>> to_name{};
+  bool has_wrapped_names = false;
 
-  /// The optimizer that it is or that it drives, as a number that only this process knows.
-  std::uintptr_t optimizer = 0;
-  /// Whether something outside the checkpoint drives it, and is loaded by position.
+  /// The optimizer that it is, and those that it drives, as numbers that only this process knows.
+  std::uintptr_t identity = 0;
+  std::vector<std::uintptr_t> drives{};
+  /// Whether a scheduler drives it, and whether that is loaded by position outside this run.
+  bool is_driven = false;
   bool is_scheduled = false;
 
-  /// Those of its tensors that are parts of larger ones.
-  std::vector<std::pair<at::Tensor, Shard>> shards{};
+  struct Part {
+    at::Tensor local;
+    Shard shard;
+    /// The object that stands for the larger tensor, and has its gradient.
+    at::Tensor whole;
+  };
+  /// Those of its tensors that are parts of larger ones, by the local tensor.
+  std::map<const void*, Part> shards{};
   /// Whether other processes hold the rest of it.
   bool is_partial = false;
   /// Whether other processes train copies of it.
@@ -71,10 +87,14 @@ class Participant {
   /// For one that takes no part in this load, or that could not describe itself: which tensors it
   /// holds and whether they are shards. It runs none of the object's own code.
   virtual Description glance() { return describe(); }
+  /// For each of the description's `to_name`. Throws Error for one that is left with none.
+  virtual Description take_names(const std::vector<std::vector<std::string>>& /*names*/) {
+    return describe();
+  }
 
   /// An optimizer gives a StateTable, and anything else a Value.
   virtual Entry capture(const SaveOptions& options) = 0;
-  /// A record of each attribute that is no part of its state.
+  /// Each attribute that is no part of its state, as attributes.hpp describes.
   virtual Map attributes() { return {}; }
   /// Its tensors that change only in a step that first calls finish_overlapped_copies(). For a
   /// module they are its frozen parameters. An optimizer's state counts with its parameters.
@@ -101,6 +121,8 @@ class Participant {
     std::vector<std::string> missing{};
     std::vector<std::string> unexpected{};
     Problems problems{};
+    /// What the run depends on, and the file does not hold, where that differs.
+    Problems changes{};
   };
   virtual Remarks take_remarks() { return {}; }
 };
@@ -110,6 +132,10 @@ struct Member {
   Participant* participant;
   /// False for one that is not to be loaded, and only says which tensors it holds.
   bool loads = true;
+  /// Applies the load options that were given for this entry alone. May be empty.
+  std::function<void(LoadOptions&)> adjust{};
+  /// Whether the engine has added it. A file need not have it, and a run need not load it.
+  bool is_implicit = false;
   /// Filled by Run::begin().
   Description about{};
 

@@ -11,10 +11,9 @@ namespace {
 
 // What lies beside a module's tensors, such as `_metadata`, goes by the same names as they do.
 std::shared_ptr<const Object> with_renames(std::shared_ptr<const Object> module_class,
-                                           const Renames& rules) {
+                                           const Renamer& renamer) {
   if (!module_class || !module_class->state.is<Map>()) return module_class;
   Object renamed = *module_class;
-  const Renamer renamer(rules);
   for (auto& [name, attribute] : renamed.state.as<Map>()) {
     if (attribute.is<Map>()) attribute = renamed_parts(attribute.as<Map>(), renamer);
   }
@@ -29,7 +28,7 @@ LocalView::LocalView(const SavedEntry& saved, const std::vector<LiveTensor>& liv
   Map names;
   for (const auto& item : saved.index().items) names.insert(item.first, {});
   Problems collisions;
-  renamed_ = apply_renames(names, loader.options.renames, collisions);
+  renamed_ = apply_renames(names, loader.renamer, collisions);
   if (!collisions.empty()) throw Error("", std::move(collisions));
   for (const auto& entry : names) new_names_.push_back(entry.first.name());
   match();
@@ -38,7 +37,7 @@ LocalView::LocalView(const SavedEntry& saved, const std::vector<LiveTensor>& liv
 void LocalView::match() {
   Dict<std::size_t> by_name;
   for (std::size_t i = 0; i < new_names_.size(); ++i) by_name.insert(new_names_[i], i);
-  const Renamer rename(loader_.options.renames);
+  const Renamer& rename = loader_.renamer;
   std::size_t position = 0;
   for (const auto& [name, item] : saved_.index().items) {
     for (const std::string& alias : item.aliases) by_name.insert(rename(alias), position);
@@ -95,6 +94,9 @@ const SavedPart* LocalView::own_part(const Item& item) const {
 std::optional<ParamState> LocalView::read(const Match& match) const {
   const auto& [name, item] = saved_.index().items.begin()[static_cast<std::ptrdiff_t>(match.item)];
   const LiveTensor& live = *match.tensor;
+  if (item.is_per_rank() && loader_.can_do_without &&
+      (live.box || saved_.rank_count() != loader_.size))
+    return ParamState();
   if (item.is_per_rank() && live.box)
     fail(Code::unsupported, "is a shard here, but was saved as each rank's own value");
   if (item.shape || live.box) {
@@ -142,7 +144,7 @@ Entry LocalView::take_whole() const {
     for (std::size_t i = 0; i < tensor.global_names.size(); ++i)
       local_names.insert(part_name(tensor.global_names[i], tensor.box), tensor.names[i]);
   }
-  const Renamer rename(loader_.options.renames);
+  const Renamer& rename = loader_.renamer;
   rename_params(*state, [&](const std::string& saved_name) {
     const std::string name = rename(saved_name);
     if (local_names.contains(name)) return local_names.at(name);
@@ -160,7 +162,10 @@ Entry LocalView::take(const std::vector<std::int64_t>& unclaimed) const {
   Dict<ParamState> params;
   std::vector<Match> taken;
   Problems problems;
-  for (const Match& match : matches_) {
+  // In the saved order, so that a load can see whether the live one is another.
+  std::vector<Match> matches = matches_;
+  if (split == Split::by_tensor) std::ranges::stable_sort(matches, {}, &Match::item);
+  for (const Match& match : matches) {
     try {
       if (std::optional<ParamState> state = read(match)) {
         state->aliases.clear();
@@ -188,7 +193,7 @@ Entry LocalView::take(const std::vector<std::int64_t>& unclaimed) const {
   }
   if (split == Split::by_param) return take_optimizer(std::move(params), taken);
   Map tensors;
-  tensors.subclass = with_renames(saved_.module_class(loader_.rank), loader_.options.renames);
+  tensors.subclass = with_renames(saved_.module_class(loader_.rank), loader_.renamer);
   for (const auto& [name, state] : params)
     tensors.insert(name, state.state.empty() ? Value() : module_value(state));
   return tensors;

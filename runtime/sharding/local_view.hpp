@@ -7,6 +7,7 @@
 #include "optstate/report.hpp"
 #include "sharding/live_tensor.hpp"
 #include "sharding/saved_entry.hpp"
+#include "state/renaming.hpp"
 
 namespace optstate::detail {
 
@@ -14,6 +15,9 @@ struct Loader {
   int rank;
   int size;
   const LoadOptions& options;
+  Renamer renamer;
+  /// Whether a value that each of another number of ranks had for itself becomes None.
+  bool can_do_without;
 };
 
 class LocalView {

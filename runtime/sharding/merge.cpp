@@ -104,6 +104,7 @@ Document merge_sharded(const Opened& opened, Problems& apart) {
       for (const SavedPart& part : *index.rest->parts)
         document.insert(name_of_copy(name, *index.rest, part), saved.file_of(part));
     }
+    if (name == kGeneratorsEntry) apart.resize(earlier);  // Ranks are meant to differ in those.
     for (std::size_t i = earlier; i < apart.size(); ++i) apart[i].entry = name;
   }
   return document;

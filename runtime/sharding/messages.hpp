@@ -78,7 +78,8 @@ struct Tried {
   using Reply = Tried;
   std::vector<std::string> stale{};  // The entries that used such a tensor.
   bool has_failed = false;           // Perhaps for that reason.
-  static auto fields(auto& m) { return std::tie(m.stale, m.has_failed); }
+  bool loads_any = false;
+  static auto fields(auto& m) { return std::tie(m.stale, m.has_failed, m.loads_any); }
 };
 
 struct Join {

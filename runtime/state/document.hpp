@@ -15,4 +15,17 @@ using Document = Dict<Entry>;
 /// The only entry of a file that is one thing: a lone optimizer, or a bare dict of tensors.
 inline constexpr const char* kRootEntry = "";
 
+/// What a Checkpoint saves without being asked. The first two are followed by a dot and their
+/// optimizer's entry.
+inline constexpr const char* kGradientsEntry = "optstate_gradients";
+inline constexpr const char* kLooseTensorsEntry = "optstate_tensors";
+inline constexpr const char* kGeneratorsEntry = "optstate_generators";
+inline constexpr const char* kSaverEntry = "optstate_saver";
+
+inline bool is_implicit_entry(std::string_view name) {
+  name = name.substr(0, name.find('.'));
+  return name == kGradientsEntry || name == kLooseTensorsEntry || name == kGeneratorsEntry ||
+         name == kSaverEntry;
+}
+
 }  // namespace optstate::detail

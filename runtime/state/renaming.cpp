@@ -37,7 +37,7 @@ Problem collision(const std::string& name, std::string_view first, std::string_v
 
 }  // namespace
 
-Renamer::Renamer(const Renames& rules) {
+Renamer::Renamer(const Renames& rules) : has_rules_(!rules.empty()) {
   for (const Rename& rule : rules) {
     std::string from(without_last_dot(rule.from()));
     if (rule.is_pattern() && (from + rule.to()).find('*') != std::string::npos) {
@@ -49,7 +49,26 @@ Renamer::Renamer(const Renames& rules) {
   }
 }
 
+void Renamer::see_through_wrappers(std::function<NamedTensors()> live, bool in_live, bool in_saved) {
+  live_ = std::move(live);
+  is_live_wrapped_ = in_live;
+  may_saved_be_wrapped_ = in_saved;
+}
+
+bool Renamer::looks_for(std::string_view name) const {
+  return has_wrapper_segment(name) ? may_saved_be_wrapped_ : is_live_wrapped_;
+}
+
+bool Renamer::may_change(std::string_view name) const { return has_rules_ || looks_for(name); }
+
 std::string Renamer::operator()(std::string_view name) const {
+  std::string renamed = has_rules_ ? by_rules(name) : std::string(name);
+  if (!looks_for(renamed)) return renamed;
+  if (!live_names_) live_names_.emplace(live_());
+  return live_names_->match(renamed);
+}
+
+std::string Renamer::by_rules(std::string_view name) const {
   std::string kept;
   for (std::size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.')) {
     if (!dropped_.contains(name.substr(0, dot))) kept += name.substr(0, dot + 1);
@@ -70,11 +89,11 @@ std::string Renamer::operator()(std::string_view name) const {
   }
 }
 
-std::vector<LoadReport::Renamed> apply_renames(Map& entries, const Renames& rules,
+std::vector<LoadReport::Renamed> apply_renames(Map& entries, const Renamer& renamed,
                                                Problems& problems) {
   std::vector<LoadReport::Renamed> changes;
-  if (rules.empty()) return changes;
-  const Renamer renamed(rules);
+  const auto may_change = [&](const auto& item) { return renamed.may_change(KeyView(item.first).name); };
+  if (std::ranges::none_of(entries, may_change)) return changes;
   Map result;
   result.reserve(entries.size());
   result.subclass = entries.subclass;
@@ -93,11 +112,13 @@ std::vector<LoadReport::Renamed> apply_renames(Map& entries, const Renames& rule
   return changes;
 }
 
-std::vector<LoadReport::Renamed> apply_renames(StateTable& state, const Renames& rules,
+std::vector<LoadReport::Renamed> apply_renames(StateTable& state, const Renamer& renamed,
                                                Problems& problems) {
   std::vector<LoadReport::Renamed> changes;
-  if (rules.empty()) return changes;
-  const Renamer renamed(rules);
+  bool may_change = false;
+  for (std::size_t row = 0; row < state.size() && !may_change; ++row)
+    may_change = renamed.may_change(state.name(row));
+  if (!may_change) return changes;
   std::vector<std::string> names;
   for (std::size_t row = 0; row < state.size(); ++row) {
     names.push_back(renamed(state.name(row)));
@@ -210,7 +231,7 @@ std::string rename_text(const Rename& rule) {
 
 Map rename(Map entries, const Renames& rules) {
   Problems problems;
-  detail::apply_renames(entries, rules, problems);
+  detail::apply_renames(entries, detail::Renamer(rules), problems);
   if (!problems.empty()) throw Error("cannot rename", std::move(problems));
   return entries;
 }

@@ -10,6 +10,7 @@
 #include "optstate/report.hpp"
 #include "state/name_patterns.hpp"
 #include "state/state_table.hpp"
+#include "state/wrapper_names.hpp"
 
 namespace optstate::detail {
 
@@ -19,17 +20,31 @@ class Renamer {
   explicit Renamer(const Renames& rules);
   std::string operator()(std::string_view name) const;
 
+  /// After the rules, a name becomes the live one from which it differs only by wrappers. The
+  /// first flag says whether live names have such segments, and the second whether saved ones may.
+  void see_through_wrappers(std::function<NamedTensors()> live, bool in_live, bool in_saved);
+  /// Cheap.
+  bool may_change(std::string_view name) const;
+
  private:
+  std::string by_rules(std::string_view name) const;
+  bool looks_for(std::string_view name) const;
+
+  bool has_rules_;
   Dict<bool> dropped_;
   Dict<std::string> prefixes_;
   NamePatterns patterns_;
+  std::function<NamedTensors()> live_;
+  bool is_live_wrapped_ = false;
+  bool may_saved_be_wrapped_ = false;
+  mutable std::optional<LiveNames> live_names_;
 };
 
 /// Each lists what it changed. Names that would collide become problems; a map then loses one of
 /// them, and a table keeps all its old names.
-std::vector<LoadReport::Renamed> apply_renames(Map& entries, const Renames& rules,
+std::vector<LoadReport::Renamed> apply_renames(Map& entries, const Renamer& renamed,
                                                Problems& problems);
-std::vector<LoadReport::Renamed> apply_renames(StateTable& state, const Renames& rules,
+std::vector<LoadReport::Renamed> apply_renames(StateTable& state, const Renamer& renamed,
                                                Problems& problems);
 
 /// A module's `_metadata`, or the like, under its new names. Its keys are paths of submodules, and
@@ -52,7 +67,7 @@ void rename_params(StateTable& state,
 Renames suggest_rename(std::span<const std::string> missing,
                        std::span<const std::string> unexpected);
 
-/// As it would be written in C++.
+/// As a call, without its class.
 std::string rename_text(const Rename& rule);
 
 }  // namespace optstate::detail

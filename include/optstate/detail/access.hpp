@@ -11,7 +11,7 @@ struct Access {
   static const auto& rules(const auto& schema) { return *schema.rules_; }
   static const auto& shards(const auto& ranks) { return ranks.shards_; }
   static auto& implementation(const auto& keyed) { return *keyed.implementation_; }
-  static auto members(const auto& checkpoint) { return checkpoint.members(); }
+  static auto run(const auto& checkpoint) { return checkpoint.run(); }
 
   template <class Class, class... Arguments>
   static Class make(Arguments&&... arguments) {

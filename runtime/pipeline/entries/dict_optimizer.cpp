@@ -46,6 +46,25 @@ void require_saved_order(const Value& saved, const LiveOptimizer& live, Load& lo
                   "some of it is kept by position, so the parameters must be in the saved order"});
 }
 
+// A class with no schema may keep a counter for all parameters under its first one.
+void require_same_first_param(const StateTable& saved, const LiveOptimizer& live, Load& load) {
+  if (saved.size() < 2 || live.params.empty() || load.options.allow_regrouping ||
+      !saved.has_membership || saved.find(live.params.front().names.front()) == 0 ||
+      saved.find(live.params.front().names.front()) == kNoRow)
+    return;
+  const Cells first = saved.cells(0);
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    bool is_alone = !number_of(first.value(i)).is<None>();
+    for (std::size_t row = 1; row < saved.size() && is_alone; ++row)
+      is_alone = saved.cells(row).find(first.key(i)) == nullptr;
+    if (!is_alone) continue;
+    return load.add({.code = Code::wrong_groups,
+                     .path = (Trail(saved.name(0)) / first.key(i)).path(),
+                     .message = "is kept under the first parameter alone, and may count for all; "
+                                "put that parameter first, or set allow_regrouping"});
+  }
+}
+
 class DictReceiver final : public OptimizerReceiver {
  public:
   DictReceiver(const LiveOptimizer& live, const OptimizerPlan& plan, Load& load)
@@ -62,6 +81,7 @@ class DictReceiver final : public OptimizerReceiver {
       plan_.edit(saved);
     }
     require_saved_order(take_from_envelope(saved, kOrderKey), live_, load_);
+    if (is_unruled) require_same_first_param(saved, live_, load_);
     if (saved.kind.empty() && is_unruled) require_own_options(saved);
   }
 
@@ -162,6 +182,15 @@ void DictOptimizer::add_group(std::vector<std::size_t> members) {
   for (const std::size_t member : members)
     live_.params.at(member).group = std::min(live_.params.at(member).group, live_.groups.size());
   live_.groups.push_back({std::move(members), live_.rules().group.blank()});
+}
+
+void DictOptimizer::describe(Description& about) const {
+  about.schema = &schema_;
+  about.has_wrapped_names = std::ranges::any_of(
+      names_, [](const auto& names) { return !names.empty() && has_wrapper_segment(names.front()); });
+  if (!about.has_wrapped_names && std::ranges::none_of(names_, [](const auto& names) { return names.empty(); })) return;
+  for (std::size_t i = 0; i < names_.size(); ++i)
+    about.to_name.emplace_back(live_.params[i].tensor, names_[i]);
 }
 
 StateTable DictOptimizer::checked(StateTable state, const SaveOptions& options) const {

@@ -31,6 +31,8 @@ class DictOptimizer {
   /// `members` are positions among the parameters.
   void add_group(std::vector<std::size_t> members);
   const LiveOptimizer& live() const { return live_; }
+  /// Adds what follows from those.
+  void describe(Description& about) const;
 
   /// Completes its captured state, and checks that a load would take it.
   StateTable checked(StateTable state, const SaveOptions& options) const;

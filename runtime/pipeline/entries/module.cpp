@@ -18,7 +18,7 @@ const Map* map_beside(const Map& tensors, const char* name) {
 
 Value saved_versions(const Map& tensors, const Load& load) {
   const Map* const metadata = map_beside(tensors, "_metadata");
-  return metadata != nullptr ? renamed_parts(*metadata, Renamer(load.options.renames)) : Value();
+  return metadata != nullptr ? renamed_parts(*metadata, load.renamer()) : Value();
 }
 
 void put_script_attributes(Map& tensors, Map attributes) {
@@ -43,7 +43,7 @@ NamedTensors ModuleParticipant::tensors() const {
 }
 
 Description ModuleParticipant::describe() {
-  return {.role = Role::module, .tensors = [this] { return tensors(); }};
+  return {.role = Role::module, .tensors = [this] { return tensors(); }, .parameters = parameters_};
 }
 
 Entry ModuleParticipant::capture(const SaveOptions& /*options*/) {

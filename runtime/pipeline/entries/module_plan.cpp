@@ -46,7 +46,7 @@ class ModulePlanner {
   Map run(Map& saved) {
     check_base();
     Problems collisions;
-    load_.record_renames(apply_renames(saved, load_.options.renames, collisions));
+    load_.record_renames(apply_renames(saved, load_.renamer(), collisions));
     load_.add(std::move(collisions));
     match(saved);
     // A tied tensor's other names must not bring its old values back.
@@ -70,6 +70,12 @@ class ModulePlanner {
     });
   }
 
+  // A shard's local tensor takes no gradient.
+  bool is_parameter(const at::Tensor& tensor) const {
+    return tensor.requires_grad() ||
+           load_.current().member->about.shards.contains(tensor.unsafeGetTensorImpl());
+  }
+
   void check_base() {
     report_unmatched({}, plan_.only_in_saved_base, {}, "the module's base model",
                      /*suggest=*/false, load_);
@@ -86,16 +92,20 @@ class ModulePlanner {
 
   void match(Map& saved) {
     std::vector<bool> claimed(saved.size());
+    std::vector<std::size_t> positions;  // Of the parameters.
     std::unordered_set<const c10::TensorImpl*> filled;
     for (const NamedTensors::Item& item : live_.items) {
       const std::size_t position = saved.position(item.first);
       if (position == saved.size() || !item.second.defined()) continue;
       claimed[position] = true;
+      if (is_parameter(item.second) && !filled.contains(item.second.unsafeGetTensorImpl()))
+        positions.push_back(position);
       filled.insert(item.second.unsafeGetTensorImpl());
       load_.attempt(Trail(item.first),
                     [&] { take(item.first, item.second, saved.begin()[position].second); });
       load_.report.loaded.push_back(load_.labelled(item.first));
     }
+    if (!std::ranges::is_sorted(positions)) load_.reordered.push_back(load_.current().member);
     // A tied tensor needs only one of its names: safetensors files drop the others.
     std::vector<std::string> missing;
     for (const auto& [name, tensor] : live_.items) {

@@ -40,6 +40,8 @@ void restore_scalars(const TableRules& table, Map& wire, const Cells& saved, con
         (!value->is<at::Tensor>() || value->as<at::Tensor>().scalar_type() != info->dtype)) {
       *value = scalar_tensor(to_real(*value), info->dtype);
     }
+    // As the step length of LBFGS is, while it is still the integer that lr was given as.
+    if (value->is<double>() && before != nullptr && before->is<std::int64_t>()) *value = *before;
     if (!value->is<at::Tensor>()) continue;
     // A step count stays on the CPU, unless the kernels need it beside the parameter.
     Target target;

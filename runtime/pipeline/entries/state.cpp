@@ -74,6 +74,11 @@ void fit_keys(Map& state, const Map& live, const Path& path, bool takes_new_keys
     fit_keys(parts[i].as<Map>(), (*own)[i].as<Map>(), {kParts, i}, false, load);
 }
 
+bool has_a_key_of(const Value& saved, const Value& live) {
+  return !saved.is<Map>() || !live.is<Map>() || live.as<Map>().empty() ||
+         keys_only_in(live.as<Map>(), saved.as<Map>()).size() < live.as<Map>().size();
+}
+
 void fit(Value& saved, const StatePlan& plan, Load& load) {
   const Value& live = plan.live.value();
   require_no_copied_parameters(live, load);
@@ -94,8 +99,9 @@ Value plan_state(Value saved, const StatePlan& plan, Load& load) {
       object != nullptr && object->state.is<Map>() && object->name == plan.class_name)
     saved = Value(object->state);
   load.hear_remarks();
+  const bool matches = !plan.live || plan.takes_new_keys || has_a_key_of(saved, *plan.live);
   if (plan.live) fit(saved, plan, load);
-  load.report.loaded.push_back(load.labelled(""));
+  if (matches) load.report.loaded.push_back(load.labelled(""));
   if (load.wants_data())
     load.read_now(LoadMode::direct,
                   [&](const TensorReplacer& read) { replace_tensors(saved, read); });

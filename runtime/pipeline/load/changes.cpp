@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pipeline/attributes.hpp"
 #include "state/compare.hpp"
 #include "state/interruption.hpp"
 
@@ -11,7 +12,8 @@ namespace {
 // Modules come first, since other entries may read their weights.
 int turn_of(const Planned& entry) {
   const Role role = entry.member->about.role;
-  return role == Role::module ? 0 : (role == Role::generator ? 2 : 1);
+  if (role == Role::generator) return entry.member->is_implicit ? 2 : 3;
+  return role == Role::module ? 0 : 1;
 }
 
 }  // namespace
@@ -60,6 +62,8 @@ void Changes::confirm(const Change& change) {
     return evidence;
   };
   load_.on_behalf_of(*change.entry, [&] {
+    // Attributes may follow from the weights.
+    if (!change.is_stale || is_repeating_) compare_attributes(change.entry->attributes, member, load_);
     const std::optional<Evidence> evidence = evidence_now();
     if (!evidence) return;
     std::vector<std::string> paths = differences_from_given(evidence->given, evidence->found);
@@ -78,7 +82,7 @@ void Changes::confirm(const Change& change) {
 }
 
 Tried Changes::try_out() {
-  Tried tried;
+  Tried tried{.loads_any = load_.loads_any()};
   load_.resizes.apply();
   const Change* last = nullptr;
   try {
@@ -104,13 +108,15 @@ void Changes::prepare_repeat(const Tried& all) {
                       (!all.stale.empty() && change.entry->member->about.role == Role::generator);
   }
   for (auto change = changes_.rbegin(); change != changes_.rend(); ++change) {
-    if (change->is_stale) change->journal.restore();
+    if (!change->is_stale) continue;
+    change->journal.restore();
   }
   if (!all.has_failed) return;
   for (const at::Tensor& live : load_.transfer.overwritten()) overwritten_.keep(live);
 }
 
 void Changes::repeat() {
+  is_repeating_ = true;
   unfilled_.emplace();
   begun_ = changes_.size();
   for (Change& change : changes_) {

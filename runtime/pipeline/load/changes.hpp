@@ -40,6 +40,7 @@ class Changes {
   Load& load_;
   std::deque<Change> changes_;
   std::size_t begun_ = 0;
+  bool is_repeating_ = false;
   Journal overwritten_;
   std::optional<std::unordered_set<const void*>> unfilled_;  // Storages.
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pipeline/load/staging.hpp"
 #include "schema/identity.hpp"
 #include "sharding/claims.hpp"
 #include "sharding/fingerprint.hpp"
@@ -32,16 +33,18 @@ void DistributedLoad::note_unsharded(const Document& document) {
   if (collective_.size() > 1) identity_ = std::to_string(outline_fingerprint(document));
 }
 
-Tried DistributedLoad::merged(const Tried& own) {
-  return collective_.exchange(own, [](const auto& inbox) {
+Tried DistributedLoad::merged(const Tried& own, const std::function<void(const Tried&)>& check) {
+  return collective_.exchange(own, [&](const auto& inbox) {
     Tried all;
     for (int rank = 0; rank < inbox.size(); ++rank) {
       const Tried theirs = inbox.from(rank);
       all.has_failed = all.has_failed || theirs.has_failed;
+      all.loads_any = all.loads_any || theirs.loads_any;
       for (const std::string& label : theirs.stale) {
         if (std::ranges::count(all.stale, label) == 0) all.stale.push_back(label);
       }
     }
+    check(all);
     return std::vector{all};
   });
 }
@@ -66,14 +69,19 @@ SavedEntry DistributedLoad::saved_entry(Pairing& pairing, const NamedTensors& te
     std::vector<std::string> live_names;
     for (const LiveTensor& tensor : live_tensors(tensors, options_.ranks))
       live_names.push_back(tensor.global_names.front());
-    name_by_options(*state, live_names, options_);
+    name_by_options(*state, live_names, pairing.options);
   }
   return {std::move(pairing.saved), split};
 }
 
-std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>& pairings,
-                                                           std::vector<std::string>& unexpected) {
-  const Loader loader{collective_.rank(), collective_.size(), options_};
+std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>& all,
+                                                           std::vector<std::string>& unexpected,
+                                                           const Run& run) {
+  std::vector<std::reference_wrapper<Pairing>> pairings;
+  for (Pairing& pairing : all) {
+    if (pairing.is_in_file) pairings.emplace_back(pairing);
+  }
+  std::deque<Loader> loaders;
   std::deque<SavedEntry> saved;
   std::deque<std::vector<LiveTensor>> live;
   std::deque<LocalView> views;
@@ -84,14 +92,19 @@ std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>&
       const NamedTensors tensors = pairing.member->about.tensors();
       views.emplace_back(saved.emplace_back(saved_entry(pairing, tensors)),
                          live.emplace_back(live_tensors(tensors, options_.ranks)),
-                         pairing.member->about.schema, loader);
+                         pairing.member->about.schema,
+                         loaders.emplace_back(Loader{
+                             collective_.rank(), collective_.size(), pairing.options,
+                             renamer_for(*pairing.member, run, pairing.options),
+                             pairing.member->is_implicit}));
       claim.entries.push_back(
           {pairing.saved_name, std::ssize(saved.back().index().items), views.back().claims()});
     });
   }
   if (!problems.empty()) throw Error("", std::move(problems));
+  const bool allows_gaps = std::ranges::any_of(all, [](const Pairing& each) { return each.options.allow_unexpected; });
   const Claim::Reply covers = collective_.exchange(claim, [&](const auto& inbox) {
-    return std::vector<Claim::Reply>(1, cover_of(inbox, options_.allow_unexpected));
+    return std::vector<Claim::Reply>(1, cover_of(inbox, allows_gaps));
   });
   const auto cover_named = [&](const std::string& name) {
     return std::ranges::find(covers, name, &EntryCover::name);
@@ -110,6 +123,8 @@ std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>&
     }
     collect_problems(pairing.label, problems,
                      [&] { pairing.saved = views[i].take(cover.unclaimed); });
+    pairing.options.renames.clear();
+    if (pairing.member->is_implicit) continue;
     const std::string prefix = pairing.label.empty() ? "" : pairing.label + "/";
     for (const auto& [from, to] : views[i].renamed())
       renamed.push_back({prefix + from, prefix + to});

@@ -8,6 +8,7 @@
 #include "formats/registry.hpp"
 #include "optstate/report.hpp"
 #include "pipeline/load/pairing.hpp"
+#include "pipeline/run.hpp"
 #include "sharding/collective.hpp"
 #include "sharding/saved_entry.hpp"
 
@@ -27,10 +28,11 @@ class DistributedLoad {
   /// Collective. Replaces each saved entry by this rank's view, with the renames applied, and
   /// removes from `unexpected` the entries that another rank takes. Throws Error.
   std::vector<LoadReport::Renamed> localize(std::vector<Pairing>& pairings,
-                                            std::vector<std::string>& unexpected);
+                                            std::vector<std::string>& unexpected, const Run& run);
 
-  /// Collective. What any rank found.
-  Tried merged(const Tried& own);
+  /// Collective. What any rank found, which `check` may refuse for all.
+  Tried merged(const Tried& own, const std::function<void(const Tried&)>& check);
+  int saved_rank_count() const { return static_cast<int>(source_->index().checksums.size()); }
 
  private:
   SavedEntry saved_entry(Pairing& pairing, const NamedTensors& tensors);

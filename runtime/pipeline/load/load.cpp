@@ -9,10 +9,10 @@
 #include "formats/layouts/select.hpp"
 #include "formats/registry.hpp"
 #include "optstate/save_handle.hpp"
-#include "pipeline/attributes.hpp"
 #include "pipeline/load/changes.hpp"
 #include "pipeline/load/distributed_load.hpp"
 #include "pipeline/load/unmatched.hpp"
+#include "pipeline/whole/checks.hpp"
 #include "state/interruption.hpp"
 #include "state/walk.hpp"
 
@@ -45,6 +45,7 @@ class Driver {
     };
     interruptibly(check, [&] {
       naming_action(action, [&] {
+        run_.skip(options_.skip);
         options_.ranks = run_.begin(options_.ranks);
         if (options_.ranks == nullptr) return run(open());
         ranks_.emplace(path_, options_).collective().guard([&] { run(open()); });
@@ -59,7 +60,7 @@ class Driver {
  private:
   void run(Opened opened) {
     plan(std::move(opened));
-    if (options_.dry_run) return agree();
+    if (options_.dry_run) return static_cast<void>(merged({.loads_any = load_->loads_any()}));
     Load& load = *load_;
     load.require_intact(load.transfer.read());
     finish_overlapped_copies();
@@ -86,13 +87,19 @@ class Driver {
   // Each entry renames, matches, validates and places its state. Nothing live changes.
   void plan(Opened opened) {
     const Format format = opened.format;
-    entries_ = pair_entries(selected(std::move(opened)), run_.members, selection_, options_);
+    Document document = with_entries_for(selected(std::move(opened)), run_.members, selection_, options_);
+    const Place here = options_.ranks != nullptr ? Place{options_.ranks->rank(), options_.ranks->size()}
+                                                 : run_.front_end.place;
+    Origin origin = take_origin(document, here);
+    if (format == Format::sharded) origin.saver = {here.rank, ranks_->saved_rank_count()};
+    entries_ = pair_entries(std::move(document), run_.members, selection_, options_);
     std::vector<LoadReport::Renamed> renamed;
     if (ranks_) {
-      renamed = ranks_->localize(entries_.pairs, entries_.unexpected);
+      renamed = ranks_->localize(entries_.pairs, entries_.unexpected, run_);
       options_.renames.clear();
     }
     Load& load = load_.emplace(options_, run_, expected_of(entries_.pairs));
+    load.origin = origin;
     load.keys_may_be_text = format == Format::dcp;
     load.report = {.renamed = std::move(renamed), .dry_run = options_.dry_run};
     load.add(std::move(entries_.problems));
@@ -100,10 +107,12 @@ class Driver {
     load.resizes.read_policies(run_.members, load);
     if (load.resizes.are_possible())
       std::ranges::stable_partition(entries_.pairs, [](const Pairing& pair) {
-        return pair.member->about.role != Role::optimizer;
+        return pair.member->about.role != Role::optimizer && pair.member->about.role != Role::implied;
       });
-    for (Pairing& pair : entries_.pairs) load.plan(pair.label, *pair.member, pair.saved);
+    for (Pairing& pair : entries_.pairs) load.plan(pair.label, *pair.member, pair.saved, pair.options);
     report_unmatched_entries(entries_.missing, entries_.unexpected, load);
+    require_schedulers(load);
+    require_same_positions(load);
     load.require_no_problems();
   }
 
@@ -121,7 +130,14 @@ class Driver {
   void agree() {
     if (ranks_) ranks_->collective().agree();
   }
-  Tried merged(const Tried& own) { return ranks_ ? ranks_->merged(own) : own; }
+  Tried merged(const Tried& own) {
+    const auto require_any = [](const Tried& all) {
+      if (!all.loads_any) fail(Code::missing, "nothing in it matches, so the load would change nothing");
+    };
+    if (ranks_) return ranks_->merged(own, require_any);
+    require_any(own);
+    return own;
+  }
 
   // An entry's own code may draw from the global generators, also while it is being undone.
   void undoing(Changes& changes, const std::function<void()>& action) const {
@@ -170,8 +186,6 @@ class Driver {
     for (const Planned& entry : load_->planned) {
       finishing_first([] { poll_interruption_now(); });
       entry.member->participant->finish(load_->report);
-      load_->on_behalf_of(entry,
-                          [&] { warn_of_attributes(entry.attributes, *entry.member, *load_); });
     }
   }
 

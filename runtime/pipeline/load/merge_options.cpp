@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "pipeline/load/unmatched.hpp"
+#include "schema/identity.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -78,6 +80,23 @@ class OptionMerger {
 };
 
 }  // namespace
+
+void refuse_defaults(const SchemaRules& rules, const Map& saved, const Record& live, Record& record,
+                     const Trail& trail, Load& load) {
+  for (const FieldRules& field : rules.group.fields) {
+    const std::string& key = field.wire.key;
+    if (!field.fallback || saved.contains(key) || !live[field.slot]) continue;
+    // What PyTorch has added over the years are flags, and numbers whose default turns them off.
+    const bool is_flag = field.fallback->is<bool>() || field.fallback->is<None>();
+    const bool is_as_old_as_its_class = is_shipped(rules.spec.kind) && !is_flag &&
+                                        *live[field.slot] != *field.fallback;
+    if (key != "lr" && !is_as_old_as_its_class) continue;
+    record[field.slot] = live[field.slot];
+    const OptionPolicy* const policy = load.options.policies.find(key);
+    if ((policy != nullptr ? *policy : load.options.default_policy) != OptionPolicy::keep_live)
+      report_unmatched({key}, {}, trail.path(), "the optimizer", /*suggest=*/false, load);
+  }
+}
 
 Record merge_options(const TableRules& table, const Record& live,
                      std::span<const Record* const> sources, const Trail& trail, Load& load) {

@@ -83,8 +83,11 @@ class Stager {
       std::vector<const Record*> saved;
       for (const std::size_t source : sources[group]) {
         std::optional<Record>& record = records[source];
-        if (!record)
+        if (!record) {
           record = validator_.options(saved_.groups[source].options, group, {.types_only = true});
+          refuse_defaults(rules_, saved_.groups[source].options, own, *record,
+                          Trail("param_groups") / group, load_);
+        }
         // An option of the wrong type is reported once, and then gives way to the live one.
         for (std::size_t i = 0; i < record->in_doubt.size() && !findings_.problems.empty(); ++i)
           (*record)[record->in_doubt[i]] = own[record->in_doubt[i]];
@@ -309,7 +312,7 @@ void stage_optimizer(StateTable& saved, const LiveOptimizer& live, OptimizerRece
     name_by_options(saved, names, load.options);
   }
   Problems collisions;
-  load.record_renames(apply_renames(saved, load.options.renames, collisions));
+  load.record_renames(apply_renames(saved, load.renamer(), collisions));
   if (!collisions.empty()) throw Error("", std::move(collisions));
   receiver.edit(saved);
   move_global_out_of_groups(saved, live.rules(), load);

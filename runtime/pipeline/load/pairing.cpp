@@ -1,10 +1,21 @@
 #include "pipeline/load/pairing.hpp"
 
+#include <algorithm>
+
 #include "formats/layouts/select.hpp"
+#include "pipeline/run.hpp"
 #include "state/failure.hpp"
 
 namespace optstate::detail {
 namespace {
+
+std::vector<const Member*> added_members_that_load(const std::vector<Member>& all) {
+  std::vector<const Member*> members;
+  for (const Member& member : all) {
+    if (member.loads && !member.is_implicit) members.push_back(&member);
+  }
+  return members;
+}
 
 // Whether the root entry as a whole stands for the only member, as a bare state_dict does.
 bool is_bare(const Document& document, const std::vector<const Member*>& members,
@@ -18,7 +29,7 @@ bool is_bare(const Document& document, const std::vector<const Member*>& members
   return is_module || !options.key.empty();
 }
 
-void pair_member(const Member& member, const std::string& name, Entry saved, Pairings& out) {
+void pair_member(const Member& member, const std::string& name, Entry saved, const LoadOptions& options, Pairings& out) {
   const Schema* const schema = member.about.schema;
   if (schema == nullptr && std::holds_alternative<StateTable>(saved)) {
     out.problems.push_back({.code = Code::wrong_type,
@@ -29,40 +40,57 @@ void pair_member(const Member& member, const std::string& name, Entry saved, Pai
   collect_problems(member.name, out.problems, [&] {
     if (schema != nullptr && std::holds_alternative<Value>(saved))
       saved = take_optimizer({{kRootEntry, saved}}, schema);
-    out.pairs.push_back({member.name, &member, name, std::move(saved)});
+    out.pairs.push_back({member.name, &member, name, std::move(saved), options_for(member, options)});
   });
 }
 
 }  // namespace
 
+LoadOptions options_for(const Member& member, LoadOptions options) {
+  if (member.adjust) member.adjust(options);
+  return options;
+}
+
+Document with_entries_for(Document document, const std::vector<Member>& all, Selection selection,
+                          const LoadOptions& options) {
+  const bool is_one_thing = selection == Selection::lone_optimizer ||
+                            is_bare(document, added_members_that_load(all), options);
+  return is_one_thing ? std::move(document) : with_entries(std::move(document));
+}
+
 Pairings pair_entries(Document document, const std::vector<Member>& all, Selection selection,
                       const LoadOptions& options) {
-  std::vector<const Member*> members;
-  for (const Member& member : all) {
-    if (member.loads) members.push_back(&member);
-  }
+  const std::vector<const Member*> members = added_members_that_load(all);
   Pairings out;
   if (selection == Selection::lone_optimizer) {
     const Member* const optimizer = members.front();
     out.pairs.push_back(
-        {"", optimizer, "", take_optimizer(std::move(document), optimizer->about.schema)});
+        {"", optimizer, "", take_optimizer(std::move(document), optimizer->about.schema), options});
     return out;
   }
-  if (!is_bare(document, members, options)) document = with_entries(std::move(document));
   std::vector<bool> claimed(document.size());
-  for (const Member* member : members) {
-    const std::string name =
-        document.contains(member->name) || members.size() > 1 ? member->name : kRootEntry;
-    if (!document.contains(name)) {
-      out.missing.push_back(member->name);
-      continue;
+  for (const Member& member : all) {
+    const bool may_be_root = members.size() == 1 && !member.is_implicit;
+    const std::string name = document.contains(member.name) || !may_be_root ? member.name : kRootEntry;
+    if (member.loads && document.contains(name)) {
+      claimed[document.position(name)] = true;
+      pair_member(member, name, std::move(document.at(name)), options, out);
+    } else if (member.is_implicit) {
+      out.pairs.push_back({name, &member, name, Value(Map()), options_for(member, options), false});
+    } else if (member.loads) {
+      out.missing.push_back(&member);
     }
-    claimed[document.position(name)] = true;
-    pair_member(*member, name, std::move(document.at(name)), out);
   }
-  for (const auto& entry : document) {
-    if (!claimed[document.position(entry.first)] && selection == Selection::all_entries)
-      out.unexpected.push_back(entry.first);
+  for (const auto& [name, entry] : document) {
+    if (!claimed[document.position(name)] && selection == Selection::all_entries &&
+        !is_implicit_entry(name) && !is_among(name, options.skip))
+      out.unexpected.push_back(name);
+  }
+  for (const std::string& name : options.skip) {
+    const auto is_it = [&](const std::string& entry) { return is_among(entry, {name}); };
+    if (std::ranges::none_of(all, is_it, &Member::name) &&
+        std::ranges::none_of(document, is_it, &Document::value_type::first))
+      out.problems.push_back({.code = Code::usage, .message = "skip has '" + name + "', which is no entry"});
   }
   return out;
 }

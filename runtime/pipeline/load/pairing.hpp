@@ -23,15 +23,25 @@ struct Pairing {
   const Member* member;
   std::string saved_name;
   Entry saved;
+  /// The call's, with those that were given for this entry.
+  LoadOptions options;
+  /// If not, the member is implicit, and gets an empty Map.
+  bool is_in_file = true;
 };
 
 struct Pairings {
   std::vector<Pairing> pairs;
   /// What is left over on either side.
-  std::vector<std::string> missing;
+  std::vector<const Member*> missing;
   std::vector<std::string> unexpected;
   Problems problems;
 };
+
+/// Splits a dict at the root into entries, unless it stands for the only member as a whole.
+Document with_entries_for(Document document, const std::vector<Member>& all, Selection selection,
+                          const LoadOptions& options);
+
+LoadOptions options_for(const Member& member, LoadOptions options);
 
 /// Passes over the members that do not load.
 Pairings pair_entries(Document document, const std::vector<Member>& all, Selection selection,

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "expression/names.hpp"
+#include "pipeline/load/pairing.hpp"
 #include "pipeline/load/staging.hpp"
 #include "state/pieces.hpp"
 
@@ -38,24 +39,30 @@ Box overlap_of(at::IntArrayRef saved, at::IntArrayRef live) {
 }
 
 void Resizes::read_policies(const std::vector<Member>& members, Load& load) {
-  const Dict<OptionPolicy>& given = load.options.shape_policies;
   default_ = load.options.default_shape_policy;
-  are_possible_ = !given.empty() || default_ != OptionPolicy::require_equal;
+  are_possible_ = default_ != OptionPolicy::require_equal;
+  Dict<OptionPolicy> given = load.options.shape_policies;
   std::vector<std::string> known;
   for (const Member& member : members) {
-    if (given.empty() && member.about.role != Role::module) continue;
+    const LoadOptions own = options_for(member, load.options);
+    const bool has_policies = !own.shape_policies.empty() || own.default_shape_policy != default_;
+    are_possible_ = are_possible_ || has_policies;
+    if (member.is_implicit || (!has_policies && member.about.role != Role::module)) continue;
+    for (const auto& [name, policy] : own.shape_policies) given.insert(name, policy);
     const NamedTensors named = member.about.tensors();
     for (const auto& [name, tensor] : named.items) {
       are_possible_ = are_possible_ || has_no_size(tensor);
-      if (given.empty()) continue;
+      if (!has_policies) continue;
       for (const std::string& key : {name, member.name + "/" + name}) {
-        const OptionPolicy* const policy = given.find(known.emplace_back(key));
+        const OptionPolicy* const policy = own.shape_policies.find(known.emplace_back(key));
         if (policy != nullptr &&
             policies_.emplace(tensor.unsafeGetTensorImpl(), *policy).first->second != *policy)
           load.add({.code = Code::usage,
                     .path = {key},
                     .message = "has another shape policy under another of its names"});
       }
+      if (own.default_shape_policy != default_)
+        policies_.emplace(tensor.unsafeGetTensorImpl(), own.default_shape_policy);
     }
   }
   std::ranges::sort(known);

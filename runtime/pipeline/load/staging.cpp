@@ -11,16 +11,24 @@
 
 namespace optstate::detail {
 
+Renamer renamer_for(const Member& member, const Run& run, const LoadOptions& options) {
+  Renamer renamer(options.renames);
+  // With no module to compare with, a saved segment such as `module` may well be meant.
+  renamer.see_through_wrappers(member.about.tensors, member.about.has_wrapped_names, run.has_modules());
+  return renamer;
+}
+
 Load::Load(const LoadOptions& load_options, const Run& whole, const Expected& expected)
     : options(load_options),
       run(whole),
       transfer(options.mode, options.verify_payload, {options.max_threads, options.progress},
                expected) {}
 
-void Load::plan(const std::string& label, const Member& member, Entry& saved) {
-  Planned& entry = planned.emplace_back(Planned{label, &member, &saved});
+void Load::plan(const std::string& label, const Member& member, Entry& saved, const LoadOptions& own) {
+  Planned& entry = planned.emplace_back(Planned{label, &member, &saved, &own});
   on_behalf_of(entry, [&] {
-    entry.attributes = take_attributes(saved);
+    entry.attributes = take_attributes(saved, *this);
+    if (member.about.is_per_process) check_origin(*this);
     if (auto* const value = std::get_if<Value>(&saved))
       homes.merge(take_saved_devices(*value, run.members));
     run.keeping_generators(member, [&] { member.participant->plan(saved, *this); });
@@ -30,7 +38,10 @@ void Load::plan(const std::string& label, const Member& member, Entry& saved) {
 
 void Load::on_behalf_of(const Planned& entry, const std::function<void()>& step) {
   current_ = &entry;
-  const auto leave = c10::make_scope_exit([&] { current_ = nullptr; });
+  const auto leave = c10::make_scope_exit([&, of_call = std::exchange(options, *entry.options)] {
+    current_ = nullptr;
+    options = of_call;
+  });
   attempt({}, step);
   hear_remarks();
 }
@@ -40,6 +51,7 @@ void Load::hear_remarks() {
   for (const std::string& warning : remarks.warnings) warn(warning);
   for (const std::string& text : remarks.notes) note({.message = text, .entry = label()});
   add(std::move(remarks.problems));
+  for (Problem& change : remarks.changes) refuse_change(std::move(change));
   report_unmatched(remarks.missing, remarks.unexpected, {}, "the object", /*suggest=*/false, *this);
 }
 
@@ -65,10 +77,20 @@ void Load::note(const Problem& finding) {
     report.notes.push_back(text);
 }
 
+void Load::refuse_change(Problem change) {
+  const std::string own_name = to_string(change.path);
+  const std::string name = labelled(own_name);
+  if (is_among(name, options.allow_changes) || is_among(own_name, options.allow_changes) ||
+      (change.code == Code::wrong_dtype && options.allow_casts))
+    return note(change);
+  add(std::move(change));
+  if (hint.empty()) hint = "if that is meant, list \"" + name + "\" in the option allow_changes";
+}
+
 void Load::warn(const std::string& message) {
   if (std::ranges::count(warnings, std::pair(current_->member, message)) > 0) return;
   warnings.emplace_back(current_->member, message);
-  note({.message = message, .entry = label()});
+  note({.message = message, .entry = current_->member->is_implicit ? "the run" : label()});
 }
 
 void Load::add_under(const Trail& trail, const Error& error) {
@@ -137,7 +159,11 @@ void Load::require_intact(const std::vector<Damage>& damage) const {
 
 void Load::require_no_problems() {
   const std::vector<std::string> known(known_options.begin(), known_options.end());
-  for (const auto& [name, policy] : options.policies) {
+  Dict<OptionPolicy> policies = options.policies;
+  for (const Planned& entry : planned) {
+    for (const auto& [name, policy] : entry.options->policies) policies.insert(name, policy);
+  }
+  for (const auto& [name, policy] : policies) {
     if (known.empty() || known_options.contains(name)) continue;
     const std::string_view closest = expression::closest_name(name, known);
     add({.code = Code::usage,

@@ -15,7 +15,9 @@
 #include "pipeline/load/resizes.hpp"
 #include "pipeline/run.hpp"
 #include "pipeline/saved_devices.hpp"
+#include "pipeline/whole/processes.hpp"
 #include "state/failure.hpp"
+#include "state/renaming.hpp"
 
 namespace optstate::detail {
 
@@ -25,16 +27,21 @@ struct Planned {
   std::string label;
   const Member* member;
   const Entry* saved;
+  /// The call's, with those that were given for this entry.
+  const LoadOptions* options;
   Map attributes{};
 };
+
+/// The options' rules, and then whatever takes a saved name past wrappers to the member's own.
+Renamer renamer_for(const Member& member, const Run& run, const LoadOptions& options);
 
 /// One load in progress.
 class Load {
  public:
   Load(const LoadOptions& load_options, const Run& whole, const Expected& expected);
 
-  /// `saved` must outlive the load.
-  void plan(const std::string& label, const Member& member, Entry& saved);
+  /// `saved` and `own` must outlive the load.
+  void plan(const std::string& label, const Member& member, Entry& saved, const LoadOptions& own);
   /// Runs a step for the entry. What it throws becomes a problem, and its remarks are heard.
   void on_behalf_of(const Planned& entry, const std::function<void()>& step);
   /// Applies the policies to what the entry has remarked so far.
@@ -49,6 +56,8 @@ class Load {
   void add(Problem problem);
   void add(Problems problems);
   void note(const Problem& finding);
+  /// For what the file does not hold, and differs: a problem, unless `allow_changes` lists it.
+  void refuse_change(Problem change);
   /// It is a note too, and is given only if the load succeeds.
   void warn(const std::string& message);
   /// Runs `action`, and adds what it throws under `path`. Returns whether it succeeded.
@@ -71,11 +80,15 @@ class Load {
 
   /// The entry whose step is under way.
   const Planned& current() const { return *current_; }
+  /// For that entry's saved names.
+  Renamer renamer() const { return renamer_for(*current_->member, run, options); }
   /// Whether an optimizer or a module of the checkpoint holds this very tensor, or its memory.
   bool is_held(const at::Tensor& tensor) { return held().contains(tensor.unsafeGetTensorImpl()); }
   bool is_memory_held(const at::Tensor& tensor) {
     return held().contains(tensor.storage().unsafeGetStorageImpl());
   }
+  /// False if names were allowed to be missing, and all are.
+  bool loads_any() const { return !report.loaded.empty() || report.missing.empty(); }
   /// Whether anything live changes before the commits.
   bool changes_early() const { return has_entries_to_apply || transfer.overwrites_any(); }
 
@@ -89,9 +102,13 @@ class Load {
   void read_now(LoadMode mode,
                 const std::function<void(const std::function<Value(const Value&)>&)>& walk);
 
-  const LoadOptions& options;
+  /// Those of the entry whose step is under way, or else the call's.
+  LoadOptions options;
+  Origin origin;
   const Run& run;
   std::deque<Planned> planned;
+  /// Modules whose tensors were saved in another order.
+  std::vector<const Member*> reordered;
   bool has_entries_to_apply = false;
   std::vector<std::pair<const Member*, std::string>> warnings;
   LoadReport report;

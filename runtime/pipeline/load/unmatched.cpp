@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "expression/names.hpp"
+#include "pipeline/load/pairing.hpp"
 #include "state/renaming.hpp"
 
 namespace optstate::detail {
@@ -78,15 +79,22 @@ void report_unmatched(const std::vector<std::string>& missing,
   }
 }
 
-void report_unmatched_entries(const std::vector<std::string>& missing,
+void report_unmatched_entries(const std::vector<const Member*>& members,
                               std::vector<std::string> unexpected, Load& load) {
+  std::vector<std::string> missing;
+  for (const Member* member : members) {
+    const bool is_allowed = options_for(*member, load.options).allow_missing;
+    (is_allowed ? load.report.missing : missing).push_back(member->name);
+  }
   if (const auto root = std::ranges::find(unexpected, kRootEntry); root != unexpected.end()) {
     *root = "(unnamed)";
     load.hint =
         "the file holds a single unnamed entry: load it with the function load(), or with "
         "load_entry()";
   }
+  const bool allow_missing = std::exchange(load.options.allow_missing, false);
   report_unmatched(missing, unexpected, {}, "the checkpoint", /*suggest=*/false, load);
+  load.options.allow_missing = allow_missing;
 }
 
 }  // namespace optstate::detail

@@ -14,7 +14,7 @@ void report_unmatched(const std::vector<std::string>& missing,
                       const std::string& target, bool suggest, Load& load);
 
 /// The same for a checkpoint's entries.
-void report_unmatched_entries(const std::vector<std::string>& missing,
+void report_unmatched_entries(const std::vector<const Member*>& members,
                               std::vector<std::string> unexpected, Load& load);
 
 }  // namespace optstate::detail

@@ -10,6 +10,7 @@
 #include "pipeline/load/load.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/save.hpp"
+#include "pipeline/whole/checks.hpp"
 #include "sharding/collective.hpp"
 
 namespace optstate::detail {
@@ -147,12 +148,16 @@ std::optional<Resumed> Rotation::resume_from(const Listing& listed, Run& run,
 Resumed Rotation::resume(Run run, LoadOptions options) {
   wait();
   const std::string action = "cannot resume from " + files_->directory().text();
-  naming_action(action, [&] { begin_run(run, options, options_); });
+  naming_action(action, [&] {
+    run.skip(options.skip);
+    begin_run(run, options, options_);
+  });
   if (const auto step = std::exchange(options.step, {})) return resume_step(*step, run, options);
   constexpr int kMostAttempts = 1000;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     std::optional<Resumed> resumed = resume_from(listing_to_resume(), run, options);
     if (!resumed) continue;
+    if (!resumed->step) naming_action(action, [&] { check_without_file(run, options); });
     for (const Resumed::Skipped& skipped : resumed->skipped) damaged_.insert(skipped.step);
     if (options.dry_run && went_back_) return *std::move(resumed);
     newest_ = resumed->step;

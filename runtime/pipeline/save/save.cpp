@@ -9,8 +9,9 @@
 #include "pipeline/save/detach.hpp"
 #include "pipeline/save/overlap.hpp"
 #include "pipeline/save/snapshot_memory.hpp"
-#include "pipeline/save/whole_run.hpp"
+#include "pipeline/whole/contradictions.hpp"
 #include "pipeline/saved_devices.hpp"
+#include "pipeline/whole/processes.hpp"
 #include "sharding/sharded_save.hpp"
 #include "state/interruption.hpp"
 #include "state/walk.hpp"
@@ -19,26 +20,6 @@ namespace optstate::detail {
 namespace {
 
 namespace fs = std::filesystem;
-
-Document capture_all(const Run& run, const SaveOptions& options) {
-  const std::vector<Member>& members = run.members;
-  const bool is_collective = options.ranks != nullptr && options.ranks->size() > 1;
-  Document document;
-  Problems problems;
-  for (const Member& member : members) {
-    collect_problems(members.size() > 1 ? member.name : "", problems, [&] {
-      run.keeping_generators(member, [&] {
-        Entry entry = member.participant->capture(options);
-        record_attributes(entry, member, is_collective);
-        document.insert(member.name, std::move(entry));
-      });
-    });
-    run.pass_on_warnings(member);
-  }
-  if (problems.empty()) problems = contradictions_among(members);
-  if (!problems.empty()) throw Error("", std::move(problems));
-  return document;
-}
 
 // Null if no schema has rules on values.
 std::shared_ptr<const ValueChecks> take_value_checks(Document& document) {
@@ -58,7 +39,7 @@ std::shared_ptr<const ValueChecks> take_value_checks(Document& document) {
 // After this, the document's tensors are no longer all the live ones.
 void settle_devices(Document& document, const std::vector<Member>& members, bool has_ranks) {
   for (const Member& member : members) {
-    if (member.about.role == Role::state || member.about.role == Role::generator)
+    if (member.about.role == Role::state)
       record_devices(std::get<Value>(document.at(member.name)), /*with_index=*/!has_ranks);
   }
   bring_scalars_to_host([&](const TensorReplacer& replace) {
@@ -104,7 +85,7 @@ SaveSteps steps_for(Document document, const std::vector<Member>& members,
   }};
 }
 
-SaveSteps prepare_sharded(const Location& target, const Run& run, const SaveOptions& options,
+SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& options,
                           When when, const Committed& committed) {
   const auto collective = std::make_shared<Collective>(
       options.ranks, Call{when == When::now ? "save" : "save_async", target.path().filename()});
@@ -134,7 +115,7 @@ SaveSteps prepare_sharded(const Location& target, const Run& run, const SaveOpti
   return steps;
 }
 
-SaveSteps prepare_single(const Location& target, const Run& run, const SaveOptions& options,
+SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& options,
                          When when, const Committed& committed) {
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
   if (!target.path().has_filename() && format != Format::dcp)
@@ -151,7 +132,10 @@ SaveSteps prepare_single(const Location& target, const Run& run, const SaveOptio
       if (committed) committed();
     };
   };
-  return steps_for(capture_all(run, options), run.members, options, when, make_writer);
+  require_sole_saver(target, run);
+  Document document = capture_all(run, options);
+  record_saver(document, run);
+  return steps_for(std::move(document), run.members, options, when, make_writer);
 }
 
 // Ranks may be threads of one process, and must not wait for each other here.
@@ -230,6 +214,30 @@ SaveHandle save_then_report(const fs::path& path, Run& run, const SaveOptions& o
 }
 
 }  // namespace
+
+Document capture_all(Run& run, const SaveOptions& options) {
+  const std::vector<Member>& members = run.members;
+  const bool is_collective = options.ranks != nullptr && options.ranks->size() > 1;
+  Document document;
+  Problems problems;
+  for (const Member& member : members) {
+    collect_problems(members.size() > 1 ? member.name : "", problems, [&] {
+      run.keeping_generators(member, [&] {
+        Entry entry = member.participant->capture(options);
+        record_attributes(entry, member, is_collective);
+        document.insert(member.name, std::move(entry));
+      });
+    });
+    run.pass_on_warnings(member);
+  }
+  std::erase_if(run.members, [&](const Member& member) {
+    const Entry* const entry = member.is_implicit ? document.find(member.name) : nullptr;
+    return entry != nullptr && std::get<Value>(*entry).as<Map>().empty() && document.erase(member.name);
+  });
+  if (problems.empty()) problems = contradictions_among(members);
+  if (!problems.empty()) throw Error("", std::move(problems));
+  return document;
+}
 
 void save_file(const fs::path& path, Run run, const SaveOptions& options,
                const Committed& committed) {

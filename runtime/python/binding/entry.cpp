@@ -49,9 +49,15 @@ std::vector<at::Tensor> tensors_in(py::handle iterable) {
   return tensors;
 }
 
+NamedTensors named_tensors_in(const py::dict& by_name) {
+  NamedTensors tensors;
+  for (const auto& [name, tensor] : by_name)
+    tensors.items.emplace_back(name.cast<std::string>(), tensor_of(tensor));
+  return tensors;
+}
+
 // The protocol's Saved, which borrows `items`. Those may be null.
-py::object outline_of(const Map* items, const Renames& renames, const Value& versions = {}) {
-  const detail::Renamer renamed(renames);
+py::object outline_of(const Map* items, const detail::Renamer& renamed = detail::Renamer({}), const Value& versions = {}) {
   py::dict keys;
   for (std::size_t i = 0; items != nullptr && i < items->size(); ++i)
     keys[object_of(renamed(detail::key_text(items->begin()[i].first)), {})] = i;
@@ -68,41 +74,55 @@ py::object outline_of(const Map* items, const Renames& renames, const Value& ver
 
 }  // namespace
 
-detail::Description PythonEntry::start(const char* method) {
-  return forwarding([&] {
-    entry_ = make_();
-    const py::object about = entry_.attr(method)();
-    role_ = about.attr("role").cast<Role>();
-    tensors_ = {};
-    optimizer_.reset();
-    for (const auto& [name, tensor] : about.attr("tensors").cast<py::dict>())
-      tensors_.items.emplace_back(name.cast<std::string>(), tensor_of(tensor));
-    detail::Description out{
-        .role = role_,
-        .tensors = [this] { return optimizer_ ? named_params(optimizer_->live()) : tensors_; },
-        .optimizer = about.attr("optimizer").cast<std::uintptr_t>(),
-        .is_scheduled = about.attr("is_scheduled").cast<bool>(),
-        .is_partial = about.attr("is_partial").cast<bool>(),
-        .has_replicas = about.attr("has_replicas").cast<bool>(),
-        .is_per_process = about.attr("is_per_process").cast<bool>()};
-    using Numbers = std::vector<std::int64_t>;
-    for (const py::handle shard : about.attr("shards")) {
-      const auto [local, shape, offsets] = shard.cast<std::tuple<py::object, Numbers, Numbers>>();
-      out.shards.emplace_back(tensor_of(local), Shard{shape, offsets});
-    }
-    const py::object layout = about.attr("layout");
-    if (layout.is_none()) return out;
-    optimizer_.emplace(schema_of_kind(layout.attr("kind")));
-    const py::list params = layout.attr("params");
-    for (const py::handle names : layout.attr("names"))
-      optimizer_->add_param(names.cast<Names>(),
-                            tensor_of(params[optimizer_->live().params.size()]));
-    for (const py::handle members : layout.attr("members"))
-      optimizer_->add_group(members.cast<std::vector<std::size_t>>());
-    out.schema = optimizer_->live().schema;
-    out.former_kinds = layout.attr("former_kinds").cast<Names>();
-    return out;
-  });
+detail::Description PythonEntry::describe() {
+  return forwarding([&] { return description_of((entry_ = make_()).attr("describe")()); });
+}
+
+detail::Description PythonEntry::glance() {
+  return forwarding([&] { return description_of((entry_ = make_()).attr("glance")()); });
+}
+
+detail::Description PythonEntry::take_names(const std::vector<Names>& names) {
+  return forwarding([&] { return description_of(entry_.attr("take_names")(names)); });
+}
+
+detail::Description PythonEntry::description_of(const py::object& about) {
+  role_ = about.attr("role").cast<Role>();
+  tensors_ = named_tensors_in(about.attr("tensors"));
+  optimizer_.reset();
+  detail::Description out{
+      .role = role_,
+      .tensors = [this] { return optimizer_ ? named_params(optimizer_->live()) : tensors_; },
+      .parameters = [get = share(about.attr("parameters"))] {
+        return forwarding([&] { return named_tensors_in((*get)()); });
+      },
+      .identity = about.attr("identity").cast<std::uintptr_t>(),
+      .drives = about.attr("drives").cast<std::vector<std::uintptr_t>>(),
+      .is_driven = about.attr("is_driven").cast<bool>(),
+      .is_scheduled = about.attr("is_scheduled").cast<bool>(),
+      .is_partial = about.attr("is_partial").cast<bool>(),
+      .has_replicas = about.attr("has_replicas").cast<bool>(),
+      .is_per_process = about.attr("is_per_process").cast<bool>()};
+  using Numbers = std::vector<std::int64_t>;
+  for (const py::handle shard : about.attr("shards")) {
+    const at::Tensor local = tensor_of(shard.attr("local"));
+    out.shards[local.unsafeGetTensorImpl()] = {
+        local, {shard.attr("shape").cast<Numbers>(), shard.attr("offsets").cast<Numbers>()},
+        tensor_of(shard.attr("whole"))};
+  }
+  if (!about.attr("layout").is_none()) read_layout(about.attr("layout"), out);
+  return out;
+}
+
+void PythonEntry::read_layout(const py::object& layout, detail::Description& out) {
+  optimizer_.emplace(schema_of_kind(layout.attr("kind")));
+  const py::list params = layout.attr("params");
+  for (const py::handle names : layout.attr("names"))
+    optimizer_->add_param(names.cast<Names>(), tensor_of(params[optimizer_->live().params.size()]));
+  for (const py::handle members : layout.attr("members"))
+    optimizer_->add_group(members.cast<std::vector<std::size_t>>());
+  optimizer_->describe(out);
+  out.former_kinds = layout.attr("former_kinds").cast<Names>();
 }
 
 detail::StateTable PythonEntry::table_of(py::handle captured) const {
@@ -121,7 +141,12 @@ detail::StateTable PythonEntry::table_of(py::handle captured) const {
   return table;
 }
 
+void PythonEntry::set_rank_count(const Ranks* ranks) {
+  if (ranks != nullptr) with_gil([&] { entry_.attr("rank_count") = ranks->size(); });
+}
+
 detail::Entry PythonEntry::capture(const SaveOptions& options) {
+  set_rank_count(options.ranks);
   if (!optimizer_) return forwarding([&] { return value_of(entry_.attr("capture")(), {}); });
   return optimizer_->checked(forwarding([&] { return table_of(entry_.attr("capture")()); }),
                              options);
@@ -136,6 +161,7 @@ std::vector<at::Tensor> PythonEntry::hold_steady() {
 }
 
 void PythonEntry::plan(detail::Entry& saved, detail::Load& load) {
+  set_rank_count(load.options.ranks);
   if (role_ == Role::optimizer) {
     plan_optimizer(std::get<detail::StateTable>(saved), load);
   } else if (role_ == Role::module) {
@@ -152,7 +178,7 @@ void PythonEntry::plan(detail::Entry& saved, detail::Load& load) {
 void PythonEntry::plan_module(Map& saved, detail::Load& load) {
   const detail::ModulePlan wanted = forwarding([&] {
     const py::object plan =
-        entry_.attr("plan")(outline_of(&saved, load.options.renames, saved_versions(saved, load)));
+        entry_.attr("plan")(outline_of(&saved, load.renamer(), saved_versions(saved, load)));
     const auto names = [&](const char* field) {
       return plan.attr(field).cast<std::set<std::string>>();
     };
@@ -174,7 +200,7 @@ void PythonEntry::plan_module(Map& saved, detail::Load& load) {
 
 void PythonEntry::plan_optimizer(detail::StateTable& saved, detail::Load& load) {
   const detail::OptimizerPlan wanted = forwarding([&] {
-    const py::object plan = entry_.attr("plan")(outline_of(nullptr, {}));
+    const py::object plan = entry_.attr("plan")(outline_of(nullptr));
     detail::OptimizerPlan out{
         .options = value_of(plan.attr("options"), Trail("param_groups")).as<List>(),
         .wide = value_of(plan.attr("wide"), Trail("global")).as<Map>(),
@@ -195,7 +221,7 @@ void PythonEntry::plan_optimizer(detail::StateTable& saved, detail::Load& load) 
 
 void PythonEntry::plan_state(const Value& saved, detail::Load& load) {
   const detail::StatePlan wanted = forwarding([&] {
-    const py::object plan = entry_.attr("plan")(outline_of(saved.get_if<Map>(), {}));
+    const py::object plan = entry_.attr("plan")(outline_of(saved.get_if<Map>()));
     return detail::StatePlan{
         plan.attr("is_readable").cast<bool>() ? std::optional(value_of(plan.attr("live"), {}))
                                               : std::nullopt,
@@ -236,7 +262,7 @@ detail::Participant::Remarks PythonEntry::take_remarks() {
     const py::object said = entry_.attr("take_remarks")();
     return Remarks{said.attr("notes").cast<Names>(), said.attr("warnings").cast<Names>(),
                    said.attr("missing").cast<Names>(), said.attr("unexpected").cast<Names>(),
-                   problems_in(said.attr("problems"))};
+                   problems_in(said.attr("problems")), problems_in(said.attr("changes"))};
   });
 }
 

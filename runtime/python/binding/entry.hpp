@@ -13,8 +13,9 @@ class PythonEntry final : public detail::Participant {
   /// `make()` returns an Entry for one save or load.
   explicit PythonEntry(py::object make) : make_(std::move(make)) {}
 
-  detail::Description describe() override { return start("describe"); }
-  detail::Description glance() override { return start("glance"); }
+  detail::Description describe() override;
+  detail::Description glance() override;
+  detail::Description take_names(const std::vector<std::vector<std::string>>& names) override;
   detail::Entry capture(const SaveOptions& options) override;
   Map attributes() override;
   std::vector<at::Tensor> hold_steady() override;
@@ -26,8 +27,10 @@ class PythonEntry final : public detail::Participant {
   Remarks take_remarks() override;
 
  private:
-  detail::Description start(const char* method);
+  detail::Description description_of(const py::object& about);
+  void read_layout(const py::object& layout, detail::Description& out);
   detail::StateTable table_of(py::handle captured) const;
+  void set_rank_count(const Ranks* ranks);
   void plan_module(Map& saved, detail::Load& load);
   void plan_optimizer(detail::StateTable& saved, detail::Load& load);
   void plan_state(const Value& saved, detail::Load& load);

@@ -2,16 +2,19 @@
 #include <pybind11/chrono.h>
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
+#include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "formats/layouts/python_layout.hpp"
 #include "pipeline/attributes.hpp"
+#include "pipeline/load/entry_options.hpp"
 #include "pipeline/load/load.hpp"
 #include "pipeline/rotation/rotation.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/save.hpp"
+#include "pipeline/whole/gradients.hpp"
 #include "python/binding/options.hpp"
 #include "python/binding/run.hpp"
 #include "python/binding/schemas.hpp"
@@ -165,6 +168,17 @@ void bind_protocol(py::module_& module) {
       .value("lone_optimizer", detail::Selection::lone_optimizer)
       .value("some_entries", detail::Selection::some_entries)
       .value("all_entries", detail::Selection::all_entries);
+  module.def("check_entry_options", [](const std::string& name, const py::dict& keywords) {
+    const auto options = options_from<LoadOptions>(keywords, py::none());
+    detail::naming_action("cannot add '" + name + "'", [&] { detail::require_entry_options(options); });
+  });
+  module.def("mark_used_gradients", [](const py::iterable& groups) {
+    for (const py::handle group : groups) {
+      for (const py::handle param : group["params"]) {
+        if (THPVariable_Check(param.ptr())) detail::mark_gradient_as_used(THPVariable_Unpack(param.ptr()));
+      }
+    }
+  });
   module.add_object("ATTRIBUTES_KEY", py::str(detail::kAttributesKey));
   module.def(
       "connect", [](py::object error, py::object problem, py::object report, py::object saved,

@@ -87,6 +87,8 @@ void for_each_field(Options& options, const Field& field) {
     field("names", options.names);
     field("by_position", options.by_position);
     field("step", options.step);
+    field("skip", options.skip);
+    field("allow_changes", options.allow_changes);
   }
 }
 

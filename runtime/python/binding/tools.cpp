@@ -2,6 +2,7 @@
 #include <pybind11/stl.h>
 
 #include "formats/layouts/python_layout.hpp"
+#include "pipeline/attributes.hpp"
 #include "pipeline/load/load.hpp"
 #include "pipeline/rehearsal.hpp"
 #include "python/binding/run.hpp"
@@ -87,6 +88,7 @@ void bind_tools(py::module_& module) {
     PythonEntry entry(std::move(make));
     entry.describe();
     entry.capture({});
+    return object_of(detail::record_of_attributes(entry, /*is_collective=*/false), {});
   });
   module.def("rehearse", [](const py::function& build, int steps) {
     detail::rehearse_with(

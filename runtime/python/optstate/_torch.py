@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ._build_info import TORCH_VERSION
 
@@ -64,11 +65,17 @@ def make_wrapper(cls: Any, shape: Any, strides: Any, offset: int, **options: Any
     return made
 
 
+def is_used(cpu_generator_state: Tensor) -> bool:
+    """Whether it has given a number since it was seeded."""
+    left, _, position, _ = cpu_generator_state[8:24].view(torch.int32).tolist()
+    return (left, position) != (1, 0)
+
+
 def device_generators() -> dict[str, torch.Generator]:
     """There are none until the accelerator is in use, and reading one touches no device."""
     kind = torch._C._get_accelerator().type
     generators = getattr(getattr(torch, kind, None), "default_generators", ())
-    return {f"torch.{kind}.default_generators[{i}]": each for i, each in enumerate(generators)}
+    return {f"{kind}:{i}": each for i, each in enumerate(generators)}
 
 
 # Distributed
@@ -106,6 +113,42 @@ def store_of(group: "dist.ProcessGroup | None") -> "torch._C._distributed_c10d.S
     return c10d._get_process_group_store(group or c10d._get_default_group())
 
 
+class Reducer:
+    """A DistributedDataParallel's buckets."""
+
+    def __init__(self, ddp: Any) -> None:
+        self._ddp = ddp
+
+    def can_be_sorted(self) -> bool:
+        """With a communication hook, a further backward pass would change that hook's state."""
+        ddp = self._ddp
+        has_sparse = any(getattr(part, "sparse", None) is True for part in ddp.modules())
+        is_special = ddp.static_graph or ddp.find_unused_parameters or ddp._comm_hooks
+        return hasattr(ddp, "reducer") and not (is_special or has_sparse or ddp._delay_all_reduce_params)
+
+    def is_sorted(self) -> bool:
+        return bool(self._ddp._has_rebuilt_buckets)
+
+    def sort(self) -> None:
+        """As the next forward pass would. Does nothing before a backward pass."""
+        if self._ddp.reducer._rebuild_buckets():
+            self._ddp._has_rebuilt_buckets = True
+
+    def parameters(self) -> list[Tensor]:
+        return list(self._ddp._build_parameters_for_reducer()[0])
+
+    def sorted_parameters(self) -> list[Tensor]:
+        self.sort()
+        # Asking takes as much memory as the gradients, and the answer never changes.
+        if self.is_sorted() and not hasattr(self._ddp, "_optstate_order"):
+            buckets = self._ddp.reducer._get_zeros_like_grad_buckets()
+            self._ddp._optstate_order = [p for bucket in buckets for p in bucket.parameters()]
+        return list(getattr(self._ddp, "_optstate_order", ()))
+
+    def expect_backward(self) -> None:
+        self._ddp.reducer.prepare_for_backward([])
+
+
 # Modules
 
 
@@ -125,6 +168,16 @@ def own_load_methods_of(module: nn.Module) -> list[Hook]:
 def sees_saved_version(module: nn.Module) -> bool:
     overrides = type(module)._load_from_state_dict is not nn.Module._load_from_state_dict
     return overrides or bool(module._load_state_dict_pre_hooks)
+
+
+def submodules_of(module: nn.Module) -> Mapping[str, nn.Module | None]:
+    """Unlike named_children(), with each place of one that is there twice."""
+    return module._modules
+
+
+def unsaved_buffers_of(module: nn.Module) -> dict[str, Tensor]:
+    names = sorted(getattr(module, "_non_persistent_buffers_set", ()))
+    return {name: buffer for name in names if (buffer := module._buffers.get(name)) is not None}
 
 
 def parameter_slots_of(module: nn.Module) -> dict[str, nn.Parameter | None]:
@@ -175,3 +228,12 @@ def put_first_before_step(optimizer: Optimizer, hook: Hook) -> bool:
     if hook not in hooks.values():
         hooks.move_to_end(optimizer.register_step_pre_hook(hook).id, last=False)
     return True
+
+
+def after_every_step(hook: Hook) -> None:
+    """This way of keeping torch.compile out of it does not import the compiler."""
+    register_optimizer_step_post_hook(torch._disable_dynamo(hook))
+
+
+def has_scheduler(optimizer: object) -> bool:
+    return hasattr(getattr(optimizer, "step", None), "_wrapped_by_lr_sched")

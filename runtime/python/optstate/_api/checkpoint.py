@@ -7,22 +7,31 @@ from torch.optim import Optimizer
 
 from .. import _core
 from .._entries.optimizer_names import NamedParameters
-from .._entries.protocol import MakeEntry
 from .._entries.registry import Added, entry_for
 from .._entries.schema import Kind
 from .._results import LoadReport
+from .._storage import FileObjectStorage
+from .._torch import store_of
 from .handle import SaveHandle
-from .options import LoadOptions, SaveOptions, for_core
+from .options import EntryOptions, LoadOptions, SaveOptions, for_core
 from .paths import Location, place_of
 from .run import Member, Run
 
 
 class Checkpoint:
-    """A whole training run in one atomic checkpoint. It reads its entries anew on each save."""
+    """A whole training run in one atomic checkpoint. It reads its entries anew on each save.
 
-    def __init__(self) -> None:
-        self._entries: dict[str, MakeEntry] = {}
+    Each keyword argument is an entry, as for add(). With an optimizer, it also saves the global
+    generators, gradients that no step has used yet, and parameters that no module holds.
+    """
+
+    def __init__(self, /, **entries: object) -> None:
+        self.global_generators = True
+        """If false, saves leave the global generators out, and loads leave them alone."""
+        self._members: dict[str, Member] = {}
         self._objects: dict[str, object] = {}
+        for name, entry in entries.items():
+            self.add(name, entry)
 
     def add(
         self,
@@ -32,19 +41,23 @@ class Checkpoint:
         *,
         kind: Kind = None,
         trainable_only: bool = False,
+        **options: Unpack[EntryOptions],
     ) -> Self:
         """Adds an optimizer, a module, a generator, a dict, a dataclass, or what has state_dict().
 
         `named_parameters` and `kind` are for an optimizer, as in save(). `trainable_only` leaves a
-        module's frozen parameters out, so a load needs them to be there already.
+        module's frozen parameters out, so a load needs them to be there already. The
+        `options` apply to this entry in every load.
         """
-        if not name or name in self._entries:
+        if not name or name in self._members:
             raise ValueError(f"cannot add {name!r}: each entry needs a name of its own")
         if trainable_only and not isinstance(entry, Module):
             raise TypeError(f"{name} is no module, so it takes no trainable_only")
         if not isinstance(entry, Optimizer) and (named_parameters is not None or kind is not None):
             raise TypeError(f"{name} is no optimizer, so it takes no named_parameters or kind")
-        self._entries[name] = entry_for(Added(name, entry, named_parameters, kind, trainable_only))
+        _core.check_entry_options(name, own := for_core(options))
+        make = entry_for(Added(name, entry, named_parameters, kind, trainable_only))
+        self._members[name] = Member(name, make, options=own)
         self._objects[name] = entry
         return self
 
@@ -62,16 +75,19 @@ class Checkpoint:
 
     def load_entry(self, path: Location, name: str, **options: Unpack[LoadOptions]) -> LoadReport:
         """Loads one entry, and reads no tensor of the others."""
-        if name not in self._entries:
+        if name not in self._members:
             raise ValueError(f"the checkpoint has no entry {name!r}")
         return _load(path, self._run(only=name), options, _core.Selection.some_entries)
 
     def _run(self, only: str | None = None) -> Run:
-        return Run([Member(k, make, only in (None, k)) for k, make in self._entries.items()])
+        members = [m._replace(loads=only in (None, m.name)) for m in self._members.values()]
+        return Run(members, True, only is None, bool(self.global_generators))
 
 
 def _save(path: Location, run: Run, options: SaveOptions, in_background: bool) -> _core.SaveHandle:
     place = place_of(path, options.get("storage_options"), for_writing=True)
+    if run.place()[1] > 1 and not isinstance(place[1], FileObjectStorage):
+        run = run._replace(store=store_of(None))
     return _core.save(*place, run, for_core(options), in_background)
 
 

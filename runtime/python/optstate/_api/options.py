@@ -50,10 +50,9 @@ class SaveOptions(WriteOptions, _Collective, total=False):
     """What a CheckpointDirectory's `keep_best` goes by. Lower is better, and NaN counts as none."""
 
 
-class LoadOptions(ReadOptions, _Collective, total=False):
-    """The keyword arguments of a load. docs/options.md describes each."""
+class EntryOptions(TypedDict, total=False):
+    """The load options that Checkpoint.add() also takes, for one entry."""
 
-    dry_run: bool
     allow_missing: bool
     allow_unexpected: bool
     allow_regrouping: bool
@@ -68,6 +67,14 @@ class LoadOptions(ReadOptions, _Collective, total=False):
     renames: Sequence[Rename]
     names: Sequence[str]
     by_position: bool
+    allow_changes: Sequence[str]
+
+
+class LoadOptions(ReadOptions, EntryOptions, _Collective, total=False):
+    """The keyword arguments of a load. docs/options.md describes each."""
+
+    dry_run: bool
+    skip: Sequence[str]
     step: int | None
     """Only for CheckpointDirectory.resume(): the step to load, in place of the newest."""
 

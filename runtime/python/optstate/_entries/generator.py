@@ -1,5 +1,6 @@
 """The random generators of PyTorch and of Python."""
 
+import copy
 import random
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +13,15 @@ from .registry import Added, kind
 
 @kind(turn=40)
 def _accept(added: Added) -> MakeEntry | None:
-    source = added.target
+    entry = entry_for_generator(added.target)
+    return entry and (lambda: copy.copy(entry))
+
+
+def entry_for_generator(source: Any) -> "GeneratorEntry | None":
     if isinstance(source, torch.Generator):
-        return lambda: GeneratorEntry(source.get_state, source.set_state)
+        return GeneratorEntry(source.get_state, source.set_state)
     if isinstance(source, random.Random) or source is random:
-        return lambda: GeneratorEntry(source.getstate, source.setstate)
+        return GeneratorEntry(source.getstate, source.setstate)
     return None
 
 

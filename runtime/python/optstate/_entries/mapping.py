@@ -21,7 +21,7 @@ from .._values.classes import (
     values_within,
 )
 from .._values.subclasses import attributes_of_tensor, has_parts, parts_of
-from .attributes import digest_of
+from .attributes import Attributes
 from .protocol import Description, Entry, MakeEntry, Saved, StateDict, StatePlan
 from .registry import Added, kind
 from .shards import require_no_shards
@@ -141,8 +141,16 @@ class _DataclassEntry(_MappingEntry):
         for field in dataclasses.fields(self._target):
             if not hasattr(self._target, field.name):
                 raise TypeError(f"{name}.{field.name} has no value; give the field a default")
+        self._attributes = Attributes(self._target, {}, self._items().keys())
         return super().describe()
 
-    def attributes(self) -> Mapping[str, str]:
-        fields, attributes = self._items(), getattr(self._target, "__dict__", {})
-        return {k: digest_of(v, {}) for k, v in attributes.items() if k not in fields}
+    def attributes(self) -> StateDict:
+        return self._attributes.described()
+
+    def apply(self, state: Any, attributes: StateDict) -> None:
+        super().apply(state, attributes)
+        self._attributes.restore(attributes)
+
+    def undo(self) -> None:
+        self._attributes.undo()
+        super().undo()

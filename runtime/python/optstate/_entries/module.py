@@ -1,7 +1,7 @@
 """A torch.nn.Module. The engine fills its tensors in place, except what its own code must load."""
 
-import copy
 import itertools
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 
+from .._results import refuse
 from .._torch import (
     is_dtensor,
     load_hooks_of,
@@ -21,9 +22,12 @@ from .._torch import (
 )
 from .._values.subclasses import has_parts, is_only_data, misfits
 from .module_base import Base
+from .module_buckets import order_of, reducer_of, sort_buckets
 from .module_frozen import Frozen
+from .module_names import PlainNames
 from .module_quantized import is_settings, statistics_by_weight
 from .module_trial import AttributeTrial, ModuleTrial, is_under
+from .module_unsaved import EMPTY_STATE, Unsaved, shows_state
 from .protocol import Description, Entry, Evidence, MakeEntry, ModulePlan, Role, Saved, StateDict
 from .registry import Added, kind
 from .shards import dtensors_among, shard_of
@@ -34,6 +38,7 @@ _NEED_NO_LOAD = (
     "torch.nn.modules.batchnorm",
     "torch.nn.modules.instancenorm",
 )
+_BUCKETS_KEY = "optstate_buckets"
 
 
 @kind(turn=10)
@@ -41,7 +46,8 @@ def _accept(added: Added) -> MakeEntry | None:
     if not isinstance(added.target, nn.Module):
         return None
     base = Base(added.target) if added.trainable_only else None
-    return lambda: ModuleEntry(added.target, base)
+    unsaved = Unsaved(PlainNames(added.target).parts)
+    return lambda: ModuleEntry(added.target, base, unsaved)
 
 
 def _takes_part_in_loading(module: nn.Module) -> bool:
@@ -60,20 +66,30 @@ def _tensors_of(module: nn.Module) -> Iterator[Tensor]:
 
 
 class ModuleEntry(Entry):
-    def __init__(self, module: nn.Module, base: Base | None) -> None:
+    def __init__(self, module: nn.Module, base: Base | None, unsaved: Unsaved) -> None:
         self._module = module
         self._base = base
+        self._unsaved = unsaved
+        self._names = PlainNames(module)
         self._trial: ModuleTrial | None = None
-        self._attributes = AttributeTrial(module)
+        self._attributes = AttributeTrial(self._names.parts)
+
+    def _parameters(self) -> dict[str, Tensor]:
+        return {self._names.plain(k): local_of(p) for k, p in self._module.named_parameters()}
 
     def glance(self) -> Description:
-        named = dict(itertools.chain(self._module.named_parameters(), self._module.named_buffers()))
-        tensors = {name: local_of(tensor) for name, tensor in named.items()}
-        return Description(Role.module, tensors, is_partial=bool(dtensors_among(named.values())))
+        buffers = {self._names.plain(k): local_of(b) for k, b in self._module.named_buffers()}
+        is_partial = bool(dtensors_among(_tensors_of(self._module)))
+        tensors = self._parameters() | buffers
+        return Description(Role.module, tensors, parameters=self._parameters, is_partial=is_partial)
 
     def describe(self) -> Description:
         # FSDP2 shards a module again in its state_dict() hook.
-        self._state = state = self._module.state_dict(keep_vars=True)
+        own = self._module.state_dict(keep_vars=True)
+        self._versions = versions_of(own)
+        self._state = state = {self._names.plain(name): t for name, t in own.items()}
+        if len(state) < len(own):
+            refuse("ambiguous", "state_dict()", "has two names that differ only by a wrapper")
         self._statistics = statistics_by_weight(state)
         self._frozen = Frozen(self._base, state, self._statistics, self.remarks)
         self._own = set(map(id, _tensors_of(self._module)))
@@ -86,6 +102,7 @@ class ModuleEntry(Entry):
             Role.module,
             # What is no tensor has a stand-in, so that it is matched by name like the rest.
             {k: local_of(t) if isinstance(t, Tensor) else torch.empty(0) for k, t in state.items()},
+            parameters=self._parameters,
             shards=shards,
             is_partial=bool(shards),
             has_replicas=is_replica and dist.get_world_size() > 1,
@@ -99,6 +116,7 @@ class ModuleEntry(Entry):
             for part in self._module.modules()
             if isinstance(part, nn.Embedding | nn.EmbeddingBag) and part.max_norm is not None
         }
+        frozen = self._frozen.record(self.remarks)
         state = {
             name: t.detach()
             if (id(t) in rescaled and name not in self._with_parts) or is_only_data(t)
@@ -106,9 +124,15 @@ class ModuleEntry(Entry):
             for name, t in self._state.items()
             if name not in self._frozen.left_out
         }
-        versions = copy.copy(versions_of(self._state))
-        versions |= self._frozen.record()
+        versions = self._plain_versions()
+        versions |= frozen | self._unsaved.record(self._names.parts)
+        if reducer := reducer_of(self._module, self.rank_count):
+            names = {id(param): name for name, param in self._parameters().items()}
+            versions[_BUCKETS_KEY] = {"order": order_of(reducer, names)}
         return with_versions(state, versions) if versions else state
+
+    def _plain_versions(self) -> StateDict:
+        return OrderedDict((self._names.plain_part(k), v) for k, v in self._versions.items())
 
     def hold_steady(self) -> Sequence[Tensor]:
         return [local_of(p) for p in self._module.parameters() if not p.requires_grad]
@@ -118,9 +142,15 @@ class ModuleEntry(Entry):
         differences, only_saved = frozen.match(saved, self.remarks)
         for name in self._with_parts.intersection(saved.keys):
             self._match_parts(name, saved.outline(name))
-        parts = dict(self._module.named_modules(remove_duplicate=False))
-        active = {name for name, part in parts.items() if _takes_part_in_loading(part)}
-        reached = {id(t) for name in active for t in _tensors_of(parts[name])}
+        recorded = saved.versions or {}
+        self._counts = self._unsaved.compare(self._names.parts, recorded, self.remarks)
+        self._bucket_order = recorded.get(_BUCKETS_KEY, {}).get("order")
+        if not state and shows_state(self._module):
+            self.remarks.changes.append(EMPTY_STATE)
+        parts = self._module.named_modules(remove_duplicate=False)
+        loading = {name: part for name, part in parts if _takes_part_in_loading(part)}
+        active = set(map(self._names.plain_part, loading))
+        reached = {id(t) for part in loading.values() for t in _tensors_of(part)}
         own = {
             name
             for name, t in state.items()
@@ -137,10 +167,11 @@ class ModuleEntry(Entry):
                 and not (isinstance(state[name], nn.Parameter) or is_lazy(state[name]))
             )
         }
-        versions = self._older_versions(parts, saved)
+        versions = self._older_versions(saved)
         if active or own or versions:
             apart = frozen.left_out.union(self._with_parts, *self._statistics.values())
-            self._trial = ModuleTrial(self._module, state, own, apart, self._statistics, versions)
+            live = with_versions(state, self._versions)
+            self._trial = ModuleTrial(self._module, self._names, live, own, apart, self._statistics, versions)
         left_out, hint = frozen.left_out, frozen.hint
         return ModulePlan(own, any_shape, list(versions), left_out, differences, only_saved, hint)
 
@@ -153,12 +184,13 @@ class ModuleEntry(Entry):
         else:
             self.remarks.problems += misfits(saved, live, name)
 
-    def _older_versions(self, parts: dict[str, nn.Module], saved: Saved) -> StateDict:
+    def _older_versions(self, saved: Saved) -> StateDict:
         """The saved version of each submodule that may migrate from it."""
         unmatched = (self._state.keys() - self._frozen.left_out) ^ set(saved.keys)
         older = {}
-        for name in (name for name, part in parts.items() if sees_saved_version(part)):
-            live = versions_of(self._state).get(name, {})
+        versions = self._plain_versions()
+        for name in (name for name, part in self._names.parts.items() if sees_saved_version(part)):
+            live = versions.get(name, {})
             if saved.versions is not None:
                 version = saved.versions.get(name, live)
             else:
@@ -176,7 +208,7 @@ class ModuleEntry(Entry):
     def apply(self, state: StateDict, attributes: StateDict) -> None:
         if self._trial:
             self._trial.apply(state, self.remarks)
-        self._attributes.apply(attributes, self.remarks)
+        self._attributes.apply(self._counts | attributes, self.remarks)
 
     def confirm(self) -> Evidence | None:
         return self._trial.evidence() if self._trial else None
@@ -189,3 +221,6 @@ class ModuleEntry(Entry):
 
     def finish(self) -> None:
         self._frozen.after_load()
+        if self._bucket_order and (reducer := reducer_of(self._module, self.rank_count)):
+            params = self._parameters()
+            sort_buckets(reducer, [params[name] for name in self._bucket_order if name in params])

@@ -1,12 +1,16 @@
 """An adapter's base model: the parameters that are frozen, and still as they were built."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from .._torch import address_of, version_of
-from .protocol import Remarks
+from .._values.subclasses import is_only_data
+from .module_quantized import is_four_bit
+from .module_unsaved import fingerprint_of, has_other_values
+from .protocol import Remarks, StateDict
 
 
 def _version_of(param: Tensor) -> int:
@@ -18,6 +22,17 @@ def _identity_of(param: Tensor) -> object:
     return id(param), type(param), address_of(param)
 
 
+def _form_of(param: Tensor) -> object:
+    """Module.to() may give it another dtype, or quantize it."""
+    return _identity_of(param), param.dtype, param.shape
+
+
+def values_of(param: Any) -> StateDict:
+    """A fingerprint of them."""
+    statistics = param.quant_state.as_dict() if is_four_bit(param) else None
+    return fingerprint_of(param, [param.detach() if is_only_data(param) else param, statistics])
+
+
 class Base:
     """Knows which parameters are still as they were built, so that a new build restores them."""
 
@@ -25,6 +40,8 @@ class Base:
         self._module = module
         self._versions: dict[object, int | None] = {}
         """None for a parameter that has left the base."""
+        self._values: dict[object, StateDict] = {}
+        """A write through `.data` leaves the version alone."""
         self.accept(module.parameters())
 
     def accept(self, params: Iterable[Tensor]) -> None:
@@ -32,6 +49,12 @@ class Base:
         for param in params:
             if self._versions.get(_identity_of(param), 0) is not None:
                 self._versions[_identity_of(param)] = _version_of(param)
+                if not (param.requires_grad or is_lazy(param)):
+                    self._values[_form_of(param)] = values_of(param)
+
+    def has_kept(self, param: Tensor, values: StateDict) -> bool:
+        first = self._values.setdefault(_form_of(param), values)
+        return not has_other_values(first, values)
 
     def count_as_changed(self, params: Iterable[Tensor]) -> None:
         """Unlike exclude(), this warns if they are left frozen."""
@@ -56,8 +79,12 @@ class Base:
             elif seen is not None:
                 changed.append(name)
                 self.exclude([param])
-        if changed:
-            listed = ", ".join(changed[:3]) + (", ..." if changed[3:] else "")
-            why = "frozen parameters that changed after add() are not left out"
-            remarks.warnings.append(f"{why}: {listed}")
+        warn_of_changes(changed, remarks)
         return {name for name, tensor in state.items() if id(tensor) in frozen}
+
+
+def warn_of_changes(names: list[str], remarks: Remarks) -> None:
+    if names:
+        listed = ", ".join(names[:3]) + (", ..." if names[3:] else "")
+        why = "frozen parameters that changed after add() are not left out"
+        remarks.warnings.append(f"{why}: {listed}")

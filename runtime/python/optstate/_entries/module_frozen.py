@@ -10,12 +10,12 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from .. import _core
 from .._results import Problem
 from .._torch import local_of
-from .._values.subclasses import has_parts, is_only_data
-from .module_base import Base
+from .._values.subclasses import has_parts
+from .module_base import Base, values_of, warn_of_changes
 from .module_quantized import is_four_bit
+from .module_unsaved import has_other_values
 from .protocol import Remarks, Saved
 
 _KEY = "optstate_frozen"
@@ -44,7 +44,7 @@ class Frozen:
         self._state = state
         self._statistics = statistics
         self._loaded: dict[str, Tensor] = {}
-        self._fingerprints: dict[str, int] = {}
+        self._fingerprints: dict[str, object] = {}
         self._refilled: set[str] = set()
         self._is_adapter = False
         self.hint = ""
@@ -58,13 +58,18 @@ class Frozen:
         items = self._state.items()
         return {k: t for k, t in items if k in self._names or isinstance(t, nn.Parameter)}
 
-    def record(self) -> dict[str, Any]:
-        """For a save."""
+    def record(self, remarks: Remarks) -> dict[str, Any]:
+        """For a save, which must call it first: it may find that less can be left out."""
         if self._base is None:
             return {}
         # Some optimizers change a parameter and leave its version as it was.
         self._base.exclude(param for param in self._parameters().values() if param.requires_grad)
-        return {name: {_KEY: _outline(t)} for name, t in self._state.items() if name in self._names}
+        values = {name: values_of(t) for name, t in self._state.items() if name in self._names}
+        changed = [k for k, own in values.items() if not self._base.has_kept(self._state[k], own)]
+        self._base.exclude(self._state[name] for name in changed)
+        self._leave_out(self._names.difference(changed))
+        warn_of_changes(changed, remarks)
+        return {k: {_KEY: _outline(self._state[k]) | own} for k, own in values.items() if k in self._names}
 
     def match(self, saved: Saved, remarks: Remarks) -> tuple[list[Problem], list[str]]:
         """Returns how the saved run's base differs, and the names that only that has."""
@@ -81,7 +86,7 @@ class Frozen:
             # A whole model's file may well hold the very base that is here.
             for name in () if recorded else self._refilled:
                 if not params[name].is_meta:
-                    self._fingerprints[name] = self._fingerprint(name)
+                    self._fingerprints[name] = values_of(self._state[name])
             kept = {id(params[name]) for name in self._names & recorded.keys()}
             kept -= set(map(id, self._loaded.values()))
             self._leave_out({name for name in self._names if id(params[name]) in kept})
@@ -104,12 +109,12 @@ class Frozen:
             for key, own in _outline(param).items()
             if was.get(key) != own
         ]
+        unlike = {difference.path[0] for difference in differences}
+        for name in sorted(self._names & recorded.keys() - unlike):
+            if has_other_values(recorded[name], values_of(self._state[name])):
+                why = "is frozen and not saved, and differs from the saved run's base model"
+                remarks.changes.append(Problem("bad_value", (name,), why))
         return differences, [name for name in recorded if name not in self._state]
-
-    def _fingerprint(self, name: str) -> int:
-        param = self._state[name]
-        statistics = param.quant_state.as_dict() if is_four_bit(param) else None
-        return _core.fingerprint([param.detach() if is_only_data(param) else param, statistics])
 
     def after_load(self) -> None:
         """A new build would not have what the load has changed, so later saves must hold it."""
@@ -122,7 +127,7 @@ class Frozen:
         self._base.accept(
             self._loaded[name]
             for name, before in self._fingerprints.items()
-            if before == self._fingerprint(name)
+            if before == values_of(self._state[name])
         )
 
     def after_undo(self) -> None:

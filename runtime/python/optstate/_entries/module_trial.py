@@ -15,6 +15,7 @@ from .._torch import (
     with_versions,
 )
 from .._values.subclasses import has_parts, snapshot
+from .module_names import PlainNames
 from .module_quantized import QuantizedFill
 from .protocol import Evidence, Remarks, StateDict
 from .shards import distributed_like
@@ -30,6 +31,7 @@ class ModuleTrial:
     def __init__(
         self,
         module: nn.Module,
+        names: PlainNames,
         live: StateDict,
         own: set[str],
         apart: set[str],
@@ -37,6 +39,7 @@ class ModuleTrial:
         older_versions: StateDict,
     ) -> None:
         self._module = module
+        self._names = names
         self._live = live
         self._apart = apart
         self._statistics = statistics
@@ -67,15 +70,17 @@ class ModuleTrial:
             if not self._is_migrating(name) and is_in_parts == has_parts(value):
                 self._given[name] = value
         missing, unexpected = self._load(loaded, self._older, is_strict=not self._older)
-        remarks.missing += [name for name in missing if name not in self._apart]
-        remarks.unexpected += unexpected
+        remarks.missing += [name for name in map(self._names.plain, missing) if name not in self._apart]
+        remarks.unexpected += map(self._names.plain, unexpected)
 
     def _load(
         self, state: StateDict, older: StateDict, is_strict: bool
     ) -> tuple[list[str], list[str]]:
         slots = [parameter_slots_of(part) for part in self._module.modules()]
         held = [(own, name, param) for own in slots for name, param in own.items()]
-        state = with_versions(state, copy.deepcopy({**versions_of(self._live), **older}))
+        versions = {k: older.get(self._names.plain_part(k), v) for k, v in versions_of(self._live).items()}
+        state = {self._names.for_loading(name): value for name, value in state.items()}
+        state = with_versions(state, copy.deepcopy(versions))
         try:
             if is_strict and not self._apart:
                 self._module.load_state_dict(state)
@@ -90,7 +95,7 @@ class ModuleTrial:
                     own[name] = param
 
     def evidence(self) -> Evidence:
-        found = self._module.state_dict()
+        found = {self._names.plain(k): v for k, v in self._module.state_dict().items()}
         has_hooks = any(map(load_hooks_of, self._module.modules()))
         return Evidence(self._given, {k: found[k] for k in self._given if k in found}, has_hooks)
 
@@ -104,20 +109,22 @@ class ModuleTrial:
 
 
 class AttributeTrial:
-    """Sets the plain attributes that a C++ trainer saved from this module's TorchScript form."""
+    """Sets the plain attributes that are counts, or that C++ saved from a TorchScript module."""
 
-    def __init__(self, module: nn.Module) -> None:
-        self._module = module
+    def __init__(self, parts: Mapping[str, nn.Module]) -> None:
+        self._parts = parts
         self._before: list[tuple[nn.Module, str, object]] = []
 
     def apply(self, attributes: StateDict, remarks: Remarks) -> None:
-        parts = dict(self._module.named_modules(remove_duplicate=False) if attributes else ())
         for path, value in attributes.items():
             owner, _, name = path.rpartition(".")
-            part = parts.get(owner)
+            part = self._parts.get(owner)
             old = getattr(part, name, self)
             if part is None or name.startswith("__") or old is self or callable(old):
                 remarks.warnings.append(f"it has no attribute {path}, which the file has")
+                continue
+            if isinstance(old, Tensor) and isinstance(value, int | float):
+                local_of(old).fill_(value)
                 continue
             self._before.append((part, name, old))
             if isinstance(old, Tensor) and isinstance(value, Tensor):

@@ -34,6 +34,10 @@ def _accept(added: Added) -> MakeEntry | None:
     return (lambda: NumpyEntry(added.target)) if is_numpy_generator(added.target) else None
 
 
+def entry_for_numpy(source: object) -> "NumpyEntry | None":
+    return NumpyEntry(source) if is_numpy_generator(source) else None
+
+
 class NumpyEntry(GeneratorEntry):
     def __init__(self, source: Any) -> None:
         super().__init__(self._get_state, self._set_state)

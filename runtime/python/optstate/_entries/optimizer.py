@@ -1,7 +1,7 @@
 """A torch.optim.Optimizer."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -11,10 +11,10 @@ from torch.optim import Optimizer
 
 from .. import _core
 from .._results import refuse
-from .._torch import hooks_of, local_of, put_first_before_step
+from .._torch import has_scheduler, hooks_of, local_of, put_first_before_step
 from .._values.classes import qualified_name
 from .._values.subclasses import on_device
-from .attributes import attributes_of
+from .attributes import Attributes
 from .optimizer_envelope import ORDER_KEY, PARTS_KEY, envelope_of, has_stock_state_dict
 from .optimizer_inner import inner_optimizers, is_stock, nested_state, options_of, params_of
 from .optimizer_names import KeptNames, Pairs, names_of
@@ -44,7 +44,7 @@ def _accept(added: Added) -> MakeEntry | None:
         return None
     check_kind(added.kind)
     names = KeptNames(added.target, added.named_parameters)
-    return lambda: OptimizerEntry(added.target, names.pairs, added.kind)
+    return lambda: OptimizerEntry(added.target, names.pairs, added.kind, may_be_named=bool(added.name))
 
 
 @functools.cache
@@ -63,13 +63,14 @@ class OptimizerEntry(Entry):
     """With `is_local`, the state at hand is this process's own part, and no ranks are needed."""
 
     def __init__(
-        self, target: Optimizer, named: Pairs | None, kind: Kind = None, *, is_local: bool = False
+        self, target: Optimizer, named: Pairs | None, kind: Kind = None, *, is_local: bool = False, may_be_named: bool = False
     ) -> None:
         *self._wrappers, self.optimizer = layers_of(target)
         self._zero = Zero.around(target)
         self._named = named
         self._kind = kind
         self._is_local = is_local
+        self._may_be_named = may_be_named
         self.is_scheduled = False
         self.runs_pre_hooks = True
 
@@ -90,17 +91,30 @@ class OptimizerEntry(Entry):
         self.members = [list(map(positions.__getitem__, map(id, params))) for params in listed]
         # ZeRO copies all of a group's param_names into each rank's part of it.
         namer = self._zero.wrapper if self._zero else optimizer
-        self.names = names_of(optimizer, by_id, self._named, namer)
+        self.names = names_of(optimizer, by_id, self._named, namer, self._may_be_named)
         self._dtensors = {positions[id(p)]: p for p in dtensors_among(self.params)}
+        return self._description()
+
+    def take_names(self, names: list[Sequence[str]]) -> Description:
+        if not all(names):
+            self._may_be_named = False
+            return self.describe()  # It says which one has no name.
+        self.names = names
+        return self._description()
+
+    def _description(self) -> Description:
+        optimizer = self.optimizer
         local = [local_of(p) for p in self.params] if self._dtensors else self.params
         # optstate 0.1.0 saved a wrapper's name. A class may have saved before it had a schema.
         former = [qualified_name(wrapper) for wrapper in self._wrappers]
         if isinstance(self._kind, Schema):
             former += {str(core_kind(None, optimizer))} - {self._kind.kind}
         layout = Layout(core_kind(self._kind, optimizer), former, local, self.names, self.members)
-        about = Description(Role.optimizer, {}, layout, id(optimizer), self.is_scheduled)
+        about = Description(Role.optimizer, layout=layout, identity=id(optimizer))
+        about.is_driven = any(map(has_scheduler, (*self._wrappers, optimizer)))
+        about.is_scheduled = self.is_scheduled
         if not self._is_local:
-            about.shards = [shard_of(self.names[i][0], p) for i, p in self._dtensors.items()]
+            about.shards = [shard_of((*self.names[i], "a parameter")[0], p) for i, p in self._dtensors.items()]
             about.is_partial = bool(about.shards or (self._zero and self._zero.is_partial))
         return about
 
@@ -150,10 +164,13 @@ class OptimizerEntry(Entry):
     def _names_by_id(self) -> dict[int, str]:
         return {id(param): names[0] for param, names in zip(self.params, self.names, strict=True)}
 
-    def attributes(self) -> Mapping[str, str]:
-        return (
-            {} if is_stock(self.optimizer) else attributes_of(self.optimizer, self._names_by_id())
-        )
+    @functools.cached_property
+    def _attributes(self) -> Attributes:
+        pairs = () if is_stock(self.optimizer) else zip(self.names, self.params, strict=True)
+        return Attributes(self.optimizer, {names[0]: param for names, param in pairs})
+
+    def attributes(self) -> StateDict:
+        return self._attributes.described()
 
     def hold_steady(self) -> Sequence[Tensor]:
         holders = [self.optimizer, *(inner.optimizer for inner in inner_optimizers(self.optimizer))]
@@ -196,6 +213,7 @@ class OptimizerEntry(Entry):
             if states[i]:
                 states[i] = distributed_like(param, states[i], self.optimizer.state.get(param))
         self._trial.apply(options, states, wide, extras)
+        self._attributes.restore(attributes)
         # optstate's own files record each inner optimizer's class, and hold its state.
         for inner in () if attributes else self._trial.inner_without_state():
             path = inner.label(self._names_by_id())
@@ -205,6 +223,7 @@ class OptimizerEntry(Entry):
         return self._trial.evidence(self.names)
 
     def undo(self) -> None:
+        self._attributes.undo()
         self._trial.undo()
 
     def finish(self) -> None:

@@ -13,7 +13,10 @@ from .wrappers import unwrapped
 NamedParameters = Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
 Pairs = list[tuple[str, Tensor]]
 
-_HOW_TO_NAME = "pass model.named_parameters() as the argument after the optimizer"
+_HOW_TO_NAME = (
+    "pass model.named_parameters() as the argument after the optimizer, or put the optimizer and "
+    "its model into one Checkpoint"
+)
 
 
 def list_names(named_parameters: NamedParameters | None) -> Pairs | None:
@@ -78,10 +81,12 @@ def _names_by_id(named: Pairs) -> Mapping[int, Sequence[str]]:
 
 
 def names_of(
-    optimizer: Optimizer, params: Mapping[int, Tensor], named: Pairs | None, namer: Optimizer
+    optimizer: Optimizer, params: Mapping[int, Tensor], named: Pairs | None, namer: Optimizer, may_lack: bool
 ) -> list[Sequence[str]]:
     """Of each of `params`, which are by id. Without `named`, they are in `namer`'s groups."""
     names = _names_by_id(_own_names(namer) if named is None else named)
+    if may_lack and named is None:
+        return [names.get(key, ()) for key in params]
     for number, group in enumerate(() if params.keys() <= names.keys() else optimizer.param_groups):
         for i, param in enumerate(group["params"]):
             if id(param) not in names:

@@ -21,6 +21,8 @@ class Shard(NamedTuple):
     local: Tensor
     shape: list[int]
     offsets: list[int]
+    whole: Tensor
+    """The DTensor."""
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Layout:
     """Under which its state may have been saved."""
     params: list[Tensor]
     names: list[Sequence[str]]
+    """The engine fills those that are empty, through take_names()."""
     members: list[list[int]]
     """By group: positions in `params`."""
 
@@ -42,10 +45,15 @@ class Description:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     """By name, unless there is a layout. Of a DTensor, the local part."""
     layout: Layout | None = None
-    optimizer: int = 0
-    """The id() of the optimizer that it is or that it drives."""
+    parameters: Callable[[], dict[str, Tensor]] = dict
+    """A module's, as its named_parameters() gives them."""
+    identity: int = 0
+    """The id() of the optimizer that it is."""
+    drives: Sequence[int] = ()
+    is_driven: bool = False
+    """Whether a scheduler drives it."""
     is_scheduled: bool = False
-    """Whether something outside the checkpoint drives it, and is loaded by position."""
+    """Whether that is loaded by position outside this run."""
     shards: Sequence[Shard] = ()
     is_partial: bool = False
     """Whether other processes hold the rest of it."""
@@ -125,6 +133,8 @@ class Remarks:
     missing: list[str] = field(default_factory=list)
     unexpected: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    changes: list[Problem] = field(default_factory=list)
+    """What the run depends on, and the file does not hold, where that differs."""
 
 
 class Entry(Protocol):
@@ -134,6 +144,8 @@ class Entry(Protocol):
     then finish() or undo(). A kind derives from this class, which has the steps' defaults.
     """
 
+    rank_count: int = 1
+    """How many ranks make this call. The engine sets it before capture() and plan()."""
     _remarks: Remarks | None = None
 
     def describe(self) -> Description:
@@ -146,11 +158,15 @@ class Entry(Protocol):
         """
         return Description()
 
+    def take_names(self, names: list[Sequence[str]]) -> Description:
+        """For each parameter of its layout. Raises for one that is left with none."""
+        return self.describe()
+
     def capture(self) -> object:
         """Its state. An optimizer may give its options and its states in place of a dict."""
 
     def attributes(self) -> Mapping[str, object]:
-        """A record of each attribute that is no part of its state."""
+        """Each attribute that is no part of its state, as pipeline/attributes.hpp describes."""
         return {}
 
     def hold_steady(self) -> Sequence[Tensor]:

@@ -47,13 +47,16 @@ def _closed(state: Any, live: Any) -> Any:
 
 
 class _SchedulerEntry(StatefulEntry):
+    def glance(self) -> Description:
+        return Description(drives=[id(unwrapped(driven_by(self.target)))])
+
     def describe(self) -> Description:
         self.loaders = []
         # The checkpoint may hold only the optimizer inside the wrapper.
         self._zero = Zero.around(driven_by(self.target))
         if self._zero:
             self._zero.copy_options_inwards()
-        return Description(optimizer=id(unwrapped(driven_by(self.target))))
+        return self.glance()
 
     def read(self) -> Any:
         return _opened(self.target.state_dict())

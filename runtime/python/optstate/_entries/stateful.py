@@ -1,13 +1,14 @@
 """Any object with state_dict() and load_state_dict()."""
 
 import copy
-from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from .._values.subclasses import snapshot
-from .attributes import attributes_of
+from .attributes import Attributes
 from .holdings import changes_in, has_taken, held_by
 from .lazy_loaders import loaders_in, only_read, pending_state_of, remember, settle
+from .module_unsaved import EMPTY_STATE, shows_state
 from .optimizer_inner import inner_optimizers, params_of
 from .protocol import Description, Entry, Evidence, MakeEntry, Saved, StateDict, StatePlan
 from .registry import Added, kind
@@ -60,6 +61,8 @@ class StatefulEntry(Entry):
         self._put_back = list(map(remember, self.loaders))
         live = self.capture()
         self._before = snapshot(live)
+        if isinstance(live, dict) and not live and shows_state(self.target):
+            self.remarks.changes.append(EMPTY_STATE)
         return StatePlan(live)
 
     def apply(self, state: Any, attributes: StateDict) -> None:
@@ -88,11 +91,23 @@ class StatefulEntry(Entry):
 class _SteppingEntry(StatefulEntry):
     """Steps like an optimizer but is none, so its attributes are watched like an optimizer's."""
 
-    def attributes(self) -> Mapping[str, str]:
+    @cached_property
+    def _attributes(self) -> Attributes:
         holders = (self.target, *(inner.optimizer for inner in inner_optimizers(self.target)))
         params = (param for holder in holders for param in params_of(holder))
-        return attributes_of(self.target, {id(p): f"parameter {i}" for i, p in enumerate(params)})
+        return Attributes(self.target, {f"parameter {i}": p for i, p in enumerate(params)})
+
+    def attributes(self) -> StateDict:
+        return self._attributes.described()
 
     def plan(self, saved: Saved) -> StatePlan:
         self.remarks.notes.append("its state is matched by position, not by name")
         return super().plan(saved)
+
+    def apply(self, state: Any, attributes: StateDict) -> None:
+        super().apply(state, attributes)
+        self._attributes.restore(attributes)
+
+    def undo(self) -> None:
+        self._attributes.undo()
+        super().undo()

@@ -1,5 +1,6 @@
-"""Seeing through the wrappers that frameworks put around an optimizer or a scheduler."""
+"""Seeing through the wrappers that frameworks put around an optimizer, a scheduler or a module."""
 
+import functools
 from typing import Any
 
 # By class name, so that no package is imported: the attribute that holds the wrapped object.
@@ -11,6 +12,21 @@ WRAPPERS = {
     "_FabricOptimizer": "_optimizer",
     "ZeroRedundancyOptimizer": "optim",
 }
+
+# The same for modules, and whether the wrapper's own hooks keep it out of a state_dict().
+MODULE_WRAPPERS = {
+    "ActivationWrapper": ("_checkpoint_wrapped_module", True),
+    "DataParallel": ("module", False),
+    "DistributedDataParallel": ("module", False),
+    "FullyShardedDataParallel": ("_fsdp_wrapped_module", True),
+    "OptimizedModule": ("_orig_mod", False),
+}
+
+
+@functools.cache
+def wrapped_module_in(cls: type) -> tuple[str | None, bool]:
+    known = (MODULE_WRAPPERS[c.__name__] for c in cls.__mro__ if c.__name__ in MODULE_WRAPPERS)
+    return next(known, (None, False))
 
 
 def layers_of(entry: object) -> list[Any]:

@@ -67,9 +67,9 @@ class NamedOptimizer:
         if self._zero:  # The caller has consolidated it.
             return self._zero.with_names(self._zero.wrapper.state_dict(), self._named)
         entry = self._entry()
-        _core.validate(lambda: entry)
+        attributes = _core.validate(lambda: entry)
         state = entry.state_dict()
-        if attributes := entry.attributes():
+        if attributes:
             state[_core.ATTRIBUTES_KEY] = attributes
         return {**self.optimizer.state_dict(), _OWN_FORM: state} if PARTS_KEY in state else state
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from .. import _core
 from .._api.checkpoint import Checkpoint
 from .._api.run import Run
-from .._entries.attributes import attributes_of, digest_of
+from .._entries.digests import digest_of
 from .._entries.global_generators import generator_states, generators_kept, remember_generators
 from .._entries.lazy_loaders import loaders_in, only_read
 
@@ -43,7 +43,7 @@ class Rehearsed(NamedTuple):
                 others[name] = digest_of(value, {})
         for name, entry in added.items():
             if not hasattr(entry, "param_groups"):
-                others |= {f"{name}.{k}": v for k, v in attributes_of(entry, {}).items()}
+                others |= {f"{name}.{k}": digest_of(v, {}) for k, v in getattr(entry, "__dict__", {}).items()}
         return {k: digest_of(v, {}) for k, v in generator_states().items()}, with_state, others
 
 

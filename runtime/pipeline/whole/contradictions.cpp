@@ -1,4 +1,4 @@
-#include "pipeline/save/whole_run.hpp"
+#include "pipeline/whole/contradictions.hpp"
 
 #include <algorithm>
 #include <unordered_map>
@@ -40,7 +40,7 @@ Problems contradictions_among(const std::vector<Member>& members) {
   std::vector<Holder> modules;
   std::vector<Holder> optimizers;
   for (const Member& member : members) {
-    if (member.about.role == Role::module) modules.emplace_back(member);
+    if (member.about.role == Role::module && !member.is_implicit) modules.emplace_back(member);
   }
   for (const Member& member : members) {
     if (!modules.empty() && member.about.role == Role::optimizer) optimizers.emplace_back(member);

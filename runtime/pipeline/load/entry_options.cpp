@@ -1,0 +1,34 @@
+#include "pipeline/load/entry_options.hpp"
+
+#include "state/failure.hpp"
+
+namespace optstate::detail {
+
+void require_entry_options(const LoadOptions& own) {
+  if (own.mode != LoadMode::automatic || !own.verify_payload || own.dry_run || !own.key.empty() ||
+      own.max_threads != 0 || own.progress || own.ranks != nullptr || own.step ||
+      own.storage != nullptr || !own.skip.empty())
+    fail(Code::usage,
+         "mode, verify_payload, dry_run, key, max_threads, progress, ranks, step, storage and skip "
+         "concern a whole load, and no single entry");
+}
+
+void apply_entry_options(const LoadOptions& own, LoadOptions& options) {
+  for (const auto flag : {&LoadOptions::allow_missing, &LoadOptions::allow_unexpected,
+                          &LoadOptions::allow_regrouping, &LoadOptions::allow_casts,
+                          &LoadOptions::allow_first_rank_values, &LoadOptions::require_same_fields,
+                          &LoadOptions::by_position})
+    options.*flag = options.*flag || own.*flag;
+  for (const auto policy : {&LoadOptions::default_policy, &LoadOptions::default_shape_policy}) {
+    if (own.*policy != LoadOptions().*policy) options.*policy = own.*policy;
+  }
+  for (const auto by_name : {&LoadOptions::policies, &LoadOptions::shape_policies}) {
+    for (const auto& [name, policy] : own.*by_name) (options.*by_name)[name] = policy;
+  }
+  if (!own.names.empty()) options.names = own.names;
+  options.renames.insert(options.renames.begin(), own.renames.begin(), own.renames.end());
+  options.allow_changes.insert(options.allow_changes.end(), own.allow_changes.begin(),
+                               own.allow_changes.end());
+}
+
+}  // namespace optstate::detail

@@ -1,0 +1,126 @@
+#include "pipeline/whole/implicit.hpp"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "pipeline/entries/module.hpp"
+#include "pipeline/whole/gradients.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::detail {
+namespace {
+
+class GlobalGenerators final : public Participant {
+ public:
+  explicit GlobalGenerators(const FrontEnd& front_end) : front_end_(front_end) {}
+
+  Description describe() override {
+    // Stand-ins, so that ranks match them by name. Some generators start only when first used.
+    const auto stand_ins = [this] {
+      Map names = front_end_.get_generators();
+      names.insert("numpy", {});
+      NamedTensors tensors;
+      for (const auto& item : names) tensors.items.emplace_back(key_text(item.first), at::empty({0}));
+      return tensors;
+    };
+    return {.role = Role::generator, .tensors = stand_ins};
+  }
+
+  Entry capture(const SaveOptions& /*options*/) override { return front_end_.get_generators(); }
+
+  void plan(Entry& saved, Load& load) override {
+    const bool is_own = !load.origin.is_another_rank();
+    for (const auto& [name, state] : std::get<Value>(saved).as<Map>()) {
+      if (is_own && !state.is<None>()) given_.insert(name, state);
+    }
+    const bool is_added = std::ranges::any_of(load.run.members, [](const Member& member) {
+      return member.about.role == Role::generator && !member.is_implicit;
+    });
+    if (!given_.contains("torch") && !is_added) {
+      load.warn(load.origin.has_same_ranks()
+                    ? "the file has no global random generators, so they go on from where they are"
+                    : "the file has no global random generators for this rank, so they go on from "
+                      "where they are; a save with the option ranks holds each rank's");
+    }
+    if (!load.wants_data() || given_.empty()) return;
+    load.has_entries_to_apply = true;
+    before_ = front_end_.get_generators();
+    load.read_now(LoadMode::direct, [&](const TensorReplacer& read) { replace_tensors(given_, read); });
+  }
+
+  void apply(const Map& /*attributes*/) override { set(given_); }
+  void undo() override { set(before_); }
+
+ private:
+  void set(const Map& states) const {
+    if (!states.empty()) naming_action("", [&] { front_end_.set_generators(states); });
+  }
+
+  FrontEnd front_end_;
+  Map given_;
+  Map before_;
+};
+
+// Such as the fp32 masters of a bf16 model.
+class LooseTensors final : public ModuleParticipant {
+ public:
+  explicit LooseTensors(const NamedTensors& tensors)
+      : ModuleParticipant([tensors] { return tensors; }, [] { return NamedTensors(); }) {}
+
+  void plan(Entry& saved, Load& load) override {
+    if (!std::get<Value>(saved).as<Map>().empty()) return ModuleParticipant::plan(saved, load);
+    const NamedTensors tensors = describe().tensors();
+    load.warn(c10::str("the file lacks the values of ", counted(tensors.items.size(), "parameter"),
+                       " that no module holds, such as ", tensors.items.front().first,
+                       ", so they stay as they are"));
+  }
+};
+
+NamedTensors loose_tensors_of(const Member& optimizer, const std::vector<Member>& members) {
+  std::unordered_set<const void*> held;
+  bool has_module = false;
+  for (const Member& member : members) {
+    if (member.about.role != Role::module) continue;
+    has_module = true;
+    for (const NamedTensors& tensors : {member.about.parameters(), member.about.tensors()}) {
+      for (const auto& item : tensors.items) held.insert(item.second.unsafeGetTensorImpl());
+    }
+  }
+  NamedTensors loose = has_module ? optimizer.about.tensors() : NamedTensors();
+  std::erase_if(loose.items, [&](const auto& item) {
+    return held.contains(item.second.unsafeGetTensorImpl()) || !is_plain_dense(item.second);
+  });
+  return loose;
+}
+
+}  // namespace
+
+std::vector<Member> implicit_members(const Run& run,
+                                     std::vector<std::shared_ptr<Participant>>& owner) {
+  std::vector<Member> added;
+  const auto add = [&](const char* kind, const Member* of, std::shared_ptr<Participant> made) {
+    added.push_back({.name = of != nullptr ? c10::str(kind, ".", of->name) : kind,
+                     .participant = owner.emplace_back(std::move(made)).get(),
+                     .adjust = of != nullptr ? of->adjust : nullptr,
+                     .is_implicit = true});
+    added.back().about = added.back().participant->describe();
+  };
+  bool wants_generators = run.has_global_generators;
+  for (const Member& member : run.members) {
+    // Skipping a generator that was added must not bring it back in this way.
+    if (!member.loads && member.about.role == Role::generator) wants_generators = false;
+    if (!member.loads || member.about.role != Role::optimizer) continue;
+    if (const NamedTensors loose = loose_tensors_of(member, run.members); !loose.items.empty())
+      add(kLooseTensorsEntry, &member, std::make_shared<LooseTensors>(loose));
+    add(kGradientsEntry, &member, gradients_of(member, run.front_end));
+  }
+  if (wants_generators && !added.empty()) {
+    add(kGeneratorsEntry, nullptr, std::make_shared<GlobalGenerators>(run.front_end));
+    added.back().adjust = [](LoadOptions& options) { options.renames.clear(); };
+  }
+  return added;
+}
+
+}  // namespace optstate::detail
