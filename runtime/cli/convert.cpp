@@ -4,7 +4,6 @@
 #include "cli/input.hpp"
 #include "cli/names_file.hpp"
 #include "cli/signals.hpp"
-#include "formats/dcp/dcp.hpp"
 #include "formats/layouts/select.hpp"
 #include "formats/registry.hpp"
 #include "state/failure.hpp"
@@ -100,9 +99,9 @@ int convert(const Arguments& arguments) {
   }
   if (!problems.empty()) throw Error("", std::move(problems));
   verify_tensors(document, progress_bar("verifying"), findings.ruled);
-  if (!arguments.input.is_local()) fetch_remote_unless_row_major(document);
+  fetch_remote_unless_row_major(document);
   const detail::Format format = detail::format_for(target.path(), arguments.format).value();
-  if (format == detail::Format::dcp && target.is_directory() && detail::is_dcp(target))
+  if (format.is_directory() && target.is_directory() && format.has_index(target))
     detail::fail(Code::io, "it already holds a DCP checkpoint; remove that first");
   try {
     const detail::Write write = detail::writer_for(format, target, std::move(document));

@@ -182,7 +182,7 @@ std::uint64_t stored_size(const detail::Location& path) {
 int inspect(const Arguments& arguments) {
   const detail::Opened opened = open_input(arguments.input, arguments);
   const detail::Document& document = opened.document;
-  const std::string_view format = name_of(opened.format);
+  const std::string_view format = opened.format.name;
   const std::uint64_t file_bytes = stored_size(arguments.input);
   const Dict<detail::StateTable> optimizers = optimizers_in(document, arguments);
   const Sizes sizes = sizes_of(document);
@@ -191,9 +191,8 @@ int inspect(const Arguments& arguments) {
     if (!optimizers.contains(name)) others.insert(name, std::get<Value>(entry));
   }
   const Value rest = others.contains(detail::kRootEntry) ? others.at(detail::kRootEntry) : others;
-  const bool is_own =
-      opened.format == detail::Format::native || opened.format == detail::Format::sharded;
-  const std::optional<double> score = is_own ? detail::score_of(arguments.input) : std::nullopt;
+  const std::optional<double> score =
+      opened.format.holds_score ? detail::score_of(arguments.input) : std::nullopt;
   const AllStatistics statistics =
       arguments.stats ? statistics_of(document, optimizers) : AllStatistics();
   if (arguments.json) {

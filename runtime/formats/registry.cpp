@@ -1,11 +1,7 @@
 #include "formats/registry.hpp"
 
-#include "formats/dcp/dcp.hpp"
-#include "formats/layouts/python_layout.hpp"
 #include "formats/native/native.hpp"
-#include "formats/safetensors/safetensors.hpp"
 #include "formats/sharded/sharded_files.hpp"
-#include "formats/torch/torch_files.hpp"
 #include "state/walk.hpp"
 #include "storage/posix/atomic_file.hpp"
 
@@ -14,14 +10,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Format detect_format(const Input& file) {
+template <class Fits>
+std::optional<Format> find_format(const Fits& fits) {
+  const auto found = std::ranges::find_if(all_formats(), fits);
+  return found == all_formats().end() ? std::nullopt : std::optional(*found);
+}
+
+Format format_of_file(const Input& file) {
   const std::string start = file.read_text(0, std::min<std::uint64_t>(file.size(), 64));
   if (start.empty()) fail(Code::damaged, "the file is empty");
-  if (kMagic.starts_with(start.substr(0, kMagic.size()))) return Format::native;
-  if (start.starts_with("PK\x03\x04")) return Format::torch_zip;
-  if (start.size() > 8 && start[7] == '\0' && start[8] == '{') return Format::safetensors;
-  if (start[0] == '\x80' && start.find(kLegacyMagic) != std::string::npos)
-    return Format::torch_legacy;
+  const auto fits = [&](const Format& each) { return each.has_magic && each.has_magic(start); };
+  if (const std::optional<Format> format = find_format(fits)) return *format;
   if (start.starts_with("version https://git-lfs"))
     fail(Code::bad_format, "it is a Git LFS pointer; run git lfs pull");
   if (start.starts_with("\x1f\x8b"))
@@ -30,14 +29,19 @@ Format detect_format(const Input& file) {
        "it is not a checkpoint of optstate, torch.save, torch::save or safetensors");
 }
 
+std::optional<Format> format_of_directory(const Location& path) {
+  return find_format(
+      [&](const Format& each) { return each.is_directory() && each.has_index(path); });
+}
+
 [[noreturn]] void refuse_directory(const Location& path) {
   std::vector<std::string> names = path.list();
-  const auto is_rank_file = [](const std::string& name) {
-    return name.starts_with("rank-") && name.ends_with(".optstate");
+  const auto is_part = [](const std::string& listed) {
+    const std::string name = target_of_temporary(listed).value_or(listed);
+    return find_format([&](const Format& each) { return each.set && each.set->is_part(name); })
+        .has_value();
   };
-  if (std::ranges::any_of(names, [&](const std::string& name) {
-        return is_rank_file(target_of_temporary(name).value_or(name)) || name.ends_with(".distcp");
-      })) {
+  if (std::ranges::any_of(names, is_part)) {
     fail(Code::io,
          "it is a directory with no checkpoint's manifest; a first save that did not finish leaves "
          "none");
@@ -45,7 +49,10 @@ Format detect_format(const Input& file) {
   std::erase_if(names, [&](const std::string& name) {
     const fs::path extension = fs::path(name).extension();
     if (format_for(name) || extension == ".ckpt" || extension == ".bin") return false;
-    return !path.is_local() || !(path / name / kDcpMetadata).is_taken();
+    const auto has_index = [&](const Format& each) {
+      return each.set && (path / name / each.set->index).is_taken();
+    };
+    return !path.traits().is_cheap_to_ask || !find_format(has_index);
   });
   if (names.empty()) fail(Code::io, "it is a directory with no checkpoint in it");
   fail(Code::io, "it is a directory with ", counted(names.size(), "checkpoint"), "; name one",
@@ -68,43 +75,20 @@ void require_plain_tensors(const Document& document) {
   if (!problems.empty()) throw Error("", std::move(problems));
 }
 
-std::string_view name_of(Format format) {
-  constexpr std::array kNames = {"optstate",    "torch zip", "torch legacy",
-                                 "safetensors", "dcp",       "optstate sharded"};
-  return kNames.at(static_cast<std::size_t>(format));
-}
-
 std::optional<Format> format_for(const std::filesystem::path& path, FileFormat asked) {
-  const auto is = [&](FileFormat format, const char* extension) {
-    return asked == format || (asked == FileFormat::automatic && path.extension() == extension);
-  };
-  if (asked == FileFormat::dcp) return Format::dcp;
-  if (is(FileFormat::torch, ".pt") || is(FileFormat::torch, ".pth")) return Format::torch_zip;
-  if (is(FileFormat::safetensors, ".safetensors")) return Format::safetensors;
-  return is(FileFormat::optstate, ".optstate") ? std::optional(Format::native) : std::nullopt;
+  const std::string extension = path.extension();
+  return find_format([&](const Format& each) {
+    if (asked != FileFormat::automatic) return each.option == asked;
+    return !extension.empty() && std::ranges::count(each.extensions, extension) > 0;
+  });
 }
 
 Opened open_checkpoint(const Location& given, OptimizerDicts dicts) {
   const Location path = given.absolute();
-  const auto foreign = [&](Format format, Value root) -> Opened {
-    if (dicts == OptimizerDicts::to_tables) return {format, document_of(std::move(root)), path};
-    Opened opened{.format = format, .location = path};
-    opened.document.insert(kRootEntry, std::move(root));
-    return opened;
-  };
   const std::shared_ptr<Input> file = path.open();
-  if (file == nullptr) {
-    if (is_sharded(path)) return {Format::sharded, read_shard_manifest(path), path};
-    if (is_dcp(path)) return foreign(Format::dcp, read_dcp(path));
-    refuse_directory(path);
-  }
-  const Format format = detect_format(*file);
-  switch (format) {
-    case Format::native: return {format, read_native(file), path};
-    case Format::torch_zip: return foreign(format, read_torch_zip(file, {0, file->size()}));
-    case Format::torch_legacy: return foreign(format, read_torch_legacy(file));
-    default: return {format, read_safetensors(file), path};
-  }
+  const std::optional<Format> format = file ? format_of_file(*file) : format_of_directory(path);
+  if (!format) refuse_directory(path);
+  return {*format, format->read({path, file, dicts}), path};
 }
 
 std::optional<double> score_of(const Location& checkpoint) {
@@ -113,28 +97,13 @@ std::optional<double> score_of(const Location& checkpoint) {
 }
 
 void require_possible(LoadMode mode, const Location& location) {
-  if (mode == LoadMode::map && !location.is_local())
+  if (mode == LoadMode::map && !location.traits().can_map)
     fail(Code::unsupported, "the mode map needs a file on the local disk; use another mode");
 }
 
-Write writer_for(Format format, const Location& path, Document document,
+Write writer_for(const Format& format, const Location& path, Document document,
                  std::optional<double> score) {
-  if (format == Format::native) {
-    return [path, image = std::make_shared<NativeImage>(document, score)](const WorkOptions& work) {
-      image->replace(path, work);
-    };
-  }
-  require_plain_tensors(document);
-  if (format == Format::torch_zip) {
-    return [path, root = root_of(document)](const WorkOptions& work) {
-      ZipImage image;
-      add_torch_zip(image, root);
-      image.replace(path, work);
-    };
-  }
-  return [format, path, kept = std::move(document)](const WorkOptions& work) {
-    (format == Format::dcp ? write_dcp : write_safetensors)(path, kept, work);
-  };
+  return format.writer({path, std::move(document), score});
 }
 
 }  // namespace optstate::detail

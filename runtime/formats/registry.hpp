@@ -1,20 +1,9 @@
 // Every format, behind one reader and one writer.
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string_view>
-
-#include "optstate/options.hpp"
-#include "state/document.hpp"
-#include "storage/location.hpp"
-#include "storage/workers.hpp"
+#include "formats/format.hpp"
 
 namespace optstate::detail {
-
-enum class Format : std::uint8_t { native, torch_zip, torch_legacy, safetensors, dcp, sharded };
-
-std::string_view name_of(Format format);
 
 struct Opened {
   Format format = Format::native;
@@ -23,9 +12,6 @@ struct Opened {
   Document document{};
   Location location{};
 };
-
-/// What becomes of a dict that is shaped like an optimizer's state_dict().
-enum class OptimizerDicts : std::uint8_t { to_tables, as_saved };
 
 /// Tells the format by content. Throws an Error that says what else the path seems to hold.
 Opened open_checkpoint(const Location& given, OptimizerDicts dicts = OptimizerDicts::to_tables);
@@ -43,13 +29,10 @@ std::optional<Format> format_for(const std::filesystem::path& path,
 /// Throws Error, with paths, for tensors that no file can hold.
 void require_plain_tensors(const Document& document);
 
-/// Writes a checkpoint, durably and atomically.
-using Write = std::function<void(const WorkOptions&)>;
-
 /// Throws Error now for tensors that no file can hold. The result shares the document's tensors;
 /// the checksums of any that are still in another file must have been verified. Ranks write a
 /// sharded checkpoint together, with save_sharded(). Only optstate's own format stores `score`.
-Write writer_for(Format format, const Location& path, Document document,
+Write writer_for(const Format& format, const Location& path, Document document,
                  std::optional<double> score = {});
 
 }  // namespace optstate::detail

@@ -61,6 +61,10 @@ struct Connection {
   std::map<std::string, std::shared_ptr<EarlierSave>> earlier_saves;
   std::mutex earlier_saves_mutex;
 
+  /// How many meetings of each name this rank has come to.
+  std::map<std::string, std::int64_t> meetings;
+  std::mutex meetings_mutex;
+
  private:
   struct Client;
   std::unique_ptr<Client> client_;

@@ -155,6 +155,14 @@ struct Written {
   static auto fields(auto& m) { return std::tie(m.checksum); }
 };
 
+/// What a rank brings to a Meeting, which is no round.
+struct Note {
+  std::string meeting{};
+  std::int64_t leader = 0;
+  std::string text{};
+  static auto fields(auto& m) { return std::tie(m.meeting, m.leader, m.text); }
+};
+
 // A load.
 
 struct EntryClaims {

@@ -8,7 +8,7 @@
 #include "sharding/save_plan.hpp"
 #include "state/failure.hpp"
 #include "state/interruption.hpp"
-#include "storage/posix/os.hpp"
+#include "storage/posix/file.hpp"
 
 namespace optstate::detail {
 
@@ -39,20 +39,13 @@ void keep_save(Connection* connection, const std::string& entries,
   connection->earlier_saves[entries] = std::move(save);
 }
 
-// For tidying up, whose failure must not hide the save's own outcome.
-void quietly(const std::function<void()>& action) {
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    try {
-      return action();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    }
-  }
-}
-
 class ShardedSave {
  public:
   ShardedSave(const ShardedTarget& target, Collective& collective)
-      : target_(target), directory_(target.directory), collective_(collective) {}
+      : target_(target),
+        directory_(target.directory),
+        collective_(collective),
+        files_(directory_, kShardedSet) {}
 
   // Returns what this rank writes.
   Document plan(const Share& share, int max_threads) {
@@ -63,10 +56,10 @@ class ShardedSave {
       orders_ = earlier->plan.assign_writers(inbox, random_suffix());
       if (!orders_.drifted.empty() && !target_.allow_replica_drift) {
         throw Error("", orders_.drifted,
-                    "declare it with Ranks::declare() if it is a shard, or name each rank's own "
-                    "apart; for replicas that have drifted, allow_replica_drift saves the first");
+                    "declare it on the Ranks if it is a shard, or name each rank's own apart; "
+                    "for replicas that have drifted, allow_replica_drift saves the first");
       }
-      prepare_directory();
+      files_.begin();
       return std::move(orders_.replies);
     });
     id_ = reply.id;
@@ -79,8 +72,6 @@ class ShardedSave {
     const Location path = directory_.part(rank_file_name(collective_.rank(), id_));
     try {
       const NativeImage image(document);
-      // An NFS client may remember that the directory was absent. Creating it asks the server.
-      if (collective_.rank() != 0 && directory_.is_local()) os().mkdir(directory_.path().c_str());
       const Written written{static_cast<std::int64_t>(image.replace(path, work))};
       collective_.exchange(written, [&](const Inbox<Written>& inbox) {
         require_all_files(inbox.size());
@@ -98,18 +89,10 @@ class ShardedSave {
 
   void commit() {
     const Uninterruptible briefly;
-    try {
+    files_.commit(rank_files(collective_.size(), id_), [&] {
       write_shard_manifest(directory_, std::move(orders_.index).finish(id_, checksums_),
                            target_.score);
-    } catch (...) {
-      // A request that failed here may yet reach a store, and its manifest then needs the files.
-      if (directory_.is_local() && committed_id(directory_).value_or(id_) != id_)
-        quietly([&] { remove_rank_files(directory_, [&](const auto& id) { return id == id_; }); });
-      throw;
-    }
-    // What stays behind only takes space, and the next save tries again.
-    quietly([&] { remove_rank_files(directory_, [&](const auto& id) { return id != id_; }); });
-    lock_.reset();
+    });
     if (orders_.drifted.empty()) return;
     const Error note("optstate: " + directory_.text() + " has only the first rank's copy",
                      orders_.drifted);
@@ -134,27 +117,15 @@ class ShardedSave {
       earlier.shared = std::move(reply.shared);
   }
 
-  // A store is asked once. A disk is asked for each name, since NFS may have an old listing.
+  // A name that is not listed is asked for, since NFS may have an old listing.
   void require_all_files(int rank_count) const {
-    const auto listed = directory_.is_local() ? std::vector<std::string>() : directory_.list();
+    const std::vector<std::string> listed = directory_.list();
     for (int rank = 0; rank < rank_count; ++rank) {
       const std::string name = rank_file_name(rank, id_);
       if (!std::ranges::binary_search(listed, name) && !(directory_ / name).is_taken())
         fail(Code::io, "rank 0 cannot see the file of rank ", rank,
              "; all ranks must save to one directory that they share");
     }
-  }
-
-  void prepare_directory() {
-    directory_.make_directory();
-    lock_ = directory_.lock();
-    // With no manifest, the files here may be the only copy of a run, so they stay for now.
-    const std::string live = committed_id(directory_).value_or("");
-    if (live.empty()) return;
-    // A killed save may have renamed its manifest and not synced it. Until that is done, a power
-    // loss could bring back the manifest whose files are about to go.
-    directory_.sync_directory();
-    remove_rank_files(directory_, [&](const std::string& id) { return id != live; });
   }
 
   const ShardedTarget& target_;
@@ -164,7 +135,7 @@ class ShardedSave {
   // On rank 0.
   SavePlan::Orders orders_;
   Numbers checksums_;
-  std::shared_ptr<void> lock_;
+  FileSet files_;
 };
 
 }  // namespace

@@ -77,7 +77,7 @@ TEST_CASE("save() writes any format on request, and replaces a DCP checkpoint wh
   CHECK(frozen(target.handle) == first);
 
   save_async(path, source.handle, {.format = asked}).wait();
-  CHECK(name_of(detail::open_checkpoint(path).format) ==
+  CHECK(detail::open_checkpoint(path).format.name ==
         std::array{"", "optstate", "torch zip", "", "dcp"}.at(static_cast<std::size_t>(asked)));
   load(path, target.handle);
   CHECK(frozen(target.handle) == frozen(source.handle));

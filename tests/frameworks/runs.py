@@ -106,12 +106,16 @@ def killed_at(last):
 
 
 def copying_every_state(folder, first_step):
-    """From that step on, copies `folder` before each change to it, as a kill would leave it."""
+    """From that step on, copies `folder` as a kill would leave it.
+
+    It looks before each change by Python, and around each call of the engine.
+    storage/file_set_test.cpp kills a save between the engine's own system calls.
+    """
     changes = {"open", "os.rename", "os.mkdir", "os.remove", "os.rmdir"}
     seen, busy = [], []
 
-    def copy(event, _):
-        if event not in changes or busy:
+    def copy(may_change):
+        if not may_change or busy:
             return
         busy.append(True)
         state = {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
@@ -120,7 +124,15 @@ def copying_every_state(folder, first_step):
             seen.append(state)
         busy.clear()
 
-    return lambda step: sys.addaudithook(copy) if step == first_step else None
+    def around_the_engine(frame, event, called):
+        copy(event.startswith("c_") and called.__module__ == "optstate._core")
+
+    def start(step):
+        if step == first_step:
+            sys.addaudithook(lambda event, _: copy(event in changes))
+            sys.setprofile(around_the_engine)
+
+    return start
 
 
 class HuggingFace(Run):

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import time
+import zlib
 from pathlib import Path
 
 import accelerate
@@ -10,7 +12,6 @@ import optstate
 import pytest
 import torch
 from common import assert_same
-from optstate._frameworks import meeting
 from processes import alone, on_ranks, with_warnings
 from runs import Accelerate, copying_every_state, flip_a_bit, outcome
 
@@ -48,8 +49,48 @@ def test_a_kill_while_a_folder_is_replaced_leaves_the_old_checkpoint_or_the_new(
         assert_same(found, by_step[found[1]])
         assert (moment / "latest/notes.txt").read_text() == "mine"
         steps.append(found[1])
-    assert steps == sorted(steps) and steps.count(1) > 2 and steps.count(2) > 2
+    assert steps == sorted(steps) and steps.count(1) > 2
+    assert_same(alone(lambda: loaded("run/latest")), by_step[2])
     assert not list(Path("run").rglob("*.safetensors"))
+
+
+def test_a_load_finishes_a_replacement_that_was_killed_between_its_renames():
+    def save_both():
+        run = started()
+        saved(run, "state")
+        run.step()
+        return saved(run, "new", safe_serialization=False)
+
+    expected = alone(save_both)
+    names = sorted(set(os.listdir("new")) - {"optstate.json"})
+    for count in (0, 2, len(names)):
+        folder = shutil.copytree("state", Path(f"moved-{count}"))
+        ready = shutil.copytree("new", folder / "_optstate-ready")
+        for name in names[:count]:
+            (ready / name).replace(folder / name)
+        for found in on_ranks(2, with_warnings(lambda folder=folder: loaded(folder)[:2])):
+            assert_same(found[0], expected[:2])
+        assert sorted(os.listdir(folder)) == sorted(os.listdir("new"))
+
+
+def test_the_list_has_each_file_s_size_and_the_crc_of_each_32_mib():
+    data = os.urandom((32 << 20) + 700_001)
+
+    def save():
+        run = started()
+        run.accelerator.register_save_state_pre_hook(
+            lambda _, __, folder: [Path(folder, n).write_bytes(d) for n, d in extras.items()]
+        )
+        saved(run, "state")
+
+    extras = {"large": data, "empty é": b""}
+    alone(save)
+    listed = json.loads(Path("state/optstate.json").read_text())
+    crcs = [zlib.crc32(data[: 32 << 20]), zlib.crc32(data[32 << 20 :])]
+    assert listed["version"] == 1
+    assert listed["files"]["large"] == {"bytes": len(data), "crc32": crcs}
+    assert listed["files"]["empty é"] == {"bytes": 0, "crc32": []}
+    assert listed["files"]["optimizer.bin"] == {"bytes": os.path.getsize("state/optimizer.bin")}
 
 
 def test_going_back_in_a_live_run_fills_its_tensors_in_place():
@@ -67,15 +108,16 @@ def test_going_back_in_a_live_run_fills_its_tensors_in_place():
     alone(go_back)
 
 
-def test_the_main_process_may_save_alone(monkeypatch):
+def test_the_main_process_may_save_alone():
     def save():
         run = started()
         if run.accelerator.is_main_process:
             saved(run, "first")
-            meeting.PATIENCE_SECONDS = 1000  # It has learnt not to wait.
-            return saved(run, "second")
+            start = time.monotonic()
+            result = saved(run, "second")
+            assert time.monotonic() - start < 10  # It has learnt not to wait.
+            return result
 
-    monkeypatch.setattr(meeting, "PATIENCE_SECONDS", 0.1)
     expected, _ = on_ranks(2, save)
     (found, none), (_, warnings) = on_ranks(2, with_warnings(lambda: loaded("second")))
     assert_same(found, expected)
@@ -83,7 +125,7 @@ def test_the_main_process_may_save_alone(monkeypatch):
 
 
 @pytest.mark.parametrize("is_late", [False, True])
-def test_every_rank_s_files_are_there_when_its_save_returns(monkeypatch, is_late):
+def test_every_rank_s_files_are_there_when_its_save_returns(is_late):
     def save():
         run = started()
         while is_late and not run.accelerator.is_main_process and not Path("state").exists():
@@ -92,7 +134,6 @@ def test_every_rank_s_files_are_there_when_its_save_returns(monkeypatch, is_late
         assert Path(f"state/random_states_{run.accelerator.process_index}.pkl").exists()
         return result
 
-    monkeypatch.setattr(meeting, "PATIENCE_SECONDS", 0.1 if is_late else 300)
     expected = on_ranks(2, save)
     listed = json.loads(Path("state/optstate.json").read_text())["files"]
     assert ("random_states_1.pkl" in listed) != is_late
@@ -125,7 +166,7 @@ def test_a_save_that_fails_on_the_main_process_fails_everywhere_and_leaves_nothi
             accelerator.save_state("state")
         return str(raised.value)
 
-    assert on_ranks(2, save) == ["the disk is full", "state: was not saved, since rank 0 failed"]
+    assert on_ranks(2, save) == ["the disk is full", "cannot save state: it failed on rank 0"]
     assert not os.listdir()
 
 

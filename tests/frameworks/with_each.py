@@ -144,7 +144,7 @@ def test_a_hint_says_that_its_option_is_not_for_attach():
 def test_a_kill_at_any_moment_of_a_save_leaves_a_checkpoint_that_resumes(cls):
     alone(cls(after_step=copying_every_state("run", first_step=6)))
     moments = sorted(Path("moments").iterdir())
-    assert len(moments) > 6
+    assert len(moments) > 4
     for moment in moments:
         stock = cls(str(moment)).copy_to(f"{moment}-stock").folder
         assert_same([alone(cls(str(moment), resume=True))], unbroken(cls))

@@ -197,7 +197,7 @@ Seeds pickles() {
 
 // CRCs of zero mean that there are none, which lets a mutation reach what they would cover.
 Seeds zips() {
-  Seeds seeds = files_of(Format::torch_zip);
+  Seeds seeds = files_of(format_for(".", FileFormat::torch).value());
   for (std::string bytes : Seeds(seeds)) {
     for (std::size_t at = bytes.find("PK\x01\x02"); at != std::string::npos;
          at = bytes.find("PK\x01\x02", at + 1))
@@ -280,7 +280,8 @@ const Dict<Parser>& parsers() {
         }}},
       {"pickle", {pickles, run_pickle}},
       {"zip", {zips, as_file}},
-      {"safetensors", {[] { return files_of(Format::safetensors); }, as_file}},
+      {"safetensors",
+       {[] { return files_of(format_for(".", FileFormat::safetensors).value()); }, as_file}},
       {"dcp",
        {[] { return Seeds{dcp_metadata()}; },
         [](const std::string& bytes) {

@@ -13,7 +13,8 @@
 namespace optstate::test {
 
 /// A write that no fsync of its file has followed is kept, lost or garbled. A change of names that
-/// no fsync of its directory has followed is kept or lost. Each has its own fate.
+/// no fsync of its directory has followed is kept or lost. Each has its own fate. A rename is one
+/// change, which a sync of the directory that it leads into makes durable.
 class PowerLossOs : public detail::Os {
  public:
   enum class Syncs : std::uint8_t { honoured, files_ignored, directories_ignored };
@@ -36,25 +37,33 @@ class PowerLossOs : public detail::Os {
   int rmdir(const char* path) override;
 
  private:
-  static constexpr int kDirectory = -1;
+  /// Files and directories are numbered, since a directory's rename moves all that is in it.
+  static constexpr int kRoot = -1;
+  static constexpr int kOutside = -2;
+  /// A directory, and a name in it.
+  using Place = std::pair<int, std::string>;
 
   struct Event {
-    enum class Kind : std::uint8_t { names, write, sync_file, sync_directory } kind;
-    int file = kDirectory;
-    std::filesystem::path added{};  // Or the directory that was synced.
-    std::filesystem::path removed{};
+    enum class Kind : std::uint8_t { names, write, sync } kind;
+    int file = kOutside;
+    Place added{kOutside, ""};
+    Place removed{kOutside, ""};
+    bool is_directory = false;
     std::size_t offset = 0;
     std::string bytes{};
   };
 
-  int change_names(int result, const char* added, const char* removed, int file);
+  int number_of(const std::filesystem::path& path) const;
+  Place place_of(const std::filesystem::path& path) const;
+  int add_name(int result, const char* path);
+  int remove_name(int result, const char* path);
   bool is_synced(std::size_t event, std::size_t moment, Syncs syncs) const;
 
   std::filesystem::path root_;
   std::mutex mutex_;
   std::vector<Event> events_;
-  std::map<std::filesystem::path, int> files_;
-  std::map<int, std::filesystem::path> opened_;
+  std::map<Place, int> names_;
+  std::map<int, int> opened_;
 };
 
 }  // namespace optstate::test

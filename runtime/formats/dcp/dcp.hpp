@@ -2,12 +2,14 @@
 #pragma once
 
 #include "state/document.hpp"
-#include "storage/location.hpp"
+#include "storage/file_set.hpp"
 #include "storage/workers.hpp"
 
 namespace optstate::detail {
 
 inline constexpr const char* kDcpMetadata = ".metadata";
+
+extern const SetLayout kDcpSet;
 
 /// DCP turns every key into text. Under this attribute, which it ignores, our metadata lists the
 /// paths that end in an integer key.

@@ -6,7 +6,6 @@
 #include "formats/torch/torch_files.hpp"
 #include "state/pieces.hpp"
 #include "state/walk.hpp"
-#include "storage/posix/atomic_file.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -14,6 +13,10 @@ namespace {
 constexpr const char* kDcpModule = "torch.distributed.checkpoint.metadata";
 // DCP reads a whole chunk to use any part of it.
 constexpr std::int64_t kDcpChunkBytes = std::int64_t{64} << 20U;
+
+bool is_dcp_part(const std::string& name) {
+  return name.ends_with(".distcp") || is_dcp_metadata(name);
+}
 
 Value dcp_object(const char* name, Value state, const char* module = kDcpModule) {
   return Object{.module = module, .name = name, .state = std::move(state)};
@@ -171,29 +174,22 @@ Value dcp_root(const Document& document) {
 
 }  // namespace
 
+// Unpickling the old metadata would cost more than leaving old files until the commit.
+const SetLayout kDcpSet{.index = kDcpMetadata, .is_part = is_dcp_part};
+
 void write_dcp(const Location& directory, const Document& document, const WorkOptions& work) {
   const Value root = dcp_root(document);
   if (!root.is<Map>()) fail(Code::unsupported, "DCP holds only a dict");
   ZipImage data;
   DcpWriter writer(data);
   writer.walk(root, {}, "");
-  directory.make_directory();
-  const std::shared_ptr<void> lock = directory.lock();
-  // The old checkpoint stays whole until the new metadata, which names the new file, replaces its
-  // own.
-  const std::vector<std::string> old_files = directory.list();
+  FileSet files(directory, kDcpSet);
+  files.begin();
   const std::string name =
       is_dcp(directory) ? "__0_0." + random_suffix() + ".distcp" : "__0_0.distcp";
   const std::string metadata = pickle_of(writer.metadata(name));
   data.replace(directory.part(name), work);
-  (directory / kDcpMetadata).replace(metadata.size(), [&](Output& file) {
-    file.write(0, std::as_bytes(std::span(metadata)));
-  });
-  for (const std::string& old : old_files) {
-    const bool is_part =
-        old.ends_with(".distcp") || is_dcp_metadata(old) || target_of_temporary(old);
-    if (is_part && old != name && old != kDcpMetadata) (directory / old).remove();
-  }
+  files.commit({name}, [&] { (directory / kDcpMetadata).replace(metadata); });
 }
 
 }  // namespace optstate::detail

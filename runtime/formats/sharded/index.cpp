@@ -150,6 +150,10 @@ std::string id_of_document(const Document& document) {
   return root_of_index(document).at("id").as<std::string>();
 }
 
+int rank_count_of_document(const Document& document) {
+  return static_cast<int>(unpacked(root_of_index(document).at("checksums")).size());
+}
+
 Index index_of_document(const Document& document) {
   const Map& saved = root_of_index(document);
   Index index{.id = saved.at("id").as<std::string>(), .checksums = unpacked(saved.at("checksums"))};

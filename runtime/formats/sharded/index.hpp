@@ -85,6 +85,7 @@ class IndexWriter {
 
 /// Without decoding the rest.
 std::string id_of_document(const Document& document);
+int rank_count_of_document(const Document& document);
 /// Checks all that later code relies on, but for what lies in the ranks' files.
 Index index_of_document(const Document& document);
 

@@ -2,25 +2,39 @@
 
 #include "formats/native/native.hpp"
 #include "state/failure.hpp"
-#include "storage/posix/atomic_file.hpp"
+#include "storage/posix/file.hpp"
 
 namespace optstate::detail {
 namespace {
 
-std::optional<std::string> id_of_rank_file(const std::string& name) {
-  if (!name.starts_with("rank-")) return std::nullopt;
+bool is_rank_file(const std::string& name) {
+  if (!name.starts_with("rank-")) return false;
   const std::size_t dot = name.find_first_not_of("0123456789", 5);
-  if (dot == std::string::npos) return std::nullopt;
+  if (dot == std::string::npos) return false;
   const std::string id = name.substr(dot + 1, 16);
   const auto rank = static_cast<int>(std::strtol(name.c_str() + 5, nullptr, 10));
-  return is_random_suffix(id) && name == rank_file_name(rank, id) ? std::optional(id)
-                                                                  : std::nullopt;
+  return is_random_suffix(id) && name == rank_file_name(rank, id);
+}
+
+NameSet committed_rank_files(const Location& directory) {
+  if (!is_sharded(directory)) return {};
+  const Document manifest = read_shard_manifest(directory);
+  return rank_files(rank_count_of_document(manifest), id_of_document(manifest));
 }
 
 }  // namespace
 
+const SetLayout kShardedSet{
+    .index = kShardManifest, .is_part = is_rank_file, .parts_in = committed_rank_files};
+
 std::string rank_file_name(int rank, const std::string& id) {
   return "rank-" + std::to_string(rank) + "." + id + ".optstate";
+}
+
+NameSet rank_files(int rank_count, const std::string& id) {
+  NameSet names;
+  for (int rank = 0; rank < rank_count; ++rank) names.insert(rank_file_name(rank, id));
+  return names;
 }
 
 bool is_sharded(const Location& path) {
@@ -50,25 +64,6 @@ std::optional<std::string> committed_id(const Location& directory) {
   } catch (const Error&) {
     return std::nullopt;
   }
-}
-
-void remove_rank_files(const Location& directory,
-                       const std::function<bool(const std::string&)>& is_stale) {
-  for (const std::string& name : directory.list()) {
-    const std::optional<std::string> id = id_of_rank_file(target_of_temporary(name).value_or(name));
-    if (id ? is_stale(*id) : target_of_temporary(name) == kShardManifest)
-      (directory / name).remove();
-  }
-}
-
-void remove_sharded(const Location& directory) {
-  {
-    const std::shared_ptr<void> lock = directory.lock();
-    (directory / kShardManifest).remove();
-    directory.sync_directory();
-    remove_rank_files(directory, [](const std::string&) { return true; });
-  }
-  directory.remove_directory_if_empty();
 }
 
 }  // namespace optstate::detail

@@ -81,7 +81,7 @@ class Driver {
       own_options_.renames.clear();
     }
     Load& load = load_.emplace(own_options_, members_, expected_of(entries_.pairs));
-    load.keys_may_be_text = format == Format::dcp;
+    load.keys_may_be_text = format.keys_are_text;
     load.report = {.renamed = std::move(renamed), .dry_run = options_.dry_run};
     load.add(std::move(entries_.problems));
 

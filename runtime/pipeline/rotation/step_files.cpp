@@ -51,7 +51,7 @@ void StepFiles::remember(const Generation& generation, const Known& facts) {
 
 bool StepFiles::has_manifest(const Generation& generation) {
   Known facts = known(generation);
-  if (!facts.has_manifest || directory_.is_local())
+  if (!facts.has_manifest || directory_.traits().is_cheap_to_ask)
     facts.has_manifest = is_sharded(place_of(generation));
   remember(generation, facts);
   return facts.has_manifest;
@@ -79,7 +79,7 @@ Listing StepFiles::list_once() {
       found.set_aside.push_back(each);
     } else if (!kind || has_manifest(each)) {
       found.complete.push_back(each.step);
-    } else if (directory_.is_local() || !place_of(each).list().empty()) {
+    } else if (place_of(each).is_directory()) {
       found.without_manifest.push_back(each.step);  // A store may go on listing an emptied folder.
     }
   }
@@ -121,7 +121,7 @@ std::map<std::int64_t, double> StepFiles::scores(const Numbers& steps) {
 void StepFiles::set_aside_after(std::int64_t step) {
   for (const std::int64_t later : list().complete) {
     if (later <= step) continue;
-    (directory_ / name_of(current(later)).append(kSetAsideSuffix)).replace(0, [](Output&) {});
+    (directory_ / name_of(current(later)).append(kSetAsideSuffix)).replace("");
   }
 }
 
@@ -135,7 +135,7 @@ void StepFiles::forget(std::int64_t step) {
 void StepFiles::remove(std::int64_t step) {
   forget(step);
   const Location place = place_of(step);
-  place.is_directory(Links::keep) ? remove_sharded(place) : place.remove();
+  place.is_directory(Links::keep) ? FileSet(place, kShardedSet).remove() : place.remove();
 }
 
 std::set<std::int64_t> StepFiles::best_of(const Numbers& steps, std::int64_t count) {

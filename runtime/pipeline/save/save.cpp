@@ -127,9 +127,9 @@ SaveSteps prepare_sharded(const Location& target, const std::vector<Member>& mem
 SaveSteps prepare_single(const Location& target, const std::vector<Member>& members,
                          const SaveOptions& options, When when, const Committed& committed) {
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
-  if (!target.path().has_filename() && format != Format::dcp)
+  if (!target.path().has_filename() && !format.is_directory())
     fail(Code::io, "the path names no file");
-  if (options.score && format != Format::native)
+  if (options.score && !format.holds_score)
     fail(Code::unsupported, "only optstate's own format holds a score");
   const Detach make_writer = [=, score = options.score](Document document,
                                                         const WorkOptions& copying) -> Write {

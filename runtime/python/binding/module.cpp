@@ -14,6 +14,7 @@
 #include "pipeline/rotation/rotation.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/save.hpp"
+#include "python/binding/folders.hpp"
 #include "python/binding/options.hpp"
 #include "python/binding/participants.hpp"
 #include "python/binding/results.hpp"
@@ -23,7 +24,6 @@
 #include "sharding/collective.hpp"
 #include "sharding/fingerprint.hpp"
 #include "state/interruption.hpp"
-#include "storage/checksum.hpp"
 
 namespace optstate::python {
 namespace {
@@ -259,14 +259,6 @@ void bind_proofs(py::module_& module) {
   module.def("fingerprint", [](py::handle tensor) {
     return detail::fingerprints({value_of(tensor, {})}, 0).front();
   });
-  // As zlib.crc32(), but several times as fast.
-  module.def("crc32", [](const py::buffer& data, std::uint32_t start) {
-    const py::buffer_info info = data.request();
-    const std::span bytes(static_cast<const std::byte*>(info.ptr),
-                          static_cast<std::size_t>(info.size * info.itemsize));
-    const py::gil_scoped_release released;
-    return detail::join_crc32(start, checksum_of(detail::Checksum::crc32, bytes), bytes.size());
-  });
   module.def("validate", [](py::handle adapter) { optimizer_participant(adapter)->capture({}); });
   module.def("same_bits",
              [](py::handle a, py::handle b) { return value_of(a, {}) == value_of(b, {}); });
@@ -299,6 +291,7 @@ PYBIND11_MODULE(_core, module) {
   bind_files(module);
   bind_rotation(module);
   bind_storage(module);
+  bind_folders(module);
   bind_flat_keys(module);
   bind_proofs(module);
 }

@@ -1,5 +1,7 @@
 """Refuses another PyTorch than the one built against, before its symbols fail to resolve."""
 
+from datetime import timedelta
+
 import torch
 
 from ._build_info import TORCH_VERSION
@@ -10,3 +12,9 @@ if torch.__version__.split(".")[:2] != TORCH_VERSION.split(".")[:2]:
         "installed. Build it again: pip install --force-reinstall --no-deps --no-cache-dir, with "
         "its source"
     )
+
+
+def default_group_timeout() -> timedelta:
+    store = torch.distributed.distributed_c10d._get_default_store()
+    timeout: timedelta = store.timeout  # type: ignore[attr-defined]
+    return timeout

@@ -13,7 +13,7 @@ namespace optstate::detail {
 /// since tensors may map it. A symlink's target is what gets replaced, and keeps its permissions.
 /// Unless it `is_whole`, no message says that the checkpoint is in place.
 std::unique_ptr<Output> atomic_file(const std::filesystem::path& path, std::uint64_t size,
-                                    bool is_whole = true);
+                                    bool is_whole);
 
 /// If `name` is that of such a temporary file, the name that it was meant to get.
 std::optional<std::string> target_of_temporary(const std::string& name);

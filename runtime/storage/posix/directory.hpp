@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "storage/location.hpp"
 #include "storage/posix/file.hpp"
+#include "storage/volume.hpp"
 
 namespace optstate::detail {
 

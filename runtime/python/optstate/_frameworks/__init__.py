@@ -5,9 +5,10 @@ Nothing here imports a framework before it has been handed one of that framework
 
 import re
 import sys
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
+from .._api.paths import StorageOptions
 from .accelerator import attach_accelerator
 from .hugging_face import attach_hugging_face
 from .lightning import attach_lightning
@@ -19,7 +20,7 @@ _Trainer = TypeVar("_Trainer")
 class _Framework(NamedTuple):
     module: str
     class_name: str
-    attach: Any
+    attach: Callable[[object, StorageOptions], None]
     oldest: tuple[int, int]
     newest_tested: tuple[int, int]
 
@@ -55,7 +56,7 @@ def _check_version(framework: _Framework) -> None:
         warn(f"{package} {text} is newer than {tested}, the last that was tested")
 
 
-def attach(trainer: _Trainer, *, storage_options: Mapping[str, Any] | None = None) -> _Trainer:
+def attach(trainer: _Trainer, *, storage_options: StorageOptions = None) -> _Trainer:
     """Makes a trainer's own calls save and resume by name, checked and atomically. Returns it.
 
     It takes a Lightning Trainer, a Hugging Face Trainer or an Accelerator. `storage_options` go to

@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from .._api.paths import is_url
+from .. import _core
+from .._api.paths import StorageOptions, is_url
 from .._api.read_write import write
 from .._results import refuse
-from .folder_save import leader_of, saving
-from .meeting import Meeting
 from .optimizers import NamedOptimizer, read_state
-from .publishing import PREFIX, require_intact, staging_folder
+from .ranks import joined_ranks, leader_of
 from .takeover import Takeover, refuse_attach, replaced, warn
 
 
@@ -25,7 +24,7 @@ def require_whole_replicas(accelerator: Any) -> None:
         refuse_attach("a parallelism_config that shards is not supported; use one process or DDP")
 
 
-def require_local(name: str, path: object, storage_options: Mapping[str, Any] | None) -> None:
+def require_local(name: str, path: object, storage_options: StorageOptions) -> None:
     if is_url(path):
         refuse("unsupported", str(path), f"is a URL, but {name} can only be a local folder")
     if storage_options is not None:
@@ -36,7 +35,7 @@ def _oldest_first(root: Path) -> list[Path]:
     numbers = {
         path: int(number[0])
         for path in root.glob("*")
-        if not path.name.startswith(PREFIX) and (number := re.search("[0-9]+", path.name))
+        if not path.name.startswith("_optstate-") and (number := re.search("[0-9]+", path.name))
     }
     return sorted(numbers, key=numbers.__getitem__)
 
@@ -58,7 +57,9 @@ class _Accelerator(Takeover):
     def _root(self) -> Path:
         return Path(self.target.project_dir, "checkpoints")
 
-    def save_state(self, output_dir: str | None = None, *arguments: Any, **keywords: Any) -> Path:
+    def save_state(
+        self, output_dir: str | None = None, *arguments: object, **keywords: object
+    ) -> Path:
         project = self.target.project_configuration
         if not project.automatic_checkpoint_naming:
             if output_dir is None:
@@ -83,21 +84,23 @@ class _Accelerator(Takeover):
         self._save(folder, home, "", arguments, keywords)
         if self.target.is_main_process:
             # Stock code deletes first, and so a kill can leave it no checkpoint at all.
-            with staging_folder(home, "deleting") as trash:
-                for path in set(surplus) - {folder}:
-                    path.rename(trash / path.name)
+            _core.discard_folders([path for path in surplus if path != folder], home)
         return folder
 
     def _save(
-        self, folder: Path, home: Path, purpose: str, arguments: Any, keywords: dict[str, Any]
+        self,
+        folder: Path,
+        home: Path,
+        purpose: str,
+        arguments: tuple[object, ...],
+        keywords: dict[str, object],
     ) -> None:
         accelerator, project = self.target, self.target.project_configuration
-        meeting = None
-        if accelerator.num_processes > 1:
-            meeting = Meeting(folder.name, is_certain=project.automatic_checkpoint_naming)
-        rank, leader = accelerator.process_index, leader_of(accelerator, project.save_on_each_node)
+        ranks = joined_ranks(accelerator.num_processes)
+        leader = leader_of(accelerator, project.save_on_each_node)
+        meeting = _core.Meeting(ranks, folder.name, leader, project.automatic_checkpoint_naming)
         optimizers = self._optimizers_by_file()
-        with saving(folder, home, purpose, rank, leader, meeting) as save:
+        with closing(_core.FolderSave(folder, home, purpose, meeting)) as save:
             with (
                 replaced(project, automatic_checkpoint_naming=False),
                 replaced(accelerator, _optimizers=[]),
@@ -107,9 +110,11 @@ class _Accelerator(Takeover):
                 state = optimizer.state_dict()
                 if save.is_leader:
                     write(save.staged / name, state, format="torch")
-            save.finish(self_checked=optimizers)
+            save.finish(set(optimizers))
 
-    def load_state(self, input_dir: str | None = None, *arguments: Any, **keywords: Any) -> None:
+    def load_state(
+        self, input_dir: str | None = None, *arguments: object, **keywords: object
+    ) -> None:
         accelerator = self.target
         if input_dir is not None:
             require_local("input_dir", input_dir, None)
@@ -122,7 +127,7 @@ class _Accelerator(Takeover):
             raise FileNotFoundError(f"{self._root()} holds no checkpoint")
         if not folder.is_dir():
             raise ValueError(f"there is no checkpoint folder at {folder}")
-        require_intact(folder)
+        _core.require_intact(folder, set())
         loads = [
             (named, read_state(folder / name, accelerator.device, named.optimizer))
             for name, named in self._optimizers_by_file().items()
@@ -137,7 +142,9 @@ class _Accelerator(Takeover):
             warn(f"{folder} has no random state for rank {accelerator.process_index}")
 
 
-def attach_accelerator(accelerator: Any, storage_options: Mapping[str, Any] | None) -> None:
+def attach_accelerator(accelerator: Any, storage_options: StorageOptions) -> None:
     require_whole_replicas(accelerator)
     require_local("project_dir", accelerator.project_dir, storage_options)
-    _Accelerator(accelerator).install()
+    takeover = _Accelerator(accelerator)
+    joined_ranks(accelerator.num_processes)  # Now, since the main process may save alone.
+    takeover.install()

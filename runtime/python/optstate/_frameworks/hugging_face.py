@@ -1,20 +1,21 @@
 """Hugging Face's Trainer. It has no public way into its checkpoints, so private methods serve."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from .. import _core
+from .._api.paths import StorageOptions
 from .._api.read_write import write
 from .accelerator import require_local, require_whole_replicas
-from .folder_save import FolderSave, leader_of, saving
 from .hugging_face_weights import complete_weights
-from .meeting import Meeting
 from .optimizers import NamedOptimizer, SavedState, read_state
-from .publishing import require_intact
+from .ranks import joined_ranks, leader_of
 from .takeover import Takeover, refuse_attach, replaced, warn
 
 _OPTIMIZER, _SCHEDULER = "optimizer.pt", "scheduler.pt"
@@ -22,11 +23,13 @@ _JIT_MARKER = "checkpoint-is-incomplete.txt"
 _WRITERS = ("save_model", "_save_optimizer_and_scheduler", "_save_scaler", "_save_rng_state")
 
 
-def _redirected(writer: Callable[..., Any], save: FolderSave) -> Callable[..., Any]:
-    def write_staged(output_dir: str | None = None, *arguments: Any, **keywords: Any) -> Any:
-        if not save.is_finished and output_dir is not None and Path(output_dir) == save.folder:
+def _redirected(
+    writer: Callable[..., None], folder: Path, save: _core.FolderSave
+) -> Callable[..., None]:
+    def write_staged(output_dir: str | None = None, *arguments: object, **keywords: object) -> None:
+        if not save.is_finished and output_dir is not None and Path(output_dir) == folder:
             output_dir = str(save.staged)
-        return writer(output_dir, *arguments, **keywords)
+        writer(output_dir, *arguments, **keywords)
 
     return write_staged
 
@@ -44,52 +47,57 @@ class _Trainer(Takeover):
         trainer = self.target
         return NamedOptimizer(trainer.optimizer, {"": trainer.model}, [trainer.lr_scheduler])
 
-    def _save_checkpoint(self, model: Any, trial: Any, *arguments: Any, **keywords: Any) -> None:
+    def _save_checkpoint(
+        self, model: torch.nn.Module, trial: object, *arguments: object, **keywords: object
+    ) -> None:
         trainer, args, state = self.target, self.target.args, self.target.state
         stock = partial(self.stock, "_save_checkpoint", model, trial, *arguments, **keywords)
         path = os.path.join(trainer._get_output_dir(trial=trial), f"checkpoint-{state.global_step}")
         if state.best_global_step and state.best_global_step == state.global_step:
             state.best_model_checkpoint = path  # Stock code does so only if the folder is there.
         if not args.save_only_model:
-            is_shared = args.world_size > 1
-            meeting = Meeting(Path(path).name, is_certain=True) if is_shared else None
-            self._save_folder(Path(path), stock, meeting)
+            ranks, leader = joined_ranks(args.world_size), leader_of(args, args.save_on_each_node)
+            self._save_folder(
+                Path(path), stock, _core.Meeting(ranks, Path(path).name, leader, True)
+            )
             return
         if args.should_save:
-            self._save_folder(Path(path), stock, None)
+            self._save_folder(Path(path), stock, _core.Meeting(None, "", 0, True))
         else:
             stock()
         trainer.accelerator.wait_for_everyone()  # Every rank may be about to load it as the best.
 
-    def _save_folder(self, folder: Path, stock: Callable[[], Any], meeting: Meeting | None) -> None:
+    def _save_folder(
+        self, folder: Path, stock: Callable[[], object], meeting: _core.Meeting
+    ) -> None:
         trainer, args = self.target, self.target.args
         if list(folder.glob("*")) == [folder / _JIT_MARKER]:  # A resume would pick that folder.
             (folder / _JIT_MARKER).unlink()
             folder.rmdir()
-        leader = leader_of(args, args.save_on_each_node)
-        with saving(folder, folder.parent, "", args.process_index, leader, meeting) as save:
-            writers = {name: _redirected(getattr(trainer, name), save) for name in _WRITERS}
+        purpose = str(args.process_index)
+        with closing(_core.FolderSave(folder, folder.parent, purpose, meeting)) as save:
+            writers = {name: _redirected(getattr(trainer, name), folder, save) for name in _WRITERS}
             write_random, write_state = writers["_save_rng_state"], trainer.state.save_to_json
 
             # Each rank finishes after its last file, before stock code pushes and rotates.
             def write_random_last(output_dir: str) -> None:
                 write_random(output_dir)
                 if not save.is_leader:
-                    save.finish([_OPTIMIZER])
+                    save.finish({_OPTIMIZER})
 
             def write_state_last(json_path: str) -> None:
                 if save.is_finished or Path(json_path).parent != folder:
                     write_state(json_path)
                     return
                 write_state(save.staged / Path(json_path).name)
-                save.finish([_OPTIMIZER])
+                save.finish({_OPTIMIZER})
 
             with (
                 replaced(trainer, **{**writers, "_save_rng_state": write_random_last}),
                 replaced(trainer.state, save_to_json=write_state_last),
             ):
                 stock()
-            save.finish([_OPTIMIZER])
+            save.finish({_OPTIMIZER})
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         if self.target.args.should_save:
@@ -99,17 +107,19 @@ class _Trainer(Takeover):
     def _read_optimizer(self, folder: Path) -> SavedState:
         return read_state(folder / _OPTIMIZER, self.target.args.device, self.target.optimizer)
 
-    def _load_weights(self, folder: Path, method: str, *arguments: Any, **keywords: Any) -> None:
+    def _load_weights(
+        self, folder: Path, method: str, *arguments: object, **keywords: object
+    ) -> None:
         complete = partial(complete_weights, self.target.model, folder)
         with replaced(self.target, _issue_warnings_after_load=complete):
             self.stock(method, *arguments, **keywords)
 
     def _load_from_checkpoint(
-        self, resume_from_checkpoint: str, *arguments: Any, **keywords: Any
+        self, resume_from_checkpoint: str, *arguments: object, **keywords: object
     ) -> None:
         require_local("resume_from_checkpoint", resume_from_checkpoint, None)
         folder = Path(resume_from_checkpoint)
-        require_intact(folder)
+        _core.require_intact(folder, set())
         if self.target.is_in_train and (folder / _OPTIMIZER).exists():
             # Now, so that damage is found before the weights change.
             self._verified = {folder: self._read_optimizer(folder)}
@@ -130,11 +140,11 @@ class _Trainer(Takeover):
 
     def _load_best_model(self) -> None:
         folder = Path(self.target.state.best_model_checkpoint)
-        require_intact(folder, unneeded=[_OPTIMIZER, _SCHEDULER])
+        _core.require_intact(folder, {_OPTIMIZER, _SCHEDULER})  # It needs neither.
         self._load_weights(folder, "_load_best_model")
 
 
-def attach_hugging_face(trainer: Any, storage_options: Mapping[str, Any] | None) -> None:
+def attach_hugging_face(trainer: Any, storage_options: StorageOptions) -> None:
     args = trainer.args
     require_whole_replicas(trainer.accelerator)
     if (

@@ -30,7 +30,9 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def complete_weights(model: Any, folder: Path, result: Any) -> None:
+def complete_weights(
+    model: torch.nn.Module, folder: Path, result: tuple[list[str], list[str]]
+) -> None:
     """`result` is that of load_state_dict()."""
     missing, unexpected = result
     if missing and unexpected and hasattr(type(model), "config_class"):

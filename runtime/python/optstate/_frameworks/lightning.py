@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._api.paths import is_url
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from .._api.paths import Path, StorageOptions, is_url
 from .._results import refuse
 from .lightning_files import CheckpointFiles
 from .lightning_generators import Generators
 from .lightning_urls import FindsLastAtUrl, ListsWithOptions, listing_callbacks
 from .optimizers import NamedOptimizer, SavedState
+from .ranks import joined_ranks
 from .takeover import Takeover, refuse_attach
 
 _WHOLE_REPLICAS = ("SingleDeviceStrategy", "DDPStrategy")
@@ -18,30 +22,41 @@ _GENERATORS_KEY = "optstate_generators"
 
 class _Strategy(Takeover):
     replaces = ("optimizer_state", "load_optimizer_state_dict")
-    methods = (*replaces, "save_checkpoint", "load_checkpoint", "on_train_start", "connect")
+    methods = (
+        *replaces,
+        "save_checkpoint",
+        "load_checkpoint",
+        "on_train_start",
+        "connect",
+        "setup_environment",
+    )
 
     def __init__(self, strategy: Any, generators: Generators) -> None:
         super().__init__(strategy)
         self._generators = generators
         self._path = ""
 
-    def _named(self, optimizer: Any) -> NamedOptimizer:
+    def _named(self, optimizer: Optimizer) -> NamedOptimizer:
         schedulers = [config.scheduler for config in self.target.lr_scheduler_configs]
         return NamedOptimizer(optimizer, {"": self.target.lightning_module}, schedulers)
 
-    def optimizer_state(self, optimizer: Any) -> dict[str, Any]:
+    def optimizer_state(self, optimizer: Optimizer) -> dict[str, Any]:
         if hasattr(optimizer, "consolidate_state_dict"):
             optimizer.consolidate_state_dict()
             if not self.target.is_global_zero:
                 return {}
         return self._named(optimizer).state_dict()
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], *arguments: Any, **keywords: Any) -> None:
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], *arguments: object, **keywords: object
+    ) -> None:
         if "optimizer_states" in checkpoint:
             checkpoint = {**checkpoint, _GENERATORS_KEY: self._generators.gather()}
         self.stock("save_checkpoint", checkpoint, *arguments, **keywords)
 
-    def load_checkpoint(self, checkpoint_path: Any, *arguments: Any, **keywords: Any) -> Any:
+    def load_checkpoint(
+        self, checkpoint_path: Path, *arguments: object, **keywords: object
+    ) -> object:
         self._path = str(checkpoint_path)
         return self.stock("load_checkpoint", checkpoint_path, *arguments, **keywords)
 
@@ -56,9 +71,14 @@ class _Strategy(Takeover):
             self._named(optimizer).load(SavedState(state, where, is_given_away=is_url(self._path)))
         self._generators.expect(checkpoint.get(_GENERATORS_KEY), self._path)
 
-    def connect(self, model: Any) -> None:
+    def connect(self, model: Module) -> None:
         self._generators.expect(None, "")  # The Tuner ends with a load that no training follows.
         self.stock("connect", model)
+
+    def setup_environment(self) -> None:
+        self.stock("setup_environment")
+        # Now, since a signal's or an exception's handler may save on one rank alone.
+        joined_ranks(getattr(self.target, "world_size", 1))
 
     def on_train_start(self) -> None:
         self.stock("on_train_start")
@@ -74,7 +94,7 @@ def _with_files(plugin: Any, files: CheckpointFiles) -> Any:
     return files
 
 
-def attach_lightning(trainer: Any, storage_options: Mapping[str, Any] | None) -> None:
+def attach_lightning(trainer: Any, storage_options: StorageOptions) -> None:
     strategy = trainer.strategy
     classes = {cls.__name__ for cls in type(strategy).__mro__}
     if classes.isdisjoint(_WHOLE_REPLICAS) or not classes.isdisjoint(_OTHERS):

@@ -4,17 +4,16 @@ import copy
 import os
 import tempfile
 import zipfile
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 import torch
 
-from .._api.paths import is_url
+from .. import _core
+from .._api.paths import Path, StorageOptions, is_url
 from .._api.read_write import read, write
 from .._results import Error, refuse
 from .lightning_urls import fsspec, opened
-from .publishing import move_files, publish_files, staging_folder
 
 _COPIED_BY_THEIR_LOADS = ("state_dict", "optimizer_states")
 
@@ -22,17 +21,20 @@ _COPIED_BY_THEIR_LOADS = ("state_dict", "optimizer_states")
 class CheckpointFiles:
     """A CheckpointIO. It derives from none, since each of Lightning's packages has its own."""
 
-    def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
+    def __init__(self, storage_options: StorageOptions) -> None:
         self._storage_options = storage_options
 
-    def _options_for(self, path: Any) -> Mapping[str, Any] | None:
+    def _options_for(self, path: Path) -> StorageOptions:
         return self._storage_options if is_url(path) else None
 
-    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Path, storage_options: StorageOptions = None
+    ) -> None:
         options = storage_options or self._options_for(path)
         filesystem, name = opened(path, options)
         if isinstance(filesystem, type(fsspec().filesystem("file"))):
-            _save_on_disk(checkpoint, Path(name))
+            # Lightning would take a temporary file in that folder for one of its hpc_ckpt_ files.
+            _core.publish_file(name, partial(_write_on_disk, checkpoint))
             return
         filesystem.makedirs(os.path.dirname(name), exist_ok=True)
         try:
@@ -44,7 +46,7 @@ class CheckpointFiles:
                 filesystem.put_file(file.name, name)
 
     def load_checkpoint(
-        self, path: Any, map_location: Any = None, weights_only: bool | None = None
+        self, path: Path, map_location: object = None, weights_only: bool | None = None
     ) -> Any:
         options = self._options_for(path)
         filesystem, name = opened(path, options)
@@ -66,7 +68,7 @@ class CheckpointFiles:
         checkpoint.update(copy.deepcopy(rest))
         return checkpoint
 
-    def remove_checkpoint(self, path: Any) -> None:
+    def remove_checkpoint(self, path: Path) -> None:
         filesystem, name = opened(path, self._options_for(path))
         if filesystem.exists(name):
             filesystem.rm_file(name)
@@ -81,20 +83,15 @@ def _require_object_refused(error: Error) -> None:
         raise error
 
 
-def _save_on_disk(checkpoint: Any, path: Path) -> None:
-    # Beside the others, Lightning would take the temporary file for one of its hpc_ckpt_ files.
-    with staging_folder(path.parent, path.name) as staged:
-        try:
-            write(staged / path.name, checkpoint, format="torch")
-        except Error as error:
-            _require_object_refused(error)
-            torch.save(checkpoint, staged / path.name)
-            publish_files([path.name], staged, path.parent)
-        else:
-            move_files([path.name], staged, path.parent)
+def _write_on_disk(checkpoint: dict[str, Any], path: Path) -> None:
+    try:
+        write(path, checkpoint, format="torch")
+    except Error as error:
+        _require_object_refused(error)
+        torch.save(checkpoint, path)
 
 
-def _unpickled(file: Any, path: str) -> Any:
+def _unpickled(file: IO[bytes], path: str) -> Any:
     if zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as archive:
             if damaged := archive.testzip():

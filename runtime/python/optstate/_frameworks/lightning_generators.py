@@ -1,11 +1,12 @@
 """Each rank's random generators, which Lightning does not save. Dropout and shuffling use them."""
 
+import pickle
+from collections.abc import Iterable
 from typing import Any
 
-import torch.distributed as dist
-
+from .. import _core
 from .._entries.global_generators import generator_states, set_generator_states
-from .meeting import Meeting
+from .ranks import joined_ranks
 from .takeover import Takeover, warn
 
 
@@ -25,16 +26,15 @@ class Generators(Takeover):
         self._loaded: dict[str, Any] | None = None
         self._is_restored = False
 
-    def gather(self) -> list[Any]:
+    def gather(self) -> list[dict[str, Any] | None]:
         """By rank, on rank 0."""
-        trainer = self.target.trainer
-        if trainer.world_size == 1 or not dist.is_initialized():
-            return [_plain_states()]
-        meeting = Meeting("generators")
-        meeting.post(_plain_states())
-        return meeting.collect() if trainer.is_global_zero else []
+        meeting = _core.Meeting(
+            joined_ranks(self.target.trainer.world_size), "generators", 0, False
+        )
+        notes = meeting.gather(pickle.dumps(_plain_states()))
+        return [None if note is None else pickle.loads(note) for note in notes]
 
-    def expect(self, by_rank: list[Any] | None, path: str) -> None:
+    def expect(self, by_rank: list[dict[str, Any] | None] | None, path: str) -> None:
         trainer = self.target.trainer
         self._loaded = None
         if by_rank is None:
@@ -53,7 +53,7 @@ class Generators(Takeover):
             set_generator_states(self._loaded)
         self._loaded = None
 
-    def on_run_start(self, data_fetcher: Any) -> None:
+    def on_run_start(self, data_fetcher: Iterable[object]) -> None:
         loop = self.target
         starts_epoch = loop.trainer.current_epoch > 0 and loop.batch_progress.current.ready == 0
         if self._is_restored and starts_epoch:

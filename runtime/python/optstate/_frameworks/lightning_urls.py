@@ -5,17 +5,18 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import ModuleType
 from typing import Any
 
-from .._api.paths import is_url
+from .._api.paths import Path, StorageOptions, is_url
 from .takeover import Takeover, replaced
 
 
-def fsspec() -> Any:
+def fsspec() -> ModuleType:
     return importlib.import_module("fsspec")
 
 
-def opened(path: Any, options: Mapping[str, Any] | None = None) -> tuple[Any, str]:
+def opened(path: Path, options: StorageOptions = None) -> tuple[Any, str]:
     """Its file system, and its name there."""
     filesystem, name = fsspec().url_to_fs(str(path), **(options or {}))
     filesystem.invalidate_cache()  # The callbacks share it, and it misses what optstate writes.
@@ -60,7 +61,7 @@ class FindsLastAtUrl(Takeover):
         super().__init__(trainer._checkpoint_connector)
         self._storage_options = storage_options
 
-    def _parse_ckpt_path(self, *arguments: Any, **keywords: Any) -> Any:
+    def _parse_ckpt_path(self, *arguments: object, **keywords: object) -> object:
         trainer = self.target.trainer
         with ExitStack() as stack:
             for callback in listing_callbacks(trainer):
@@ -78,6 +79,6 @@ class ListsWithOptions(Takeover):
         super().__init__(callback)
         self._storage_options = storage_options
 
-    def setup(self, trainer: Any, *arguments: Any, **keywords: Any) -> None:
+    def setup(self, trainer: object, *arguments: object, **keywords: object) -> None:
         with _configured(_root_of(self.target, trainer), self._storage_options):
             self.stock("setup", trainer, *arguments, **keywords)

@@ -46,12 +46,12 @@ class Takeover:
     def install(self) -> None:
         vars(self.target).update({name: getattr(self, name) for name in self.methods})
 
-    def stock(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    def stock(self, name: str, /, *arguments: object, **keywords: object) -> object:
         return getattr(type(self.target), name)(self.target, *arguments, **keywords)
 
 
 @contextmanager
-def replaced(target: object, **attributes: Any) -> Iterator[None]:
+def replaced(target: object, **attributes: object) -> Iterator[None]:
     own = vars(target)
     before = {name: own[name] for name in attributes if name in own}
     own.update(attributes)

@@ -1,7 +1,6 @@
 """Where checkpoints lie when not on the local disk. Importing this does not import fsspec."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from .connection import Connection
 from .file_object import FileObjectStorage
@@ -12,7 +11,7 @@ from .s3 import S3Storage
 __all__ = ["FileObjectStorage", "Storage", "storage_at"]
 
 
-def storage_at(url: str, options: Mapping[str, Any]) -> tuple[str, Storage]:
+def storage_at(url: str, options: Mapping[str, object]) -> tuple[str, Storage]:
     """The name is the URL without its credentials."""
     connection = Connection(url, options)
     is_s3 = hasattr(connection.filesystem, "call_s3")

@@ -21,7 +21,7 @@ _VERSION = re.compile(
 )
 _STATUS = ("status", "status_code", "code")
 
-_turns: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()
+_turns: WeakKeyDictionary[object, threading.Lock] = WeakKeyDictionary()
 os.register_at_fork(after_in_child=_turns.clear)
 
 

@@ -18,8 +18,8 @@ T = TypeVar("T")
 _CLEANUP_SECONDS = 10
 
 # A forked child must not collect these, which would close its parent's connections.
-_in_use: WeakSet[Any] = WeakSet()
-_inherited: list[Any] = []
+_in_use: WeakSet[object] = WeakSet()
+_inherited: list[object] = []
 os.register_at_fork(
     before=lambda: _inherited.extend(_in_use), after_in_parent=lambda: _inherited.clear()
 )
@@ -35,7 +35,7 @@ def _described(error: BaseException) -> str:
 
 
 class Connection:
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, url: str, options: Mapping[str, object]) -> None:
         self.name = without_credentials(url).rstrip("/")
         self._url = url
         self._options = dict(options)
@@ -75,10 +75,10 @@ class Connection:
         configured = [filesystem.storage_options for filesystem in self._by_process.values()]
         fail(code, redacted(text, [self._url, self._options, configured]))
 
-    def run(self, work: Coroutine[Any, Any, T], can_stop: bool = True) -> T:
+    def run(self, work: Coroutine[object, None, T], can_stop: bool = True) -> T:
         return self.call(lambda: wait_for(work, self.filesystem.loop, can_stop))
 
-    def clean_up(self, work: Coroutine[Any, Any, object]) -> None:
+    def clean_up(self, work: Coroutine[object, None, object]) -> None:
         """For what a later writer does too, if the store does not answer now."""
         with contextlib.suppress(Error):
             self.run(asyncio.wait_for(work, _CLEANUP_SECONDS), can_stop=False)

@@ -3,7 +3,7 @@
 import io
 import os
 import threading
-from typing import Any, NoReturn
+from typing import IO, NoReturn, cast
 
 from .credentials import without_credentials
 from .interface import fail
@@ -14,7 +14,7 @@ def _refuse_folder() -> NoReturn:
 
 
 class _Reader:
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         if not hasattr(file, "seek") or not getattr(file, "seekable", lambda: True)():
             fail("unsupported", "a load needs a file that can seek; read it into an io.BytesIO")
         self._file = file
@@ -44,7 +44,7 @@ class _Writer:
     part_size = 1 << 20
     is_sequential = True
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
     def write(self, offset: int, data: memoryview) -> None:
@@ -67,7 +67,7 @@ class _Writer:
 
 
 class FileObjectStorage:
-    def __init__(self, file: Any, for_writing: bool) -> None:
+    def __init__(self, file: object, for_writing: bool) -> None:
         if isinstance(file, io.TextIOBase):
             raise TypeError("the file is open as text; open it with 'rb' or 'wb'")
         if not hasattr(file, "write" if for_writing else "read"):
@@ -76,7 +76,7 @@ class FileObjectStorage:
         name = getattr(file, "name", None) or getattr(file, "path", None)
         is_named = isinstance(name, str | os.PathLike)
         self.name = without_credentials(str(name)) if is_named else f"<{type(file).__name__}>"
-        self._file = file
+        self._file = cast(IO[bytes], file)
         self._for_writing = for_writing
         self._reader: _Reader | None = None
 

@@ -13,7 +13,7 @@ from .interface import fail, fail_as_overtaken
 TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]{16}\.upload")
 
 
-def _implements(filesystem: Any, *methods: str) -> bool:
+def _implements(filesystem: object, *methods: str) -> bool:
     """Itself, and not through fsspec's base classes."""
     own = [
         c for c in type(filesystem).__mro__ if c.__module__ not in ("fsspec.spec", "fsspec.asyn")

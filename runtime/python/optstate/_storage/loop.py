@@ -41,7 +41,9 @@ def event_loop() -> asyncio.AbstractEventLoop:
     return _loop_of(os.getpid())
 
 
-def wait_for(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, can_stop: bool) -> T:
+def wait_for(
+    work: Coroutine[object, None, T], loop: asyncio.AbstractEventLoop, can_stop: bool
+) -> T:
     future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
         while not concurrent.futures.wait([future], timeout=0.05).done:

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import AsyncIterator
-from typing import Any
 
 _CHUNK = 1 << 20
 
@@ -44,15 +43,3 @@ class Body:
     def _copy(self, start: int, end: int) -> bytes:
         with self._guard:
             return self._data[start:end].tobytes()
-
-
-def _rewind(params: dict[str, Any], **event: object) -> None:
-    if isinstance(params.get("Body"), Body):
-        params["Body"].seek(0)
-
-
-async def rewind_on_retries(filesystem: Any, bucket: str) -> None:
-    """s3fs repeats a call with the same body, wherever the last try left that."""
-    await filesystem.set_session()
-    client = await filesystem.get_s3(bucket)
-    client.meta.events.register("provide-client-params.s3.UploadPart", _rewind, unique_id=__name__)

@@ -30,7 +30,7 @@ class Download:
                     done += len(chunk)
                 if done < size:
                     raise OSError("the store's answer ended early")
-            except Exception:  # s3fs retries a request, but not the reading of its answer.
+            except Exception:  # A request is retried, but not the reading of its answer.
                 failures += 1
                 if failures >= self._target.connection.filesystem.retries:
                     raise

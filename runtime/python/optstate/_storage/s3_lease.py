@@ -9,7 +9,7 @@ import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .interface import fail
 from .s3_object import CONFLICTS, Answer, S3Object, code_of
@@ -41,7 +41,7 @@ def _process_space() -> str:
 @dataclass
 class _Seen:
     etag: str
-    holder: dict[str, Any]
+    holder: dict[str, object]
     age: float
     """At least this many seconds, by the store's clock alone."""
 

@@ -1,10 +1,9 @@
 """An upload to S3, which becomes visible whole, and only over the version that it set out from."""
 
 import secrets
-from typing import Any
 
 from .interface import fail, fail_as_overtaken
-from .s3_body import Body, rewind_on_retries
+from .s3_body import Body
 from .s3_lease import Lease
 from .s3_object import CONFLICTS, Answer, S3Object, code_of
 
@@ -69,7 +68,6 @@ class Upload:
             self._connection.clean_up(self._target.abort([own]))
 
     async def _send(self, number: int, body: Body) -> None:
-        await rewind_on_retries(self._connection.filesystem, self._target.bucket)
         try:
             answer = await self._target.request(
                 "upload_part", UploadId=self._id, PartNumber=number, Body=body
@@ -82,7 +80,7 @@ class Upload:
         self._parts[number] = {"PartNumber": number, **fields}
 
     async def _commit(self) -> None:
-        parameters: dict[str, Any]
+        parameters: dict[str, object]
         if self._id is None:
             operation = "put_object"
             parameters = {"Body": self._only_part, "Metadata": self._metadata}
