@@ -93,7 +93,7 @@ class Driver {
       options_.renames.clear();
     }
     Load& load = load_.emplace(options_, run_, expected_of(entries_.pairs));
-    load.keys_may_be_text = format == Format::dcp;
+    load.keys_may_be_text = format.keys_are_text;
     load.report = {.renamed = std::move(renamed), .dry_run = options_.dry_run};
     load.add(std::move(entries_.problems));
 

@@ -12,12 +12,12 @@
 #include "pipeline/rotation/rotation.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/save.hpp"
+#include "python/binding/folders.hpp"
 #include "python/binding/options.hpp"
 #include "python/binding/run.hpp"
 #include "python/binding/schemas.hpp"
 #include "python/binding/storage.hpp"
 #include "state/interruption.hpp"
-#include "storage/checksum.hpp"
 
 namespace optstate::python {
 namespace {
@@ -172,14 +172,6 @@ void bind_protocol(py::module_& module) {
         package() = {std::move(error), std::move(problem),  std::move(report), std::move(saved),
                      std::move(warn),  std::move(describe), std::move(rebuild)};
       });
-  // As zlib.crc32(), but several times as fast.
-  module.def("crc32", [](const py::buffer& data, std::uint32_t start) {
-    const py::buffer_info info = data.request();
-    const std::span bytes(static_cast<const std::byte*>(info.ptr),
-                          static_cast<std::size_t>(info.size * info.itemsize));
-    const py::gil_scoped_release released;
-    return detail::join_crc32(start, checksum_of(detail::Checksum::crc32, bytes), bytes.size());
-  });
 }
 
 }  // namespace
@@ -206,6 +198,7 @@ PYBIND11_MODULE(_core, module) {
   bind_files(module);
   bind_rotation(module);
   bind_storage(module);
+  bind_folders(module);
   bind_protocol(module);
   bind_tools(module);
 }

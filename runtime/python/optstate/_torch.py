@@ -7,6 +7,7 @@ import dataclasses
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -104,6 +105,12 @@ def dtensor_like(model: Any, local: Tensor) -> Tensor:
 def store_of(group: "dist.ProcessGroup | None") -> "torch._C._distributed_c10d.Store":
     c10d = dist.distributed_c10d
     return c10d._get_process_group_store(group or c10d._get_default_group())
+
+
+def default_group_timeout() -> timedelta:
+    store: Any = store_of(None)
+    timeout: timedelta = store.timeout
+    return timeout
 
 
 # Modules
