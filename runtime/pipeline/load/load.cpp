@@ -100,7 +100,7 @@ class Driver {
     }
     Load& load = load_.emplace(options_, run_, expected_of(entries_.pairs));
     load.origin = origin;
-    load.keys_may_be_text = format == Format::dcp;
+    load.keys_may_be_text = format.keys_are_text;
     load.report = {.renamed = std::move(renamed), .dry_run = options_.dry_run};
     load.add(std::move(entries_.problems));
 

@@ -92,7 +92,9 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
   const ShardedTarget where{target, options.allow_replica_drift, options.score, committed};
   SaveSteps steps;
   collective->guard([&] {
-    if (format_for(target.path(), options.format).value_or(Format::native) != Format::native)
+    // Lightning names its sharded checkpoints' directories in this way too.
+    const fs::path name = target.path().extension() == ".ckpt" ? fs::path() : target.path();
+    if (format_for(name, options.format).value_or(Format::native) != Format::native)
       fail(Code::usage, "a sharded checkpoint is a directory; convert it to get this format");
     Document document = capture_all(run, options);
     const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks)](
@@ -118,16 +120,17 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
 SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& options,
                          When when, const Committed& committed) {
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
-  if (!target.path().has_filename() && format != Format::dcp)
+  if (!target.path().has_filename() && !format.is_directory())
     fail(Code::io, "the path names no file");
-  if (options.score && format != Format::native)
+  if (options.score && !format.holds_score)
     fail(Code::unsupported, "only optstate's own format holds a score");
   const Detach make_writer = [=, score = options.score](Document document,
                                                         const WorkOptions& copying) -> Write {
     Write write = when == When::later
                       ? detached_writer(format, target, std::move(document), score, copying)
                       : writer_for(format, target, std::move(document), score);
-    return [write = std::move(write), committed](const WorkOptions& work) {
+    return [write = std::move(write), committed, folder = target.parent()](const WorkOptions& work) {
+      if (folder.traits().is_cheap_to_ask && !folder.is_directory()) folder.make_directory();
       write(work);
       if (committed) committed();
     };

@@ -7,6 +7,7 @@ import dataclasses
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -147,6 +148,10 @@ class Reducer:
 
     def expect_backward(self) -> None:
         self._ddp.reducer.prepare_for_backward([])
+def default_group_timeout() -> timedelta:
+    store: Any = store_of(None)
+    timeout: timedelta = store.timeout
+    return timeout
 
 
 # Modules
