@@ -6,6 +6,7 @@
 
 #include "pipeline/load/load.hpp"
 #include "pipeline/save/save.hpp"
+#include "pipeline/whole/checks.hpp"
 #include "sharding/fingerprint.hpp"
 #include "state/walk.hpp"
 #include "storage/posix/file.hpp"
@@ -90,6 +91,14 @@ Digests possible_causes(Rehearsed& trainer, const Rehearsed::Surroundings& aroun
   return causes;
 }
 
+void require_resumable(Run run) {
+  run.begin(nullptr);
+  Problems problems;
+  collect_problems("", problems, [&] { check_without_file(run, {}); });
+  for (Problem& problem : problems) problem.code = Code::diverged;
+  if (!problems.empty()) throw Error("the checkpoint is incomplete", std::move(problems));
+}
+
 std::vector<std::string> differences(const Digests& a, const Digests& b) {
   std::vector<std::string> names;
   for (const auto& [name, digest] : a) {
@@ -163,6 +172,9 @@ void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build,
     run.with_run([&](Run entries) {
       // Whether what a load warns of matters is about to be seen.
       entries.front_end.warn = [](const std::string&) {};
+      entries.begin(nullptr);
+      // A step shows better what a missing scheduler does.
+      for (Member& member : entries.members) member.about.is_driven = false;
       load_file(path, entries, Selection::all_entries, {});
     });
     const Rehearsed::Surroundings now = run.surroundings();
@@ -190,7 +202,7 @@ void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build,
                 "the likely cause is " + likely_cause(*found, std::move(not_restored)));
   }
   // A scheduler may first act long after these steps, and an average of the weights never does.
-  if (lost.empty()) return;
+  if (lost.empty()) return first->with_run(require_resumable);
   throw Error("the checkpoint is incomplete",
               {{.code = Code::diverged,
                 .message = c10::str("a resume does not restore the run's ", c10::Join(", ", lost),

@@ -19,7 +19,7 @@ inline constexpr const char* kRootEntry = "";
 /// optimizer's entry.
 inline constexpr const char* kGradientsEntry = "optstate_gradients";
 inline constexpr const char* kLooseTensorsEntry = "optstate_tensors";
-inline constexpr const char* kGeneratorsEntry = "optstate_generators";
+inline constexpr const char* kGeneratorsEntry = "optstate_random";
 inline constexpr const char* kSaverEntry = "optstate_saver";
 
 inline bool is_implicit_entry(std::string_view name) {

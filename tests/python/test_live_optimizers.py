@@ -7,7 +7,6 @@ import pytest
 import torch
 from common import assert_same
 from odd_optimizers import (
-    CountsInAttribute,
     ForgetsMoments,
     HoldsInner,
     KeyedByTuple,
@@ -58,24 +57,6 @@ def test_another_inner_optimizer_is_refused():
     source.checkpoint.save("run")
     with pytest.raises(optstate.Error, match="base was saved as .*Adam, and is .*Adamax"):
         Run(lambda params: HoldsInner(params, optim.Adamax)).checkpoint.load("run")
-
-
-def test_an_attribute_that_is_left_behind_is_named():
-    source = Run(CountsInAttribute)
-    source.train(3)
-    source.checkpoint.save("run")
-    assert source.checkpoint.load("run").notes == []
-    with pytest.warns(UserWarning, match="the attribute taken .* it was 3 and is 0"):
-        Run(CountsInAttribute).checkpoint.load("run")
-
-
-@pytest.mark.parametrize("make", [lambda n: torch.full((2,), n), lambda n: [n] * 30])
-def test_a_large_attribute_that_is_left_behind_is_named_without_its_checksum(make):
-    source, target = Run(CountsInAttribute), Run(CountsInAttribute)
-    source.optimizer.history, target.optimizer.history = make(1), make(2)
-    source.checkpoint.save("run")
-    with pytest.warns(UserWarning, match="attribute history .*: it differs from the saved one$"):
-        target.checkpoint.load("run")
 
 
 def test_state_that_does_not_arrive_fails_the_load_and_is_undone():

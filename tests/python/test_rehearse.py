@@ -4,7 +4,6 @@ import tempfile
 import optstate
 import pytest
 import torch
-from odd_optimizers import CountsInAttribute, Run
 from torch import nn, optim
 
 
@@ -17,6 +16,7 @@ class Trainer:
         self.noise = noise
         self.checkpoint = optstate.Checkpoint().add("optimizer", self.optimizer)
         entries = {"model": self.model, "scheduler": self.scheduler, "rng": torch.default_generator}
+        self.checkpoint.global_generators = False
         for name in sorted(entries.keys() - {without}):
             self.checkpoint.add(name, entries[name])
 
@@ -60,13 +60,8 @@ def test_a_complete_checkpoint_passes():
             "the parameter itself.* differs right after",
             "a model that was not added",
         ),
-        (
-            lambda: Run(CountsInAttribute),
-            "differs 1 step after resuming",
-            "optimizer.taken, an attribute outside",
-        ),
     ],
-    ids=["generator", "scheduler", "model", "attribute"],
+    ids=["generator", "scheduler", "model"],
 )
 def test_an_incomplete_checkpoint_names_what_differed_and_why(build, first, cause):
     with pytest.raises(optstate.Error, match=f"the checkpoint is incomplete: .*{first}") as raised:

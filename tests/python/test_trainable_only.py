@@ -210,10 +210,10 @@ def test_a_parameter_that_trains_here_and_was_left_out_is_missing():
 
 def test_renames_apply_to_the_base_s_names():
     source, target = Adapted(), Adapted()
-    only(torch.compile(source)).save("run")
-    with pytest.raises(optstate.Error, match="_orig_mod"):
+    only(nn.ModuleDict({"net": source})).save("run")
+    with pytest.raises(optstate.Error, match="net.up"):
         only(target).load("run")
-    only(target).load("run", renames=[optstate.Rename.drop("_orig_mod")])
+    only(target).load("run", renames=[optstate.Rename.drop("net")])
     assert_same(target.state_dict(), source.state_dict())
 
 
