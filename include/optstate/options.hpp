@@ -101,7 +101,8 @@ struct LoadOptions {
 };
 
 enum class FileFormat : std::uint8_t {
-  /// By the extension: `.pt`, `.pth`, `.ckpt` or `.bin`, `.safetensors`, and optstate's own for any other.
+  /// By the extension: `.pt`, `.pth`, `.ckpt` or `.bin`, `.safetensors`, and optstate's own for any
+  /// other.
   automatic,
   optstate,
   torch,

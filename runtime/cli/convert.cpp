@@ -79,7 +79,9 @@ int convert(const Arguments& arguments) {
     if (state == nullptr) {
       auto& value = std::get<Value>(entry);
       if (is_module(value))
-        renamed += detail::apply_renames(value.as<Map>(), detail::Renamer(arguments.renames), problems).size();
+        renamed +=
+            detail::apply_renames(value.as<Map>(), detail::Renamer(arguments.renames), problems)
+                .size();
       continue;
     }
     if (!arguments.names_file.empty()) name_parameters(*state, arguments.names_file);

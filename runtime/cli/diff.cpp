@@ -163,7 +163,8 @@ void drop_unused_generators(detail::Document& document) {
   Map used;
   for (const auto& [name, state] : value->as<Map>()) {
     const Map fields = state.is<Map>() ? state.as<Map>() : Map();
-    if (fields.contains("state") && (!fields.contains("is_used") || fields.at("is_used") == Value(true)))
+    if (fields.contains("state") &&
+        (!fields.contains("is_used") || fields.at("is_used") == Value(true)))
       used.insert(name, fields.at("state"));
   }
   *value = std::move(used);

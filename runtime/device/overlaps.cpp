@@ -27,8 +27,10 @@ void require_survival(std::span<const Filling> cluster, std::uint64_t end,
   const auto size = (end - start + kWidestElement - 1) / kWidestElement * kWidestElement;
   const at::Tensor memory = at::empty({static_cast<std::int64_t>(size)}, at::kByte);
   const auto stand_in = [&](const Filling& each) {
-    const auto offset = static_cast<std::int64_t>(start_of(each) - start) / each.live.element_size();
-    return memory.view(each.live.scalar_type()).as_strided(each.live.sizes(), each.live.strides(), offset);
+    const auto offset =
+        static_cast<std::int64_t>(start_of(each) - start) / each.live.element_size();
+    return memory.view(each.live.scalar_type())
+        .as_strided(each.live.sizes(), each.live.strides(), offset);
   };
   for (const Filling& each : cluster) copy_whole(stand_in(each), fetch(each.source));
   for (const Filling& each : cluster) {

@@ -102,7 +102,8 @@ bool Transfer::fill_live(const Value& source, const Target& target) {
     });
     if (!clash.empty() && clash.front().code != Code::ambiguous) throw Error("", clash);
     if (!clash.empty())
-      fail(Code::ambiguous, "is tied to another tensor, but the two were saved with different values");
+      fail(Code::ambiguous,
+           "is tied to another tensor, but the two were saved with different values");
     if (same_memory) return true;
   } else if (target.is_borrowed && mode_ == LoadMode::automatic) {
     live_by_address_.numbers[address_of(live)] = AddressIndex::kNone;

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "pipeline/load/entry_options.hpp"
 #include "libtorch/global_generators.hpp"
 #include "libtorch/keyed_optimizer.hpp"
 #include "libtorch/script_module.hpp"
 #include "pipeline/entries/module.hpp"
+#include "pipeline/load/entry_options.hpp"
 
 namespace optstate {
 namespace {
@@ -63,7 +63,8 @@ detail::Run Checkpoint::run() const {
 }
 
 void Checkpoint::set_options(const std::string& name, const LoadOptions& options) {
-  detail::naming_action("cannot add '" + name + "'", [&] { detail::require_entry_options(options); });
+  detail::naming_action("cannot add '" + name + "'",
+                        [&] { detail::require_entry_options(options); });
   if (!sources_.contains(name)) options_[name] = options;
 }
 
@@ -90,7 +91,8 @@ void Checkpoint::add_optimizer(const std::string& name, Keyed& optimizer) {
 }
 
 void Checkpoint::add_optimizer(const std::string& name, Combined& optimizers) {
-  for (const auto& part : optimizers.parts()) detail::Access::implementation(part.second).watch_steps();
+  for (const auto& part : optimizers.parts())
+    detail::Access::implementation(part.second).watch_steps();
   add_source(name, [name, &optimizers] { return detail::members_of(optimizers, name); });
 }
 
@@ -105,9 +107,10 @@ void Checkpoint::add_script_module(const std::string& name, torch::jit::Module& 
 }
 
 void Checkpoint::add_value(const std::string& name, std::function<Value()> capture,
-                           std::function<void(const Value&, detail::Stage&)> stage, bool is_generator) {
-  add_source(
-      name, owning(name, std::make_shared<ValueParticipant>(std::move(capture), std::move(stage), is_generator)));
+                           std::function<void(const Value&, detail::Stage&)> stage,
+                           bool is_generator) {
+  add_source(name, owning(name, std::make_shared<ValueParticipant>(
+                                    std::move(capture), std::move(stage), is_generator)));
 }
 
 void Checkpoint::save(const std::filesystem::path& path, const SaveOptions& options) const {

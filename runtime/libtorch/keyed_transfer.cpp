@@ -131,7 +131,8 @@ Description KeyedOptimizer::glance() {
 
 Description KeyedOptimizer::describe() {
   steps_.mark_used_gradients();
-  Description about{.role = Role::optimizer, .tensors = [this] { return tensors(); }, .schema = schema()};
+  Description about{
+      .role = Role::optimizer, .tensors = [this] { return tensors(); }, .schema = schema()};
   for (const at::Tensor& param : takes_names_ ? params() : std::vector<at::Tensor>())
     about.to_name.emplace_back(param, std::vector<std::string>());
   return about;
@@ -142,7 +143,8 @@ Description KeyedOptimizer::take_names(const std::vector<std::vector<std::string
   NamedTensors named;
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (names[i].empty())
-      fail(Code::missing, "an optimizer's parameters have no names; add their module too, or use keyed()");
+      fail(Code::missing,
+           "an optimizer's parameters have no names; add their module too, or use keyed()");
     named.items.emplace_back(names[i].front(), about.to_name.at(i).first);
   }
   names_ = {};

@@ -12,10 +12,9 @@ void StepWatch::watch(const at::Tensor& param) {
   if (!param.requires_grad() || watched_.count(param.unsafeGetTensorImpl()) > 0) return;
   const auto version = std::make_shared<std::atomic<std::int64_t>>(param._version());
   // With the counter alone, since a hook that held its tensor would keep it alive.
-  const unsigned hook = param.register_hook(
-      [version, counter = param.unsafeGetTensorImpl()->version_counter()](const at::Tensor&) {
-        *version = counter.current_version();
-      });
+  const unsigned hook =
+      param.register_hook([version, counter = param.unsafeGetTensorImpl()->version_counter()](
+                              const at::Tensor&) { *version = counter.current_version(); });
   watched_.emplace(param.unsafeGetTensorImpl(), Watched{param, hook, version});
 }
 
@@ -27,7 +26,8 @@ void StepWatch::mark_used_gradients() const {
 }
 
 void StepWatch::forget_changes() const {
-  for (const auto& [key, watched] : watched_) *watched.version_at_backward = watched.param._version();
+  for (const auto& [key, watched] : watched_)
+    *watched.version_at_backward = watched.param._version();
 }
 
 }  // namespace optstate::detail

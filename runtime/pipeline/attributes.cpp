@@ -41,7 +41,8 @@ bool may_differ_by_rank(const std::string& name, const Value& attribute) {
 Value record_of(const Value& attribute) {
   const Value kind = field_of(attribute, "kind");
   if (kind.is<None>()) return attribute;
-  if (kind == Value("progress")) return Map{{"kind", kind}, {"value", field_of(attribute, "value")}};
+  if (kind == Value("progress"))
+    return Map{{"kind", kind}, {"value", field_of(attribute, "value")}};
   return Map{{"kind", kind}, {"hash", hash_of(attribute)}};
 }
 
@@ -76,7 +77,8 @@ Map take_attributes(Entry& saved, Load& load) {
     map->erase(kAttributesKey);
   }
   if (load.wants_data() && holds_tensor(record))
-    load.read_now(LoadMode::direct, [&](const TensorReplacer& read) { replace_tensors(record, read); });
+    load.read_now(LoadMode::direct,
+                  [&](const TensorReplacer& read) { replace_tensors(record, read); });
   return record.is<None>() ? Map() : std::move(record.as<Map>());
 }
 
@@ -107,7 +109,8 @@ void compare_attributes(const Map& saved, const Member& member, Load& load) {
                                          : field_of(record, "hash") == hash_of(now);
     if (is_same || kind == Value("progress") || name.ends_with(kClassSuffix)) continue;
     if (kind.is<None>()) {
-      load.warn("the attribute " + name + " differs from the saved run's, and the file lacks its value");
+      load.warn("the attribute " + name +
+                " differs from the saved run's, and the file lacks its value");
     } else if (kind == Value("setting")) {
       load.warn("the setting " + name + " differs from the saved run's; the live value stays");
     } else {

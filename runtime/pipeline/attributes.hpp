@@ -1,8 +1,9 @@
 // State that an object keeps in plain attributes, of which a save puts a record beside its state.
 //
 // An entry gives each attribute as a Map with its `kind`, a `text` that changes whenever it does,
-// `is_scalar`, and for progress its `value`. A load restores progress, warns of a setting that differs, and
-// refuses any other difference. Only progress reaches the file: of the rest it gets a hash.
+// `is_scalar`, and for progress its `value`. A load restores progress, warns of a setting that
+// differs, and refuses any other difference. Only progress reaches the file: of the rest it gets a
+// hash.
 #pragma once
 
 #include "pipeline/participant.hpp"

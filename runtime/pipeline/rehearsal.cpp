@@ -37,7 +37,8 @@ Digests digests_of(Run run) {
   run.begin(nullptr);
   Leaves leaves;
   for (const Member& member : run.members) {
-    if (member.is_implicit && member.about.role != Role::module) continue;  // Only their effects count.
+    if (member.is_implicit && member.about.role != Role::module)
+      continue;  // Only their effects count.
     Entry entry;
     run.keeping_generators(member, [&] { entry = member.participant->capture({}); });
     const std::string prefix = member.name + "/";

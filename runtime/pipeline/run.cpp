@@ -36,7 +36,8 @@ void Run::restart() {
 
 void Run::describe_members() {
   for (Member& member : members) {
-    if (is_checkpoint && is_implicit_entry(member.name)) fail(Code::usage, "the name ", member.name, " is reserved");
+    if (is_checkpoint && is_implicit_entry(member.name))
+      fail(Code::usage, "the name ", member.name, " is reserved");
     member.about = member.loads ? member.participant->describe() : member.participant->glance();
     pass_on_warnings(member);
   }
@@ -88,12 +89,14 @@ void Run::warn_of_shared_state() const {
 
 bool Run::is_scheduled(const Member& optimizer) const {
   return optimizer.about.is_scheduled || std::ranges::any_of(members, [&](const Member& other) {
-           return other.loads && std::ranges::count(other.about.drives, optimizer.about.identity) > 0;
+           return other.loads &&
+                  std::ranges::count(other.about.drives, optimizer.about.identity) > 0;
          });
 }
 
 bool Run::has_modules() const {
-  return std::ranges::any_of(members, [](const Member& each) { return each.about.role == Role::module; });
+  return std::ranges::any_of(members,
+                             [](const Member& each) { return each.about.role == Role::module; });
 }
 
 bool Run::has_own_state() const {
@@ -115,7 +118,8 @@ void Run::keeping_generators(const Member& member, const std::function<void()>& 
 }
 
 void Run::warn(const Member& member, const std::string& message) const {
-  const std::string text = escaped(member.name.empty() || member.is_implicit ? message : member.name + ": " + message);
+  const std::string text =
+      escaped(member.name.empty() || member.is_implicit ? message : member.name + ": " + message);
   if (front_end.warn) return front_end.warn(text);
   std::cerr << "optstate: " + text + "\n";
 }

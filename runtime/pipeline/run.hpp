@@ -23,9 +23,9 @@ struct FrontEnd {
   /// Prints to stderr if it is empty.
   std::function<void(const std::string&)> warn{};
 
-  /// The global generators' states by name: "torch", a device's name, "random" and "numpy". Each is a Map
-  /// with its `state`, and perhaps `is_used`. Setting
-  /// passes over a name that it does not know.
+  /// The global generators' states by name: "torch", a device's name, "random" and "numpy". Each is
+  /// a Map with its `state`, and perhaps `is_used`. Setting passes over a name that it does not
+  /// know.
   std::function<Map()> get_generators{};
   std::function<void(const Map&)> set_generators{};
   /// Returns what puts them back as they are now. May be empty.
@@ -38,7 +38,8 @@ struct FrontEnd {
   std::function<Ranks()> default_ranks{};
 
   /// For an object that stands for a sharded tensor, as `whole` does. The first gives this
-  /// process's part of it, or an undefined tensor if it is laid out unlike `whole`. The second makes one.
+  /// process's part of it, or an undefined tensor if it is laid out unlike `whole`. The second
+  /// makes one.
   std::function<at::Tensor(const at::Tensor&, const at::Tensor& whole)> local_of{};
   std::function<at::Tensor(const at::Tensor& whole, const at::Tensor& local)> shard_like{};
 };

@@ -49,7 +49,8 @@ Renamer::Renamer(const Renames& rules) : has_rules_(!rules.empty()) {
   }
 }
 
-void Renamer::see_through_wrappers(std::function<NamedTensors()> live, bool in_live, bool in_saved) {
+void Renamer::see_through_wrappers(std::function<NamedTensors()> live, bool in_live,
+                                   bool in_saved) {
   live_ = std::move(live);
   is_live_wrapped_ = in_live;
   may_saved_be_wrapped_ = in_saved;
@@ -92,7 +93,9 @@ std::string Renamer::by_rules(std::string_view name) const {
 std::vector<LoadReport::Renamed> apply_renames(Map& entries, const Renamer& renamed,
                                                Problems& problems) {
   std::vector<LoadReport::Renamed> changes;
-  const auto may_change = [&](const auto& item) { return renamed.may_change(KeyView(item.first).name); };
+  const auto may_change = [&](const auto& item) {
+    return renamed.may_change(KeyView(item.first).name);
+  };
   if (std::ranges::none_of(entries, may_change)) return changes;
   Map result;
   result.reserve(entries.size());

@@ -20,7 +20,8 @@ bool has_wrapper_segment(std::string_view name) {
 std::string without_wrappers(std::string_view name) {
   std::string bare;
   for (std::size_t dot = name.find('.'); dot != std::string_view::npos; dot = name.find('.')) {
-    if (std::ranges::count(kSegments, name.substr(0, dot + 1)) == 0) bare += name.substr(0, dot + 1);
+    if (std::ranges::count(kSegments, name.substr(0, dot + 1)) == 0)
+      bare += name.substr(0, dot + 1);
     name.remove_prefix(dot + 1);
   }
   return bare += name;

@@ -7,7 +7,9 @@ namespace optstate::test {
 namespace {
 
 struct ShortRun {
-  ShortRun() { checkpoint.add("optimizer", optimizer).add("model", *model).add("batches", batches); }
+  ShortRun() {
+    checkpoint.add("optimizer", optimizer).add("model", *model).add("batches", batches);
+  }
 
   // It steps after every third batch.
   Value train(int count) {
@@ -37,8 +39,12 @@ TEST_CASE("A stock optimizer resumes with its names, the generator and unused gr
 
   const Map saved = read(dir / "run").as<Map>();
   CHECK(saved.contains("optstate_gradients.optimizer") == (before == 4));
-  CHECK(saved.at("optimizer").as<Map>().at("param_groups").as<List>()[0].as<Map>().at(
-            "param_names") == Value(List{"0.weight", "0.bias"}));
+  CHECK(saved.at("optimizer")
+            .as<Map>()
+            .at("param_groups")
+            .as<List>()[0]
+            .as<Map>()
+            .at("param_names") == Value(List{"0.weight", "0.bias"}));
   ShortRun fresh;
   for (ShortRun* run : {&fresh, &live}) {
     run->checkpoint.load(dir / "run");
@@ -83,8 +89,9 @@ TEST_CASE("A resume from an empty directory refuses what a later one would") {
   ShortRun run;
   CheckpointDirectory directory(dir / "runs");
   CHECK_FALSE(directory.resume(run.checkpoint));
-  CHECK_THROWS_WITH(directory.resume(run.checkpoint, {.policies = {{"rl", OptionPolicy::keep_live}}}),
-                    ContainsSubstring("policy for 'rl'"));
+  CHECK_THROWS_WITH(
+      directory.resume(run.checkpoint, {.policies = {{"rl", OptionPolicy::keep_live}}}),
+      ContainsSubstring("policy for 'rl'"));
   Checkpoint nameless;
   nameless.add("optimizer", run.optimizer);
   CHECK_THROWS_WITH(directory.resume(nameless), ContainsSubstring("have no names"));

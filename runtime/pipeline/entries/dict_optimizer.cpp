@@ -54,9 +54,9 @@ void require_same_first_param(const StateTable& saved, const LiveOptimizer& live
     return;
   const Cells first = saved.cells(0);
   for (std::size_t i = 0; i < first.size(); ++i) {
-    bool is_alone = !number_of(first.value(i)).is<None>();
+    bool is_alone = first.key(i).is_name() && !number_of(first.value(i)).is<None>();
     for (std::size_t row = 1; row < saved.size() && is_alone; ++row)
-      is_alone = saved.cells(row).find(first.key(i)) == nullptr;
+      is_alone = saved.cells(row).find(first.key(i).name()) == nullptr;
     if (!is_alone) continue;
     return load.add({.code = Code::wrong_groups,
                      .path = (Trail(saved.name(0)) / first.key(i)).path(),
@@ -186,9 +186,12 @@ void DictOptimizer::add_group(std::vector<std::size_t> members) {
 
 void DictOptimizer::describe(Description& about) const {
   about.schema = &schema_;
-  about.has_wrapped_names = std::ranges::any_of(
-      names_, [](const auto& names) { return !names.empty() && has_wrapper_segment(names.front()); });
-  if (!about.has_wrapped_names && std::ranges::none_of(names_, [](const auto& names) { return names.empty(); })) return;
+  about.has_wrapped_names = std::ranges::any_of(names_, [](const auto& names) {
+    return !names.empty() && has_wrapper_segment(names.front());
+  });
+  if (!about.has_wrapped_names &&
+      std::ranges::none_of(names_, [](const auto& names) { return names.empty(); }))
+    return;
   for (std::size_t i = 0; i < names_.size(); ++i)
     about.to_name.emplace_back(live_.params[i].tensor, names_[i]);
 }

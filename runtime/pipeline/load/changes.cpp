@@ -63,7 +63,8 @@ void Changes::confirm(const Change& change) {
   };
   load_.on_behalf_of(*change.entry, [&] {
     // Attributes may follow from the weights.
-    if (!change.is_stale || is_repeating_) compare_attributes(change.entry->attributes, member, load_);
+    if (!change.is_stale || is_repeating_)
+      compare_attributes(change.entry->attributes, member, load_);
     const std::optional<Evidence> evidence = evidence_now();
     if (!evidence) return;
     std::vector<std::string> paths = differences_from_given(evidence->given, evidence->found);

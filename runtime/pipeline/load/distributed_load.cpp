@@ -90,19 +90,19 @@ std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>&
   for (Pairing& pairing : pairings) {
     collect_problems(pairing.label, problems, [&] {
       const NamedTensors tensors = pairing.member->about.tensors();
-      views.emplace_back(saved.emplace_back(saved_entry(pairing, tensors)),
-                         live.emplace_back(live_tensors(tensors, options_.ranks)),
-                         pairing.member->about.schema,
-                         loaders.emplace_back(Loader{
-                             collective_.rank(), collective_.size(), pairing.options,
-                             renamer_for(*pairing.member, run, pairing.options),
-                             pairing.member->is_implicit}));
+      views.emplace_back(
+          saved.emplace_back(saved_entry(pairing, tensors)),
+          live.emplace_back(live_tensors(tensors, options_.ranks)), pairing.member->about.schema,
+          loaders.emplace_back(Loader{collective_.rank(), collective_.size(), pairing.options,
+                                      renamer_for(*pairing.member, run, pairing.options),
+                                      pairing.member->is_implicit}));
       claim.entries.push_back(
           {pairing.saved_name, std::ssize(saved.back().index().items), views.back().claims()});
     });
   }
   if (!problems.empty()) throw Error("", std::move(problems));
-  const bool allows_gaps = std::ranges::any_of(all, [](const Pairing& each) { return each.options.allow_unexpected; });
+  const bool allows_gaps =
+      std::ranges::any_of(all, [](const Pairing& each) { return each.options.allow_unexpected; });
   const Claim::Reply covers = collective_.exchange(claim, [&](const auto& inbox) {
     return std::vector<Claim::Reply>(1, cover_of(inbox, allows_gaps));
   });

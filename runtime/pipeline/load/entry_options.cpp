@@ -14,10 +14,10 @@ void require_entry_options(const LoadOptions& own) {
 }
 
 void apply_entry_options(const LoadOptions& own, LoadOptions& options) {
-  for (const auto flag : {&LoadOptions::allow_missing, &LoadOptions::allow_unexpected,
-                          &LoadOptions::allow_regrouping, &LoadOptions::allow_casts,
-                          &LoadOptions::allow_first_rank_values, &LoadOptions::require_same_fields,
-                          &LoadOptions::by_position})
+  for (const auto flag :
+       {&LoadOptions::allow_missing, &LoadOptions::allow_unexpected, &LoadOptions::allow_regrouping,
+        &LoadOptions::allow_casts, &LoadOptions::allow_first_rank_values,
+        &LoadOptions::require_same_fields, &LoadOptions::by_position})
     options.*flag = options.*flag || own.*flag;
   for (const auto policy : {&LoadOptions::default_policy, &LoadOptions::default_shape_policy}) {
     if (own.*policy != LoadOptions().*policy) options.*policy = own.*policy;

@@ -87,9 +87,11 @@ class Driver {
   // Each entry renames, matches, validates and places its state. Nothing live changes.
   void plan(Opened opened) {
     const Format format = opened.format;
-    Document document = with_entries_for(selected(std::move(opened)), run_.members, selection_, options_);
-    const Place here = options_.ranks != nullptr ? Place{options_.ranks->rank(), options_.ranks->size()}
-                                                 : run_.front_end.place;
+    Document document =
+        with_entries_for(selected(std::move(opened)), run_.members, selection_, options_);
+    const Place here = options_.ranks != nullptr
+                           ? Place{options_.ranks->rank(), options_.ranks->size()}
+                           : run_.front_end.place;
     Origin origin = take_origin(document, here);
     if (format == Format::sharded) origin.saver = {here.rank, ranks_->saved_rank_count()};
     entries_ = pair_entries(std::move(document), run_.members, selection_, options_);
@@ -107,9 +109,11 @@ class Driver {
     load.resizes.read_policies(run_.members, load);
     if (load.resizes.are_possible())
       std::ranges::stable_partition(entries_.pairs, [](const Pairing& pair) {
-        return pair.member->about.role != Role::optimizer && pair.member->about.role != Role::implied;
+        return pair.member->about.role != Role::optimizer &&
+               pair.member->about.role != Role::implied;
       });
-    for (Pairing& pair : entries_.pairs) load.plan(pair.label, *pair.member, pair.saved, pair.options);
+    for (Pairing& pair : entries_.pairs)
+      load.plan(pair.label, *pair.member, pair.saved, pair.options);
     report_unmatched_entries(entries_.missing, entries_.unexpected, load);
     require_schedulers(load);
     require_same_positions(load);
@@ -132,7 +136,8 @@ class Driver {
   }
   Tried merged(const Tried& own) {
     const auto require_any = [](const Tried& all) {
-      if (!all.loads_any) fail(Code::missing, "nothing in it matches, so the load would change nothing");
+      if (!all.loads_any)
+        fail(Code::missing, "nothing in it matches, so the load would change nothing");
     };
     if (ranks_) return ranks_->merged(own, require_any);
     require_any(own);

@@ -88,8 +88,8 @@ void refuse_defaults(const SchemaRules& rules, const Map& saved, const Record& l
     if (!field.fallback || saved.contains(key) || !live[field.slot]) continue;
     // What PyTorch has added over the years are flags, and numbers whose default turns them off.
     const bool is_flag = field.fallback->is<bool>() || field.fallback->is<None>();
-    const bool is_as_old_as_its_class = is_shipped(rules.spec.kind) && !is_flag &&
-                                        *live[field.slot] != *field.fallback;
+    const bool is_as_old_as_its_class =
+        is_shipped(rules.spec.kind) && !is_flag && *live[field.slot] != *field.fallback;
     if (key != "lr" && !is_as_old_as_its_class) continue;
     record[field.slot] = live[field.slot];
     const OptionPolicy* const policy = load.options.policies.find(key);

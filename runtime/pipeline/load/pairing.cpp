@@ -29,7 +29,8 @@ bool is_bare(const Document& document, const std::vector<const Member*>& members
   return is_module || !options.key.empty();
 }
 
-void pair_member(const Member& member, const std::string& name, Entry saved, const LoadOptions& options, Pairings& out) {
+void pair_member(const Member& member, const std::string& name, Entry saved,
+                 const LoadOptions& options, Pairings& out) {
   const Schema* const schema = member.about.schema;
   if (schema == nullptr && std::holds_alternative<StateTable>(saved)) {
     out.problems.push_back({.code = Code::wrong_type,
@@ -40,7 +41,8 @@ void pair_member(const Member& member, const std::string& name, Entry saved, con
   collect_problems(member.name, out.problems, [&] {
     if (schema != nullptr && std::holds_alternative<Value>(saved))
       saved = take_optimizer({{kRootEntry, saved}}, schema);
-    out.pairs.push_back({member.name, &member, name, std::move(saved), options_for(member, options)});
+    out.pairs.push_back(
+        {member.name, &member, name, std::move(saved), options_for(member, options)});
   });
 }
 
@@ -71,7 +73,8 @@ Pairings pair_entries(Document document, const std::vector<Member>& all, Selecti
   std::vector<bool> claimed(document.size());
   for (const Member& member : all) {
     const bool may_be_root = members.size() == 1 && !member.is_implicit;
-    const std::string name = document.contains(member.name) || !may_be_root ? member.name : kRootEntry;
+    const std::string name =
+        document.contains(member.name) || !may_be_root ? member.name : kRootEntry;
     if (member.loads && document.contains(name)) {
       claimed[document.position(name)] = true;
       pair_member(member, name, std::move(document.at(name)), options, out);
@@ -90,7 +93,8 @@ Pairings pair_entries(Document document, const std::vector<Member>& all, Selecti
     const auto is_it = [&](const std::string& entry) { return is_among(entry, {name}); };
     if (std::ranges::none_of(all, is_it, &Member::name) &&
         std::ranges::none_of(document, is_it, &Document::value_type::first))
-      out.problems.push_back({.code = Code::usage, .message = "skip has '" + name + "', which is no entry"});
+      out.problems.push_back(
+          {.code = Code::usage, .message = "skip has '" + name + "', which is no entry"});
   }
   return out;
 }

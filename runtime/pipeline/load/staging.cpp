@@ -14,7 +14,8 @@ namespace optstate::detail {
 Renamer renamer_for(const Member& member, const Run& run, const LoadOptions& options) {
   Renamer renamer(options.renames);
   // With no module to compare with, a saved segment such as `module` may well be meant.
-  renamer.see_through_wrappers(member.about.tensors, member.about.has_wrapped_names, run.has_modules());
+  renamer.see_through_wrappers(member.about.tensors, member.about.has_wrapped_names,
+                               run.has_modules());
   return renamer;
 }
 
@@ -24,7 +25,8 @@ Load::Load(const LoadOptions& load_options, const Run& whole, const Expected& ex
       transfer(options.mode, options.verify_payload, {options.max_threads, options.progress},
                expected) {}
 
-void Load::plan(const std::string& label, const Member& member, Entry& saved, const LoadOptions& own) {
+void Load::plan(const std::string& label, const Member& member, Entry& saved,
+                const LoadOptions& own) {
   Planned& entry = planned.emplace_back(Planned{label, &member, &saved, &own});
   on_behalf_of(entry, [&] {
     entry.attributes = take_attributes(saved, *this);

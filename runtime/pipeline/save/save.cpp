@@ -9,8 +9,8 @@
 #include "pipeline/save/detach.hpp"
 #include "pipeline/save/overlap.hpp"
 #include "pipeline/save/snapshot_memory.hpp"
-#include "pipeline/whole/contradictions.hpp"
 #include "pipeline/saved_devices.hpp"
+#include "pipeline/whole/contradictions.hpp"
 #include "pipeline/whole/processes.hpp"
 #include "sharding/sharded_save.hpp"
 #include "state/interruption.hpp"
@@ -85,8 +85,8 @@ SaveSteps steps_for(Document document, const std::vector<Member>& members,
   }};
 }
 
-SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& options,
-                          When when, const Committed& committed) {
+SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& options, When when,
+                          const Committed& committed) {
   const auto collective = std::make_shared<Collective>(
       options.ranks, Call{when == When::now ? "save" : "save_async", target.path().filename()});
   const ShardedTarget where{target, options.allow_replica_drift, options.score, committed};
@@ -117,8 +117,8 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
   return steps;
 }
 
-SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& options,
-                         When when, const Committed& committed) {
+SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& options, When when,
+                         const Committed& committed) {
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
   if (!target.path().has_filename() && !format.is_directory())
     fail(Code::io, "the path names no file");
@@ -129,11 +129,12 @@ SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& op
     Write write = when == When::later
                       ? detached_writer(format, target, std::move(document), score, copying)
                       : writer_for(format, target, std::move(document), score);
-    return [write = std::move(write), committed, folder = target.parent()](const WorkOptions& work) {
-      if (folder.traits().is_cheap_to_ask && !folder.is_directory()) folder.make_directory();
-      write(work);
-      if (committed) committed();
-    };
+    return
+        [write = std::move(write), committed, folder = target.parent()](const WorkOptions& work) {
+          if (folder.traits().is_cheap_to_ask && !folder.is_directory()) folder.make_directory();
+          write(work);
+          if (committed) committed();
+        };
   };
   require_sole_saver(target, run);
   Document document = capture_all(run, options);
@@ -235,7 +236,8 @@ Document capture_all(Run& run, const SaveOptions& options) {
   }
   std::erase_if(run.members, [&](const Member& member) {
     const Entry* const entry = member.is_implicit ? document.find(member.name) : nullptr;
-    return entry != nullptr && std::get<Value>(*entry).as<Map>().empty() && document.erase(member.name);
+    return entry != nullptr && std::get<Value>(*entry).as<Map>().empty() &&
+           document.erase(member.name);
   });
   if (problems.empty()) problems = contradictions_among(members);
   if (!problems.empty()) throw Error("", std::move(problems));

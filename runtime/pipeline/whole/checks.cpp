@@ -17,7 +17,8 @@ bool any_within(const Value& value, const std::function<bool(const Value&)>& is_
   if (const std::vector<Value>* items = items_of(value))
     return is_wanted(value) || std::ranges::any_of(*items, has);
   const Map* const map = value.get_if<Map>();
-  return map != nullptr && (is_wanted(value) || std::ranges::any_of(*map, has, &Map::value_type::second));
+  return map != nullptr &&
+         (is_wanted(value) || std::ranges::any_of(*map, has, &Map::value_type::second));
 }
 
 // An entry may reach its scheduler in ways that its description does not show.

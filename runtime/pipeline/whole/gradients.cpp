@@ -31,7 +31,8 @@ class Gradients final : public Participant {
     for_each_param([&](const std::string& name, const at::Tensor& local, const at::Tensor& whole) {
       const at::Tensor& gradient = whole.grad();
       if (!gradient.defined() || version_of(gradient) == kUsedVersion) return;
-      const at::Tensor part = whole.is_same(local) ? gradient : front_end_.local_of(gradient, whole);
+      const at::Tensor part =
+          whole.is_same(local) ? gradient : front_end_.local_of(gradient, whole);
       if (!part.defined() || !(part.is_sparse() || is_plain_dense(part))) {
         remarks_.warnings = {"the gradient of " + name + " is no plain tensor, and is not saved"};
         return;
@@ -55,8 +56,9 @@ class Gradients final : public Participant {
       const Value* const value = gradients.find(name);
       const std::optional<TensorInfo> info = value != nullptr ? info_of(*value) : std::nullopt;
       if (value != nullptr && value->is<None>())
-        load.warn("each rank had its own gradients, which load only on as many ranks; the "
-                  "unfinished accumulation is dropped");
+        load.warn(
+            "each rank had its own gradients, which load only on as many ranks; the "
+            "unfinished accumulation is dropped");
       if (info && info->shape == load.resizes.future_of(local).sizes()) {
         restore(*value, local, whole, Trail(name), load);
       } else if (whole.grad().defined()) {

@@ -22,7 +22,8 @@ class GlobalGenerators final : public Participant {
       Map names = front_end_.get_generators();
       names.insert("numpy", {});
       NamedTensors tensors;
-      for (const auto& item : names) tensors.items.emplace_back(key_text(item.first), at::empty({0}));
+      for (const auto& item : names)
+        tensors.items.emplace_back(key_text(item.first), at::empty({0}));
       return tensors;
     };
     return {.role = Role::generator, .tensors = stand_ins};
@@ -47,7 +48,8 @@ class GlobalGenerators final : public Participant {
     if (!load.wants_data() || given_.empty()) return;
     load.has_entries_to_apply = true;
     before_ = front_end_.get_generators();
-    load.read_now(LoadMode::direct, [&](const TensorReplacer& read) { replace_tensors(given_, read); });
+    load.read_now(LoadMode::direct,
+                  [&](const TensorReplacer& read) { replace_tensors(given_, read); });
   }
 
   void apply(const Map& /*attributes*/) override { set(given_); }

@@ -29,7 +29,8 @@ std::vector<NamingModule> modules_for(const Member& optimizer, const std::vector
       module.held += module.names.count(param.first.unsafeGetTensorImpl());
   }
   std::ranges::sort(modules, [](const NamingModule& a, const NamingModule& b) {
-    return std::tuple(b.held, b.names.size(), a.entry) < std::tuple(a.held, a.names.size(), b.entry);
+    return std::tuple(b.held, b.names.size(), a.entry) <
+           std::tuple(a.held, a.names.size(), b.entry);
   });
   return modules;
 }

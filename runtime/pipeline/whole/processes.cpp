@@ -63,15 +63,17 @@ Origin take_origin(Document& document, Place loader) {
 void check_origin(Load& load) {
   const Origin& origin = load.origin;
   if (!origin.is_another_rank() && (!origin.is_recorded || origin.has_same_ranks())) return;
-  const std::string what =
-      origin.is_recorded ? c10::str("was saved by rank ", origin.saver.rank, " of ", origin.saver.size)
-                         : "was saved by one process";
-  const std::string here = c10::str(", and this is rank ", origin.loader.rank, " of ", origin.loader.size);
+  const std::string what = origin.is_recorded ? c10::str("was saved by rank ", origin.saver.rank,
+                                                         " of ", origin.saver.size)
+                                              : "was saved by one process";
+  const std::string here =
+      c10::str(", and this is rank ", origin.loader.rank, " of ", origin.loader.size);
   if (!origin.is_recorded || !origin.is_another_rank() || load.options.allow_first_rank_values)
     return load.warn(what + here);
   load.add({.code = Code::unsupported, .message = what + here});
-  load.hint = "save with the option ranks, so that each rank gets its own; or skip the entry, or "
-              "set allow_first_rank_values";
+  load.hint =
+      "save with the option ranks, so that each rank gets its own; or skip the entry, or "
+      "set allow_first_rank_values";
 }
 
 void require_sole_saver(const Location& target, const Run& run) {
@@ -82,10 +84,11 @@ void require_sole_saver(const Location& target, const Run& run) {
   } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): a dying job must still save.
   }
   if (!is_shared) return;
-  throw Error("",
-              {{.code = Code::usage,
-                .message = "several ranks save to this path, and it would hold only one rank's state"}},
-              "pass the option ranks on all of them, or save on one rank only");
+  throw Error(
+      "",
+      {{.code = Code::usage,
+        .message = "several ranks save to this path, and it would hold only one rank's state"}},
+      "pass the option ranks on all of them, or save on one rank only");
 }
 
 }  // namespace optstate::detail

@@ -57,7 +57,8 @@ NamedTensors named_tensors_in(const py::dict& by_name) {
 }
 
 // The protocol's Saved, which borrows `items`. Those may be null.
-py::object outline_of(const Map* items, const detail::Renamer& renamed = detail::Renamer({}), const Value& versions = {}) {
+py::object outline_of(const Map* items, const detail::Renamer& renamed = detail::Renamer({}),
+                      const Value& versions = {}) {
   py::dict keys;
   for (std::size_t i = 0; items != nullptr && i < items->size(); ++i)
     keys[object_of(renamed(detail::key_text(items->begin()[i].first)), {})] = i;
@@ -93,9 +94,10 @@ detail::Description PythonEntry::description_of(const py::object& about) {
   detail::Description out{
       .role = role_,
       .tensors = [this] { return optimizer_ ? named_params(optimizer_->live()) : tensors_; },
-      .parameters = [get = share(about.attr("parameters"))] {
-        return forwarding([&] { return named_tensors_in((*get)()); });
-      },
+      .parameters =
+          [get = share(about.attr("parameters"))] {
+            return forwarding([&] { return named_tensors_in((*get)()); });
+          },
       .identity = about.attr("identity").cast<std::uintptr_t>(),
       .drives = about.attr("drives").cast<std::vector<std::uintptr_t>>(),
       .is_driven = about.attr("is_driven").cast<bool>(),
@@ -107,7 +109,8 @@ detail::Description PythonEntry::description_of(const py::object& about) {
   for (const py::handle shard : about.attr("shards")) {
     const at::Tensor local = tensor_of(shard.attr("local"));
     out.shards[local.unsafeGetTensorImpl()] = {
-        local, {shard.attr("shape").cast<Numbers>(), shard.attr("offsets").cast<Numbers>()},
+        local,
+        {shard.attr("shape").cast<Numbers>(), shard.attr("offsets").cast<Numbers>()},
         tensor_of(shard.attr("whole"))};
   }
   if (!about.attr("layout").is_none()) read_layout(about.attr("layout"), out);
@@ -260,7 +263,7 @@ void PythonEntry::finish(const LoadReport& /*report*/) {
 detail::Participant::Remarks PythonEntry::take_remarks() {
   return forwarding([&] {
     const py::object said = entry_.attr("take_remarks")();
-    return Remarks{said.attr("notes").cast<Names>(), said.attr("warnings").cast<Names>(),
+    return Remarks{said.attr("notes").cast<Names>(),   said.attr("warnings").cast<Names>(),
                    said.attr("missing").cast<Names>(), said.attr("unexpected").cast<Names>(),
                    problems_in(said.attr("problems")), problems_in(said.attr("changes"))};
   });

@@ -170,12 +170,14 @@ void bind_protocol(py::module_& module) {
       .value("all_entries", detail::Selection::all_entries);
   module.def("check_entry_options", [](const std::string& name, const py::dict& keywords) {
     const auto options = options_from<LoadOptions>(keywords, py::none());
-    detail::naming_action("cannot add '" + name + "'", [&] { detail::require_entry_options(options); });
+    detail::naming_action("cannot add '" + name + "'",
+                          [&] { detail::require_entry_options(options); });
   });
   module.def("mark_used_gradients", [](const py::iterable& groups) {
     for (const py::handle group : groups) {
       for (const py::handle param : group["params"]) {
-        if (THPVariable_Check(param.ptr())) detail::mark_gradient_as_used(THPVariable_Unpack(param.ptr()));
+        if (THPVariable_Check(param.ptr()))
+          detail::mark_gradient_as_used(THPVariable_Unpack(param.ptr()));
       }
     }
   });

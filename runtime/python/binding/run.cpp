@@ -19,7 +19,8 @@ void add_generators(py::handle run, detail::FrontEnd& front_end) {
         (*set)(object_of(states, {}));
       } catch (const py::error_already_set& error) {
         pass_on_signal(error);
-        detail::fail(Code::bad_value, "a generator refused its state: ", std::string(py::repr(error.value())));
+        detail::fail(Code::bad_value,
+                     "a generator refused its state: ", std::string(py::repr(error.value())));
       }
     });
   };
@@ -57,7 +58,8 @@ PythonRun::PythonRun(py::handle run) {
   front_end.language = detail::Language::python;
   front_end.warn = [this](const std::string& warning) { warnings_.push_back(warning); };
   add_generators(run, front_end);
-  std::tie(front_end.place.rank, front_end.place.size) = run.attr("place")().cast<std::pair<int, int>>();
+  std::tie(front_end.place.rank, front_end.place.size) =
+      run.attr("place")().cast<std::pair<int, int>>();
   if (!run.attr("store").is_none())
     front_end.store = run.attr("store").cast<c10::intrusive_ptr<c10d::Store>>();
   front_end.default_ranks = [make = share(run.attr("default_ranks"))] {

@@ -125,7 +125,9 @@ class Reducer:
         ddp = self._ddp
         has_sparse = any(getattr(part, "sparse", None) is True for part in ddp.modules())
         is_special = ddp.static_graph or ddp.find_unused_parameters or ddp._comm_hooks
-        return hasattr(ddp, "reducer") and not (is_special or has_sparse or ddp._delay_all_reduce_params)
+        return hasattr(ddp, "reducer") and not (
+            is_special or has_sparse or ddp._delay_all_reduce_params
+        )
 
     def is_sorted(self) -> bool:
         return bool(self._ddp._has_rebuilt_buckets)
@@ -148,6 +150,8 @@ class Reducer:
 
     def expect_backward(self) -> None:
         self._ddp.reducer.prepare_for_backward([])
+
+
 def default_group_timeout() -> timedelta:
     store: Any = store_of(None)
     timeout: timedelta = store.timeout

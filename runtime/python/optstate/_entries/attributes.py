@@ -55,7 +55,9 @@ def _kind_of(holder: object, name: str, value: object) -> str:
 class Attributes:
     """Of an object, the optimizers inside it, and helpers from its package, such as a loss scaler."""
 
-    def __init__(self, target: object, params: Mapping[str, Tensor], fields: Container[str] = ()) -> None:
+    def __init__(
+        self, target: object, params: Mapping[str, Tensor], fields: Container[str] = ()
+    ) -> None:
         self._target = target
         self._names = {id(param): name for name, param in params.items()}
         self._fields = fields
@@ -89,9 +91,17 @@ class Attributes:
             if path and isinstance(holder, Optimizer):
                 found[f"{path}__class__"] = qualified_name(holder)
             for name, value in self._own(holder):
-                kind = "holder" if self._is_helper(holder, name, value) else _kind_of(holder, name, value)
+                kind = (
+                    "holder"
+                    if self._is_helper(holder, name, value)
+                    else _kind_of(holder, name, value)
+                )
                 text = digest_of(value, self._names)
-                found[path + name] = one = {"kind": kind, "text": text, "is_scalar": _is_scalar(value)}
+                found[path + name] = one = {
+                    "kind": kind,
+                    "text": text,
+                    "is_scalar": _is_scalar(value),
+                }
                 if kind == "progress":
                     may_have_text = name in habits_of(type(holder), "step").assigned
                     try:
@@ -110,7 +120,9 @@ class Attributes:
                 continue
             live = vars(holder).get(name)
             try:
-                if name in vars(holder) and _core.is_kept(saved["value"], self._progress.encoded(live, True)):
+                if name in vars(holder) and _core.is_kept(
+                    saved["value"], self._progress.encoded(live, True)
+                ):
                     continue
             except Unsavable:
                 pass

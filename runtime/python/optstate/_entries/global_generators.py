@@ -13,7 +13,6 @@ import torch
 from .._torch import device_generators, is_used
 from .numpy_generator import NumpyEntry
 
-
 _TWISTER_WORDS = 624  # As a position, it says that none has been taken since the seed.
 
 
@@ -35,14 +34,20 @@ def saved_generators() -> dict[str, Any]:
     version, words, gauss = random.getstate()
     saved: dict[str, Any] = {
         "torch": {"state": cpu, "is_used": is_used(cpu)},
-        "random": {"state": [version, _packed(words), gauss], "is_used": words[-1] != _TWISTER_WORDS},
+        "random": {
+            "state": [version, _packed(words), gauss],
+            "is_used": words[-1] != _TWISTER_WORDS,
+        },
     }
     saved |= {name: {"state": each.get_state()} for name, each in device_generators().items()}
     if "numpy.random" in sys.modules:
         state: Any = NumpyEntry(sys.modules["numpy.random"]).capture()
         saved["numpy"] = {"state": state}
         if isinstance(state, tuple):
-            saved["numpy"] = {"state": [state[0], _packed(state[1]), *state[2:]], "is_used": state[2] != _TWISTER_WORDS}
+            saved["numpy"] = {
+                "state": [state[0], _packed(state[1]), *state[2:]],
+                "is_used": state[2] != _TWISTER_WORDS,
+            }
     return saved
 
 
@@ -65,7 +70,9 @@ def generator_states() -> dict[str, Any]:
         "torch.default_generator": torch.get_rng_state(),
         "the module random": random.getstate(),
     }
-    states |= {_long(name): generator.get_state() for name, generator in device_generators().items()}
+    states |= {
+        _long(name): generator.get_state() for name, generator in device_generators().items()
+    }
     if "numpy.random" in sys.modules:
         states["numpy.random"] = sys.modules["numpy.random"].get_state(legacy=False)
     return states

@@ -49,7 +49,11 @@ def _habits_in(codes: Iterable[CodeType]) -> Habits:
             if instruction.opname == "STORE_ATTR":
                 name = instruction.argval
                 assigned.add(name)
-                loads = [each for each in statement if each.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))]
+                loads = [
+                    each
+                    for each in statement
+                    if each.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
+                ]
                 if statement and statement[-1].opname == "SWAP":
                     counted.add(name)
                 if any(each.argval not in ("self", ("self", "self")) for each in loads):

@@ -171,7 +171,9 @@ class ModuleEntry(Entry):
         if active or own or versions:
             apart = frozen.left_out.union(self._with_parts, *self._statistics.values())
             live = with_versions(state, self._versions)
-            self._trial = ModuleTrial(self._module, self._names, live, own, apart, self._statistics, versions)
+            self._trial = ModuleTrial(
+                self._module, self._names, live, own, apart, self._statistics, versions
+            )
         left_out, hint = frozen.left_out, frozen.hint
         return ModulePlan(own, any_shape, list(versions), left_out, differences, only_saved, hint)
 

@@ -69,7 +69,11 @@ class Frozen:
         self._base.exclude(self._state[name] for name in changed)
         self._leave_out(self._names.difference(changed))
         warn_of_changes(changed, remarks)
-        return {k: {_KEY: _outline(self._state[k]) | own} for k, own in values.items() if k in self._names}
+        return {
+            k: {_KEY: _outline(self._state[k]) | own}
+            for k, own in values.items()
+            if k in self._names
+        }
 
     def match(self, saved: Saved, remarks: Remarks) -> tuple[list[Problem], list[str]]:
         """Returns how the saved run's base differs, and the names that only that has."""

@@ -70,7 +70,9 @@ class ModuleTrial:
             if not self._is_migrating(name) and is_in_parts == has_parts(value):
                 self._given[name] = value
         missing, unexpected = self._load(loaded, self._older, is_strict=not self._older)
-        remarks.missing += [name for name in map(self._names.plain, missing) if name not in self._apart]
+        remarks.missing += [
+            name for name in map(self._names.plain, missing) if name not in self._apart
+        ]
         remarks.unexpected += map(self._names.plain, unexpected)
 
     def _load(
@@ -78,7 +80,9 @@ class ModuleTrial:
     ) -> tuple[list[str], list[str]]:
         slots = [parameter_slots_of(part) for part in self._module.modules()]
         held = [(own, name, param) for own in slots for name, param in own.items()]
-        versions = {k: older.get(self._names.plain_part(k), v) for k, v in versions_of(self._live).items()}
+        versions = {
+            k: older.get(self._names.plain_part(k), v) for k, v in versions_of(self._live).items()
+        }
         state = {self._names.for_loading(name): value for name, value in state.items()}
         state = with_versions(state, copy.deepcopy(versions))
         try:

@@ -22,8 +22,13 @@ _Parts = Mapping[str, nn.Module]
 
 def fingerprint_of(tensor: Tensor, value: object) -> StateDict:
     """Only a shard of the same place can be compared."""
-    boxes = [[*offsets, *sizes] for offsets, sizes in chunks_of(tensor)] if is_dtensor(tensor) else []
-    return {"fingerprint": None if local_of(tensor).is_meta else _core.fingerprint(value), "part": boxes}
+    boxes = (
+        [[*offsets, *sizes] for offsets, sizes in chunks_of(tensor)] if is_dtensor(tensor) else []
+    )
+    return {
+        "fingerprint": None if local_of(tensor).is_meta else _core.fingerprint(value),
+        "part": boxes,
+    }
 
 
 def has_other_values(saved: Mapping[str, Any], live: Mapping[str, Any]) -> bool:
@@ -34,12 +39,20 @@ def has_other_values(saved: Mapping[str, Any], live: Mapping[str, Any]) -> bool:
 def _buffers(parts: _Parts) -> Iterator[tuple[str, Tensor]]:
     for path, part in parts.items():
         for name, buffer in unsaved_buffers_of(part).items():
-            if type(local_of(buffer)) is Tensor and buffer.layout == torch.strided and not buffer.is_quantized:
+            if (
+                type(local_of(buffer)) is Tensor
+                and buffer.layout == torch.strided
+                and not buffer.is_quantized
+            ):
                 yield f"{path}.{name}".lstrip("."), buffer
 
 
 def _mark_of(buffer: Tensor) -> StateDict:
-    return {"shape": list(buffer.shape), "dtype": str(buffer.dtype), **fingerprint_of(buffer, buffer)}
+    return {
+        "shape": list(buffer.shape),
+        "dtype": str(buffer.dtype),
+        **fingerprint_of(buffer, buffer),
+    }
 
 
 def _numbers(parts: _Parts) -> Iterator[tuple[str, str, object]]:
@@ -53,7 +66,9 @@ def _numbers(parts: _Parts) -> Iterator[tuple[str, str, object]]:
         switch = habits_of(cls, "train")
         writes = any(name in ("data", "weight") or "merge" in name for name in switch.used)
         is_mergeable = hasattr(cls, "merged") or "merged" in vars(part)
-        for name in (switch.assigned - {"training"} if writes else set()) | ({"merged"} if is_mergeable else set()):
+        for name in (switch.assigned - {"training"} if writes else set()) | (
+            {"merged"} if is_mergeable else set()
+        ):
             if type(value := getattr(part, name, None)) is bool:
                 yield prefix + name, "mode", value
 

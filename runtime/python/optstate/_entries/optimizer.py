@@ -44,7 +44,9 @@ def _accept(added: Added) -> MakeEntry | None:
         return None
     check_kind(added.kind)
     names = KeptNames(added.target, added.named_parameters)
-    return lambda: OptimizerEntry(added.target, names.pairs, added.kind, may_be_named=bool(added.name))
+    return lambda: OptimizerEntry(
+        added.target, names.pairs, added.kind, may_be_named=bool(added.name)
+    )
 
 
 @functools.cache
@@ -63,7 +65,13 @@ class OptimizerEntry(Entry):
     """With `is_local`, the state at hand is this process's own part, and no ranks are needed."""
 
     def __init__(
-        self, target: Optimizer, named: Pairs | None, kind: Kind = None, *, is_local: bool = False, may_be_named: bool = False
+        self,
+        target: Optimizer,
+        named: Pairs | None,
+        kind: Kind = None,
+        *,
+        is_local: bool = False,
+        may_be_named: bool = False,
     ) -> None:
         *self._wrappers, self.optimizer = layers_of(target)
         self._zero = Zero.around(target)
@@ -114,7 +122,9 @@ class OptimizerEntry(Entry):
         about.is_driven = any(map(has_scheduler, (*self._wrappers, optimizer)))
         about.is_scheduled = self.is_scheduled
         if not self._is_local:
-            about.shards = [shard_of((*self.names[i], "a parameter")[0], p) for i, p in self._dtensors.items()]
+            about.shards = [
+                shard_of((*self.names[i], "a parameter")[0], p) for i, p in self._dtensors.items()
+            ]
             about.is_partial = bool(about.shards or (self._zero and self._zero.is_partial))
         return about
 

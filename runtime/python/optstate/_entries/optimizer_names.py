@@ -81,7 +81,11 @@ def _names_by_id(named: Pairs) -> Mapping[int, Sequence[str]]:
 
 
 def names_of(
-    optimizer: Optimizer, params: Mapping[int, Tensor], named: Pairs | None, namer: Optimizer, may_lack: bool
+    optimizer: Optimizer,
+    params: Mapping[int, Tensor],
+    named: Pairs | None,
+    namer: Optimizer,
+    may_lack: bool,
 ) -> list[Sequence[str]]:
     """Of each of `params`, which are by id. Without `named`, they are in `namer`'s groups."""
     names = _names_by_id(_own_names(namer) if named is None else named)

@@ -75,10 +75,17 @@ class Progress:
             raise Unsavable
         inner = functools.partial(self._encoded, references=references, depth=depth + 1)
         if kind == "dict":
-            return {"@": kind, "items": [[inner(k, True), inner(v, may_have_text)] for k, v in value.items()]}
+            return {
+                "@": kind,
+                "items": [[inner(k, True), inner(v, may_have_text)] for k, v in value.items()],
+            }
         items = [inner(item, may_have_text) for item in value]
         is_by_position = len(items) == len(self._params) > 1 and isinstance(items[0], Tensor)
-        return {"@": kind, "items": items, **({"order": list(self._params)} if is_by_position else {})}
+        return {
+            "@": kind,
+            "items": items,
+            **({"order": list(self._params)} if is_by_position else {}),
+        }
 
     def decoded(self, saved: Any, live: Any, undo: list[Callable[[], object]]) -> object:
         """Tensors and generators of `live` are filled, since others may hold them."""
@@ -105,7 +112,9 @@ class Progress:
     def _container(self, saved: Any, live: Any, undo: list[Callable[[], object]]) -> object:
         cls, order = _CONTAINERS[saved["@"]], saved.get("order")
         if order and order != list(self._params) and set(order) == set(self._params):
-            raise ValueError("an attribute keeps tensors by position, so the parameters must be in the saved order")
+            raise ValueError(
+                "an attribute keeps tensors by position, so the parameters must be in the saved order"
+            )
         live = live if isinstance(live, cls) else cls()
         if cls is dict:
             pairs = [(self.decoded(key, None, undo), item) for key, item in saved["items"]]

@@ -28,7 +28,9 @@ def shard_of(name: str, tensor: Any) -> Shard:
         refuse("unsupported", name, "is a DTensor whose shard is not one rectangular slice")
     # An empty shard may be said to start past the end.
     bounds = zip(chunks[0][0], tensor.shape, local.shape, strict=True)
-    return Shard(local, list(tensor.shape), [min(at, whole - part) for at, whole, part in bounds], tensor)
+    return Shard(
+        local, list(tensor.shape), [min(at, whole - part) for at, whole, part in bounds], tensor
+    )
 
 
 def require_no_shards(state: _State) -> _State:

@@ -43,7 +43,10 @@ class Rehearsed(NamedTuple):
                 others[name] = digest_of(value, {})
         for name, entry in added.items():
             if not hasattr(entry, "param_groups"):
-                others |= {f"{name}.{k}": digest_of(v, {}) for k, v in getattr(entry, "__dict__", {}).items()}
+                others |= {
+                    f"{name}.{k}": digest_of(v, {})
+                    for k, v in getattr(entry, "__dict__", {}).items()
+                }
         return {k: digest_of(v, {}) for k, v in generator_states().items()}, with_state, others
 
 
