@@ -19,7 +19,7 @@ Location::Location(fs::path path, Storage* storage)
 
 Location Location::part(const std::string& name) const {
   Location child = *this / name;
-  child.role_ = Role::part;
+  child.role_ = FileRole::part;
   return child;
 }
 

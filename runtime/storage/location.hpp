@@ -68,7 +68,7 @@ class Location {
 
  private:
   std::filesystem::path path_;
-  Role role_ = Role::whole;
+  FileRole role_ = FileRole::whole;
   std::shared_ptr<Volume> volume_;
 };
 

@@ -75,7 +75,7 @@ std::shared_ptr<Input> Volume::input_if_there(const Name& name,
   return source ? remote_input(std::move(source)) : nullptr;
 }
 
-std::unique_ptr<Output> Volume::output(const Name& name, std::uint64_t size, Role /*role*/) {
+std::unique_ptr<Output> Volume::output(const Name& name, std::uint64_t size, FileRole /*role*/) {
   return remote_output(create(name, size), size);
 }
 

@@ -13,7 +13,7 @@ class OpenFiles;
 
 enum class Links : std::uint8_t { follow, keep };
 /// A part belongs to a checkpoint only once an index names it.
-enum class Role : std::uint8_t { whole, part };
+enum class FileRole : std::uint8_t { whole, part };
 
 /// Location states each contract. The defaults need only the functions of Storage, and so serve
 /// any store. The local disk overrides what it does better.
@@ -42,7 +42,7 @@ class Volume : public Storage {
   virtual std::shared_ptr<Input> input(const Name& name);
   virtual std::shared_ptr<Input> input_if_there(const Name& name,
                                                 const std::shared_ptr<OpenFiles>& pool);
-  virtual std::unique_ptr<Output> output(const Name& name, std::uint64_t size, Role role);
+  virtual std::unique_ptr<Output> output(const Name& name, std::uint64_t size, FileRole role);
 
   virtual void make_directory(const Name& name);
   virtual void sync_directory(const Name& /*name*/) {}

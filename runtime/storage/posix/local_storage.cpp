@@ -19,7 +19,7 @@ class Disk final : public Volume {
 
   std::unique_ptr<Sink> create(const std::string& name, std::uint64_t size) override {
     make_directory(fs::absolute(name).parent_path());
-    return output(name, size, Role::whole);
+    return output(name, size, FileRole::whole);
   }
 
   std::vector<std::string> list(const std::string& directory) override {
@@ -83,10 +83,10 @@ class Disk final : public Volume {
     return File::open_if_there(name, pool);
   }
 
-  std::unique_ptr<Output> output(const Name& name, std::uint64_t size, Role role) override {
+  std::unique_ptr<Output> output(const Name& name, std::uint64_t size, FileRole role) override {
     // An NFS client may remember that the directory was absent. Creating it asks the server.
-    if (role == Role::part) os().mkdir(name.parent_path().c_str());
-    return atomic_file(name, size, /*is_whole=*/role == Role::whole);
+    if (role == FileRole::part) os().mkdir(name.parent_path().c_str());
+    return atomic_file(name, size, /*is_whole=*/role == FileRole::whole);
   }
 
   void make_directory(const Name& name) override { detail::make_directory(name); }
