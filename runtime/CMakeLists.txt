@@ -19,6 +19,13 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
 add_library(optstate SHARED ${sources})
 add_library(optstate::optstate ALIAS optstate)
 add_dependencies(optstate optstate_headers)
+# One unity file for each folder, so that a new source rebuilds only its neighbours.
+set_target_properties(optstate PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
 if(NOT SKBUILD)  # A wheel would hold each link as a copy.
   set_target_properties(optstate PROPERTIES VERSION ${PROJECT_VERSION}
                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
