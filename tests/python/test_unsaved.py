@@ -255,9 +255,9 @@ MISTAKES = {
 
 @pytest.mark.parametrize("problem", MISTAKES)
 def test_a_mistake_shows_at_step_0(problem):
-    with optstate.CheckpointDirectory("runs") as directory:
-        with pytest.raises(optstate.Error, match=f"(?s)cannot resume from .*{problem}"):
-            directory.resume(MISTAKES[problem]())
+    refusal = pytest.raises(optstate.Error, match=f"(?s)cannot resume from .*{problem}")
+    with optstate.CheckpointDirectory("runs") as directory, refusal:
+        directory.resume(MISTAKES[problem]())
 
 
 def test_what_has_no_state_or_none_yet_passes_at_step_0():

@@ -138,7 +138,8 @@ class Reducer:
             self._ddp._has_rebuilt_buckets = True
 
     def parameters(self) -> list[Tensor]:
-        return list(self._ddp._build_parameters_for_reducer()[0])
+        named = self._ddp.module.named_parameters()
+        return [p for name, p in named if p.requires_grad and name not in self._ddp.parameters_to_ignore]
 
     def sorted_parameters(self) -> list[Tensor]:
         self.sort()
