@@ -53,7 +53,7 @@ def _kind_of(holder: object, name: str, value: object) -> str:
 
 
 class Attributes:
-    """Of an object, the optimizers inside it, and helpers from its package, such as a loss scaler."""
+    """Of an object, the optimizers inside it, and its package's helpers, such as a loss scaler."""
 
     def __init__(
         self, target: object, params: Mapping[str, Tensor], fields: Container[str] = ()

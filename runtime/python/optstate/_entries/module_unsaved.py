@@ -1,7 +1,7 @@
 """What a module depends on and its state_dict() leaves out.
 
-A file describes each such thing in the state_dict()'s `_metadata`, under the thing's own name. Stock
-code passes over that, and renames apply to it.
+A file describes each such thing in the state_dict()'s `_metadata`, under the thing's own name.
+Stock code passes over that, and renames apply to it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -74,7 +74,7 @@ def _numbers(parts: _Parts) -> Iterator[tuple[str, str, object]]:
 
 
 class Unsaved:
-    """A buffer that has changed since add() is a cache, unless it is one number, which is restored."""
+    """A buffer that has changed since add() is a cache, but one number is restored."""
 
     def __init__(self, parts: _Parts) -> None:
         self._at_first = {name: _mark_of(buffer) for name, buffer in _buffers(parts)}

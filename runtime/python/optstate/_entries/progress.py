@@ -113,7 +113,7 @@ class Progress:
         cls, order = _CONTAINERS[saved["@"]], saved.get("order")
         if order and order != list(self._params) and set(order) == set(self._params):
             raise ValueError(
-                "an attribute keeps tensors by position, so the parameters must be in the saved order"
+                "an attribute keeps tensors by position, so the parameters must keep their order"
             )
         live = live if isinstance(live, cls) else cls()
         if cls is dict:
