@@ -48,6 +48,8 @@ target_link_libraries(optstate
 file(CONFIGURE OUTPUT hidden.map CONTENT "{ local: *11flatbuffers*; *8nlohmann*; *3fmt*; };\n")
 target_link_options(optstate PRIVATE LINKER:--exclude-libs,ALL
                                      LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/hidden.map)
+# It registers a handler with on_exit(), so it must stay loaded.
+target_link_options(optstate PRIVATE LINKER:-z,nodelete)
 # Otherwise a program built with -O0 would lend the library its slow copies of inline functions.
 target_compile_options(optstate PRIVATE -fno-semantic-interposition)
 target_link_options(optstate PRIVATE LINKER:-Bsymbolic-functions)

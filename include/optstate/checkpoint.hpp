@@ -96,6 +96,7 @@ class Checkpoint {
 
   Dict<detail::MemberSource> sources_;
   Dict<LoadOptions> options_;
+  std::shared_ptr<std::string> run_id_ = std::make_shared<std::string>();
 };
 
 }  // namespace optstate

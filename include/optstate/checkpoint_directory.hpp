@@ -46,7 +46,7 @@ struct Resumed {
   /// Empty if there was no checkpoint.
   std::optional<std::int64_t> step{};
   LoadReport report{};
-  /// Newer checkpoints that are damaged or have no manifest, newest first.
+  /// Newer checkpoints that are unhealthy, damaged or have no manifest, newest first.
   std::vector<Skipped> skipped{};
 
   /// Whether a checkpoint was loaded.
@@ -54,8 +54,8 @@ struct Resumed {
 };
 
 /// Manages the files in a directory that have names such as `step-NUMBER.optstate`
-/// (docs/format.md), and touches no others. An old checkpoint is removed only once a newer one is
-/// durable. It is move-only, and only wait() is thread-safe.
+/// (docs/format.md), and its record of them. An old checkpoint is removed only once a newer one is
+/// durable, and only if this run saved it and no writer has kept it for good. It is move-only, and only wait() is thread-safe.
 class CheckpointDirectory {
  public:
   /// Creates the directory, locks it until destruction, and removes killed saves' temporary files.
@@ -67,8 +67,8 @@ class CheckpointDirectory {
   /// Waits for a background save, as a SaveHandle does.
   ~CheckpointDirectory();
 
-  /// Loads the newest checkpoint that is not damaged. Throws Error for any other failure, such as a
-  /// mismatch with the model, and if all checkpoints are damaged.
+  /// Loads the newest checkpoint that is neither damaged nor unhealthy. Throws Error for any other failure, such as a
+  /// mismatch with the model, and if it finds signs of a run but nothing to load.
   ///
   /// With `options.step`, it loads that step or throws. The next save then sets all later
   /// checkpoints aside: they are never removed or overwritten, and only a resume that names their
@@ -80,6 +80,10 @@ class CheckpointDirectory {
   /// undamaged one is refused, since the next resume() would pass it over.
   void save(std::int64_t step, const Checkpoint& checkpoint, const SaveOptions& options = {});
   void save_async(std::int64_t step, const Checkpoint& checkpoint, const SaveOptions& options = {});
+
+  /// Deletes the checkpoint that resume() would load for this step, whatever keeps it. It first
+  /// calls wait(), and is collective with ranks. Throws Error if there is no such step.
+  void remove(std::int64_t step);
 
   /// Returns once the background save is durable, or throws its Error, once.
   void wait();

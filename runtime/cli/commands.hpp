@@ -35,6 +35,14 @@ int verify(const Arguments& arguments);
 int diff(const Arguments& arguments);
 int convert(const Arguments& arguments);
 
+/// A CheckpointDirectory's, which inspect and verify take as a whole.
+bool is_run_directory(const detail::Location& path);
+int inspect_run(const Arguments& arguments);
+int verify_run(const Arguments& arguments);
+
+/// Of a file, or of the files in a folder.
+std::uint64_t stored_size(const detail::Location& path);
+
 /// Says where a checkpoint's name on the command line leads.
 using Locate = std::function<detail::Location(const std::string&)>;
 

@@ -170,6 +170,8 @@ Json json_of(const std::vector<Statistics>& rows) {
   return out;
 }
 
+}  // namespace
+
 std::uint64_t stored_size(const detail::Location& path) {
   if (const std::optional<std::uint64_t> size = path.file_size()) return *size;
   std::uint64_t total = 0;
@@ -177,9 +179,8 @@ std::uint64_t stored_size(const detail::Location& path) {
   return total;
 }
 
-}  // namespace
-
 int inspect(const Arguments& arguments) {
+  if (is_run_directory(arguments.input)) return inspect_run(arguments);
   const detail::Opened opened = open_input(arguments.input, arguments);
   const detail::Document& document = opened.document;
   const std::string_view format = opened.format.name;
@@ -192,7 +193,7 @@ int inspect(const Arguments& arguments) {
   }
   const Value rest = others.contains(detail::kRootEntry) ? others.at(detail::kRootEntry) : others;
   const std::optional<double> score =
-      opened.format.holds_score ? detail::score_of(arguments.input) : std::nullopt;
+      opened.format.holds_labels ? detail::labels_of(arguments.input).score : std::nullopt;
   const AllStatistics statistics =
       arguments.stats ? statistics_of(document, optimizers) : AllStatistics();
   if (arguments.json) {

@@ -31,6 +31,7 @@ void check_finite(const std::string& entry, const detail::Trail& trail, const Va
 }  // namespace
 
 int verify(const Arguments& arguments) {
+  if (is_run_directory(arguments.input)) return verify_run(arguments);
   detail::Document document = open_input(arguments.input, arguments).document;
   detail::Findings findings;
   Problems& problems = findings.problems;

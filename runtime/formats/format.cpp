@@ -20,7 +20,7 @@ Document from_tree(Value root, const ToRead& in) {
 }
 
 Write native_writer(ToWrite&& out) {
-  const auto image = std::make_shared<NativeImage>(out.document, out.score);
+  const auto image = std::make_shared<NativeImage>(out.document, out.labels);
   return [image, path = std::move(out).location](const WorkOptions& work) {
     image->replace(path, work);
   };
@@ -53,14 +53,14 @@ constexpr Format Format::native{
     .option = FileFormat::optstate,
     .extensions = {".optstate"},
     .writer = native_writer,
-    .holds_score = true};
+    .holds_labels = true};
 
 constexpr Format Format::sharded{
     .name = "optstate sharded",
     .has_index = is_sharded,
     .set = &kShardedSet,
     .read = [](const ToRead& in) { return read_shard_manifest(in.location); },
-    .holds_score = true};
+    .holds_labels = true};
 
 std::span<const Format> all_formats() {
   static constexpr auto kTable = std::to_array<Format>({

@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "formats/labels.hpp"
 #include "state/document.hpp"
 #include "storage/file_set.hpp"
 #include "storage/workers.hpp"
@@ -25,7 +26,7 @@ struct Format {
   struct ToWrite {
     Location location;
     Document document;
-    std::optional<double> score;
+    Labels labels;
   };
 
   std::string_view name;
@@ -40,7 +41,7 @@ struct Format {
   std::array<std::string_view, 4> extensions{};
   Write (*writer)(ToWrite&&) = nullptr;
 
-  bool holds_score = false;
+  bool holds_labels = false;
   /// Whether its usual writer turns integer keys into text.
   bool keys_are_text = false;
 

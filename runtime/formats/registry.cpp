@@ -96,9 +96,17 @@ Opened open_checkpoint(const Location& given, OptimizerDicts dicts) {
   return {*format, format->read({path, file, dicts}), path};
 }
 
-std::optional<double> score_of(const Location& checkpoint) {
+// Problems that follow from damage may stand beside it.
+bool is_damage(const Error& error) {
+  return error.code() != Code::partly_loaded &&
+         std::ranges::any_of(error.problems(), [](const Problem& problem) {
+           return problem.code == Code::damaged || problem.code == Code::bad_format;
+         });
+}
+
+Labels labels_of(const Location& checkpoint) {
   const std::shared_ptr<Input> file = checkpoint.open();
-  return read_score(*(file ? file : checkpoint.open_part(kShardManifest)));
+  return read_labels(*(file ? file : checkpoint.open_part(kShardManifest)));
 }
 
 void require_possible(LoadMode mode, const Location& location) {
@@ -107,8 +115,8 @@ void require_possible(LoadMode mode, const Location& location) {
 }
 
 Write writer_for(const Format& format, const Location& path, Document document,
-                 std::optional<double> score) {
-  return format.writer({path, std::move(document), score});
+                 Labels labels) {
+  return format.writer({path, std::move(document), std::move(labels)});
 }
 
 }  // namespace optstate::detail

@@ -16,8 +16,11 @@ struct Opened {
 /// Tells the format by content. Throws an Error that says what else the path seems to hold.
 Opened open_checkpoint(const Location& given, OptimizerDicts dicts = OptimizerDicts::to_tables);
 
-/// The score that a checkpoint of optstate's own, sharded or not, was saved with.
-std::optional<double> score_of(const Location& checkpoint);
+/// Whether a load failed because of its file's bytes, and changed nothing.
+bool is_damage(const Error& error);
+
+/// Of a checkpoint of optstate's own, sharded or not.
+Labels labels_of(const Location& checkpoint);
 
 /// Throws Error for a mode that the storage cannot serve.
 void require_possible(LoadMode mode, const Location& location);
@@ -31,8 +34,8 @@ void require_plain_tensors(const Document& document);
 
 /// Throws Error now for tensors that no file can hold. The result shares the document's tensors;
 /// the checksums of any that are still in another file must have been verified. Ranks write a
-/// sharded checkpoint together, with save_sharded(). Only optstate's own format stores `score`.
+/// sharded checkpoint together, with save_sharded(). Only optstate's own format stores `labels`.
 Write writer_for(const Format& format, const Location& path, Document document,
-                 std::optional<double> score = {});
+                 Labels labels = {});
 
 }  // namespace optstate::detail

@@ -59,6 +59,10 @@ detail::Run Checkpoint::run() const {
   detail::Run run(all, detail::libtorch_front_end(all));
   run.is_checkpoint = run.is_whole = true;
   run.has_global_generators = global_generators;
+  if (run_id_) {
+    run.front_end.run_id = *run_id_;
+    run.front_end.set_run_id = [id = run_id_](const std::string& text) { *id = text; };
+  }
   return run;
 }
 

@@ -27,6 +27,8 @@ void CheckpointDirectory::save_async(std::int64_t step, const Checkpoint& checkp
   rotation_->save(step, detail::Access::run(checkpoint), options, /*in_background=*/true);
 }
 
+void CheckpointDirectory::remove(std::int64_t step) { rotation_->remove(step); }
+
 void CheckpointDirectory::wait() { rotation_->wait(); }
 
 std::vector<std::int64_t> CheckpointDirectory::steps() const { return rotation_->steps(); }

@@ -31,6 +31,10 @@ struct FrontEnd {
   /// Returns what puts them back as they are now. May be empty.
   std::function<std::function<void()>()> remember_generators{};
 
+  /// The run that a directory last took these entries for, if any has.
+  std::string run_id{};
+  std::function<void(const std::string&)> set_run_id = [](const std::string&) {};
+
   /// This process in its job. The job's store is there only for a save that others might share.
   Place place{};
   c10::intrusive_ptr<c10d::Store> store{};

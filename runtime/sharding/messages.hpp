@@ -10,7 +10,7 @@
 namespace optstate::detail {
 
 /// Raise it with any change to this file. Ranks of different versions refuse each other.
-inline constexpr std::int64_t kProtocolVersion = 3;
+inline constexpr std::int64_t kProtocolVersion = 4;
 
 using Numbers = std::vector<std::int64_t>;
 
@@ -100,7 +100,7 @@ struct Generation {
 /// A directory's steps, each list in rising order.
 struct Listing {
   Numbers complete{};
-  Numbers without_manifest{};
+  std::vector<Generation> without_manifest{};
   std::vector<Generation> set_aside{};
   std::vector<Generation> current{};  // For each step that is past its first.
   bool operator==(const Listing&) const = default;
@@ -112,6 +112,14 @@ struct Listing {
 struct ListSteps : Nothing {
   static constexpr const char* kRound = "list";
   using Reply = Listing;
+};
+
+/// For a step that may have a checkpoint already.
+struct NameStep {
+  static constexpr const char* kRound = "name";
+  using Reply = Generation;
+  std::int64_t non_finite = 0;
+  static auto fields(auto& m) { return std::tie(m.non_finite); }
 };
 
 // A save. A rank's units are the items that it holds, numbered through all of its entries.
@@ -162,7 +170,8 @@ struct Written {
   static constexpr const char* kRound = "written";
   using Reply = Nothing;
   std::int64_t checksum = 0;
-  static auto fields(auto& m) { return std::tie(m.checksum); }
+  std::int64_t non_finite = 0;
+  static auto fields(auto& m) { return std::tie(m.checksum, m.non_finite); }
 };
 
 /// What a rank brings to a Meeting, which is no round.

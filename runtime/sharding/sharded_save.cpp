@@ -59,6 +59,7 @@ class ShardedSave {
                     "declare it on the Ranks if it is a shard, or name each rank's own apart; "
                     "for replicas that have drifted, allow_replica_drift saves the first");
       }
+      if (target_.hooks.starting) target_.hooks.starting();
       files_.begin();
       return std::move(orders_.replies);
     });
@@ -71,12 +72,14 @@ class ShardedSave {
   void write(const Document& document, const WorkOptions& work) {
     const Location path = directory_.part(rank_file_name(collective_.rank(), id_));
     try {
-      const NativeImage image(document);
-      const Written written{static_cast<std::int64_t>(image.replace(path, work))};
+      const Header header = NativeImage(document, {.watched = target_.labels.watched}).replace(path, work);
+      const Written written{static_cast<std::int64_t>(header.checksum), header.non_finite};
       collective_.exchange(written, [&](const Inbox<Written>& inbox) {
         require_all_files(inbox.size());
-        for (int rank = 0; rank < inbox.size(); ++rank)
+        for (int rank = 0; rank < inbox.size(); ++rank) {
           checksums_.push_back(inbox.from(rank).checksum);
+          non_finite_ |= static_cast<NonFinite>(inbox.from(rank).non_finite);
+        }
         return std::vector<Nothing>(1);
       });
     } catch (...) {
@@ -91,7 +94,7 @@ class ShardedSave {
     const Uninterruptible briefly;
     files_.commit(rank_files(collective_.size(), id_), [&] {
       write_shard_manifest(directory_, std::move(orders_.index).finish(id_, checksums_),
-                           target_.score);
+                           {target_.labels.score, non_finite_});
     });
     if (orders_.drifted.empty()) return;
     const Error note("optstate: " + directory_.text() + " has only the first rank's copy",
@@ -135,6 +138,7 @@ class ShardedSave {
   // On rank 0.
   SavePlan::Orders orders_;
   Numbers checksums_;
+  NonFinite non_finite_ = 0;
   FileSet files_;
 };
 
@@ -146,7 +150,7 @@ void save_sharded(const ShardedTarget& target, const Share& share, Collective& c
   save.write(save.plan(share, work.max_threads), work);
   if (collective.rank() == 0) {
     save.commit();
-    if (target.committed) target.committed();
+    if (target.hooks.committed) target.hooks.committed();
   }
   collective.agree();
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "formats/labels.hpp"
 #include "sharding/collective.hpp"
 #include "sharding/share.hpp"
 #include "storage/location.hpp"
@@ -9,12 +10,19 @@
 
 namespace optstate::detail {
 
+/// With ranks, these run on rank 0 alone. Their failure is the save's. Either may be empty.
+struct SaveHooks {
+  /// Before anything is written.
+  std::function<void()> starting{};
+  /// Once the checkpoint is durable.
+  std::function<void()> committed{};
+};
+
 struct ShardedTarget {
   Location directory;
   bool allow_replica_drift;
-  std::optional<double> score;
-  /// Runs on rank 0 once the checkpoint is durable. Its failure is everyone's.
-  std::function<void()> committed;
+  Labels labels;
+  SaveHooks hooks;
 };
 
 /// Writes this rank's part of a checkpoint; call it inside `collective.guard()`.

@@ -27,7 +27,8 @@ struct Header {
   std::uint64_t chunk_count = 0;
   std::uint64_t payload_size = 0;
   double score = 0;
-  std::uint64_t reserved = 0;
+  std::uint32_t non_finite = 0;
+  std::uint32_t reserved = 0;
 
   struct Chunk {
     std::uint64_t size;

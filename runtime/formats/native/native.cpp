@@ -1,5 +1,6 @@
 #include "formats/native/native.hpp"
 
+#include <atomic>
 #include <cmath>
 #include <cstring>
 
@@ -84,12 +85,13 @@ Header read_header(const Input& file) {
   return header;
 }
 
-std::optional<double> read_score(const Input& file) {
+Labels read_labels(const Input& file) {
   const Header header = read_header(file);
-  if (header.has_score == 0) return std::nullopt;
+  if (header.has_score == 0 && header.non_finite == 0) return {};
   const Mapping memory(header.payload_offset());
   read_front(file, header, {memory.data(), memory.size()});
-  return std::isnan(header.score) ? std::nullopt : std::optional(header.score);
+  const bool has_score = header.has_score != 0 && !std::isnan(header.score);
+  return {has_score ? std::optional(header.score) : std::nullopt, header.non_finite};
 }
 
 Document read_native(const std::shared_ptr<Input>& file) {
@@ -114,7 +116,7 @@ Document read_native(const std::shared_ptr<Input>& file) {
   return decode_manifest(front.subspan(sizeof header, header.manifest_size), payload);
 }
 
-NativeImage::NativeImage(const Document& document, std::optional<double> score) {
+NativeImage::NativeImage(const Document& document, const Labels& labels) {
   PayloadPlan plan;
   manifest_ = encode_manifest(document, plan);
   if (plan.image().chunks.size() > kMaxManifestBytes / sizeof(Header::Chunk))
@@ -122,13 +124,15 @@ NativeImage::NativeImage(const Document& document, std::optional<double> score) 
   header_ = {.format_version = kFormatVersion,
              .manifest_size = manifest_.size(),
              .chunk_count = plan.image().chunks.size(),
-             .payload_size = plan.size()};
-  if (score && !std::isnan(*score)) {
+             .payload_size = plan.size(),
+ .non_finite = labels.non_finite};
+  if (labels.score && !std::isnan(*labels.score)) {
     header_.has_score = 1;
-    header_.score = *score;
+    header_.score = *labels.score;
   }
   kMagic.copy(header_.magic.data(), kMagic.size());
   payload_ = plan.take_image();
+  health_ = HealthCheck(payload_, labels.watched);
 }
 
 void NativeImage::detach_into(std::byte* memory, const WorkOptions& work) {
@@ -146,27 +150,30 @@ void NativeImage::visit_chunks(Bound bound, const WorkOptions& work, const Chunk
   });
 }
 
-std::uint64_t NativeImage::write(Output& file, const WorkOptions& work) const {
+Header NativeImage::write(Output& file, const WorkOptions& work) const {
   const std::uint64_t start = header_.payload_offset();
   const Cache cache = cache_for_writing(size());
   const Mapping memory(start);
   memory.use_huge_pages(start);
   const std::span<std::byte> front(memory.data(), start);
 
+  std::atomic<NonFinite> non_finite = header_.non_finite;
   // Returns whether the table had that entry already.
   const auto enter_chunk = [&](std::size_t i, std::span<const std::byte> bytes) {
     const Header::Chunk chunk{bytes.size(), checksum_of(Checksum::xxh3, bytes)};
+    non_finite |= health_.inspect(payload_.chunks[i].offset, bytes);
     std::byte* const entry = &front[header_.chunk_table_offset() + (i * sizeof chunk)];
     const bool is_known = std::memcmp(entry, &chunk, sizeof chunk) == 0;
     std::memcpy(entry, &chunk, sizeof chunk);
     return is_known;
   };
-  std::uint64_t checksum = 0;
+  Header header = header_;
   const auto write_front = [&] {
-    std::memcpy(front.data(), &header_, sizeof header_);
+    header.non_finite = non_finite;
+    std::memcpy(front.data(), &header, sizeof header);
     std::memcpy(&front[sizeof header_], manifest_.data(), manifest_.size());
-    checksum = checksum_of_front(front);
-    std::memcpy(&front[offsetof(Header, checksum)], &checksum, sizeof checksum);
+    header.checksum = checksum_of_front(front);
+    std::memcpy(front.data(), &header, sizeof header);
     file.write_with(cache, 0, front);
   };
 
@@ -181,13 +188,13 @@ std::uint64_t NativeImage::write(Output& file, const WorkOptions& work) const {
     file.write_with(cache, start + payload_.chunks[i].offset, bytes);
   });
   if (!front_goes_first) write_front();
-  return checksum;
+  return header;
 }
 
-std::uint64_t NativeImage::replace(const Location& target, const WorkOptions& work) const {
-  std::uint64_t checksum = 0;
-  target.replace(size(), [&](Output& file) { checksum = write(file, work); });
-  return checksum;
+Header NativeImage::replace(const Location& target, const WorkOptions& work) const {
+  Header header;
+  target.replace(size(), [&](Output& file) { header = write(file, work); });
+  return header;
 }
 
 void NativeImage::write_into(std::byte* memory, const WorkOptions& work) const {

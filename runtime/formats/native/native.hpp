@@ -5,6 +5,7 @@
 #include <string>
 
 #include "device/image.hpp"
+#include "formats/labels.hpp"
 #include "formats/native/header.hpp"
 #include "state/document.hpp"
 #include "storage/location.hpp"
@@ -16,8 +17,8 @@ inline constexpr const char* kEmbeddedKey = "optstate";
 
 Header read_header(const Input& file);
 
-/// Checks the checksum that covers it.
-std::optional<double> read_score(const Input& file);
+/// Checks the checksum that covers them, if there are any.
+Labels read_labels(const Input& file);
 
 /// Reads the header and the manifest, and no tensor.
 Document read_native(const std::shared_ptr<Input>& file);
@@ -25,7 +26,7 @@ Document read_native(const std::shared_ptr<Input>& file);
 /// A document laid out as a file. It shares the document's tensors.
 class NativeImage {
  public:
-  explicit NativeImage(const Document& document, std::optional<double> score = {});
+  explicit NativeImage(const Document& document, const Labels& labels = {});
 
   std::uint64_t size() const { return header_.payload_offset() + payload_size(); }
   std::uint64_t payload_size() const { return header_.payload_size; }
@@ -34,18 +35,19 @@ class NativeImage {
   /// reads only that, so the tensors are free to change.
   void detach_into(std::byte* memory, const WorkOptions& work);
 
-  /// Durably and atomically. Returns the header's checksum, which stands for the whole file.
-  std::uint64_t replace(const Location& target, const WorkOptions& work) const;
+  /// Durably and atomically. Returns the header, whose checksum stands for the whole file.
+  Header replace(const Location& target, const WorkOptions& work) const;
   /// `memory` has size() bytes.
   void write_into(std::byte* memory, const WorkOptions& work) const;
 
  private:
-  std::uint64_t write(Output& file, const WorkOptions& work) const;
+  Header write(Output& file, const WorkOptions& work) const;
   void visit_chunks(Bound bound, const WorkOptions& work, const ChunkSink& visit) const;
 
   Header header_;
   std::string manifest_;
   Image payload_;
+  HealthCheck health_;
   const std::byte* detached_ = nullptr;
 };
 

@@ -54,8 +54,8 @@ Index index_in(const Document& manifest) {
 }
 
 void write_shard_manifest(const Location& directory, const Document& manifest,
-                          std::optional<double> score) {
-  NativeImage(manifest, score).replace(directory / kShardManifest, {});
+                          const Labels& labels) {
+  NativeImage(manifest, labels).replace(directory / kShardManifest, {});
 }
 
 std::optional<std::string> committed_id(const Location& directory) {

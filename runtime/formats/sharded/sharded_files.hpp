@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "formats/labels.hpp"
 #include "formats/sharded/index.hpp"
 #include "storage/file_set.hpp"
 
@@ -21,7 +22,7 @@ bool is_sharded(const Location& path);
 Document read_shard_manifest(const Location& directory);
 Index index_in(const Document& manifest);
 void write_shard_manifest(const Location& directory, const Document& manifest,
-                          std::optional<double> score = {});
+                          const Labels& labels = {});
 
 /// The id in the manifest: empty if there is no manifest, and nothing if it cannot be read.
 std::optional<std::string> committed_id(const Location& directory);

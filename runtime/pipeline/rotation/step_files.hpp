@@ -1,12 +1,10 @@
-// The checkpoints in one directory. Thread-safe.
+// The files of the checkpoints in one directory. Thread-safe.
 #pragma once
 
-#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
 
-#include "optstate/checkpoint_directory.hpp"
 #include "sharding/messages.hpp"
 #include "storage/location.hpp"
 
@@ -22,46 +20,40 @@ class StepFiles {
 
   const Location& directory() const { return directory_; }
   /// By the latest listing that was made or adopted.
-  Location place_of(std::int64_t step) const;
+  Generation current(std::int64_t step) const;
+  Location place_of(std::int64_t step) const { return place_of(current(step)); }
   Location place_of(const Generation& generation) const;
 
   /// True of one moment, also beside a writer.
   Listing list();
   void adopt(const Listing& listing);
+  /// The first from `wanted` on whose name neither a checkpoint nor a marker has.
+  Generation first_free(Generation wanted) const;
 
-  /// Of those steps that have one. A damaged header counts as none.
-  std::map<std::int64_t, double> scores(const Numbers& steps);
-
-  /// Call before the step is saved, which may give it another score.
-  void forget(std::int64_t step);
-  void set_aside_after(std::int64_t step);
-  void remove(std::int64_t step);
-  /// Call once `newest` is durable. A checkpoint that is damaged or has no manifest takes no place
-  /// among those that stay.
-  void remove_old(std::int64_t newest, const std::set<std::int64_t>& damaged,
-                  const DirectoryOptions& options);
+  /// It need not exist yet.
+  void set_aside(const Generation& generation) const;
+  void bring_back(const Generation& generation) const;
+  /// Its marker stays.
+  void remove(const Generation& generation);
 
  private:
-  /// What a writer knows of a checkpoint, so that each save need not ask about all the others.
-  struct Known {
-    bool has_manifest = false;
-    bool has_read_score = false;
-    std::optional<double> score{};
-  };
-
   Listing list_once();
   bool has_manifest(const Generation& generation);
-  Generation current(std::int64_t step) const;
-  Known known(const Generation& generation) const;
-  void remember(const Generation& generation, const Known& facts);
-  std::set<std::int64_t> best_of(const Numbers& steps, std::int64_t count);
+  Location marker_of(const Generation& generation) const;
 
   Location directory_;
   bool is_writer_ = false;
   std::shared_ptr<void> lock_;
   mutable std::mutex mutex_;
   std::vector<Generation> current_;
-  std::map<Generation, Known> known_;
+  std::set<Generation> with_manifest_;  // So that each save need not ask a store again.
 };
+
+/// Whether the listing has it in any form.
+bool is_listed(const Generation& generation, const Listing& listing);
+/// The step's checkpoint, or the next that it will get.
+Generation current_in(const Listing& listing, std::int64_t step);
+/// What a resume that names the step loads.
+std::optional<Generation> named_in(const Listing& listing, std::int64_t step);
 
 }  // namespace optstate::detail

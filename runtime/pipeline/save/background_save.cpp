@@ -84,13 +84,19 @@ void run_job(SaveJob& job, Write write, std::unique_ptr<SaveTicket> ticket,
   job.failure = std::move(failure);  // Nobody reads it before `has_ended` is set.
 }
 
+// glibc lets a handler call exit(), which then goes on with the other handlers.
+void finish_at_exit(int status, void* /*unused*/) {
+  finish_background_saves();
+  if (status == 0 && has_unreported_failures()) std::exit(EXIT_FAILURE);
+}
+
 }  // namespace
 
 class BackgroundSave {
  public:
   BackgroundSave(Write write, std::unique_ptr<SaveTicket> ticket, WorkOptions work) {
     // A call of exit() destroys no handle that is on a stack.
-    [[maybe_unused]] static const int registered = std::atexit(finish_background_saves);
+    [[maybe_unused]] static const int registered = ::on_exit(finish_at_exit, nullptr);
     // Its statics are filled here: a child forked while the thread fills one would wait for ever.
     usable_cpus();
     auto& jobs = per_process<SaveJobs>();

@@ -35,9 +35,9 @@ std::shared_ptr<Mapping> detach_tensors(Document& document, const WorkOptions& w
 }
 
 Write detached_writer(Format format, const Location& path, Document document,
-                      std::optional<double> score, const WorkOptions& work) {
+                      const Labels& labels, const WorkOptions& work) {
   if (format == Format::native) {
-    const auto image = std::make_shared<NativeImage>(document, score);
+    const auto image = std::make_shared<NativeImage>(document, labels);
     const std::shared_ptr<Mapping> memory = snapshot_memory(image->payload_size());
     image->detach_into(memory->data(), work);
     return [image, memory, path](const WorkOptions& later) { image->replace(path, later); };

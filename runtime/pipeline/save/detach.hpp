@@ -19,6 +19,6 @@ std::shared_ptr<Mapping> detach_tensors(Document& document, const WorkOptions& w
 
 /// As writer_for(), but the result reads no live tensor.
 Write detached_writer(Format format, const Location& path, Document document,
-                      std::optional<double> score, const WorkOptions& work);
+                      const Labels& labels, const WorkOptions& work);
 
 }  // namespace optstate::detail

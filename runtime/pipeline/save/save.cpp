@@ -7,6 +7,7 @@
 #include "pipeline/attributes.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/detach.hpp"
+#include "pipeline/save/health_scope.hpp"
 #include "pipeline/save/overlap.hpp"
 #include "pipeline/save/snapshot_memory.hpp"
 #include "pipeline/saved_devices.hpp"
@@ -86,10 +87,9 @@ SaveSteps steps_for(Document document, const std::vector<Member>& members,
 }
 
 SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& options, When when,
-                          const Committed& committed) {
+                          const SaveHooks& hooks) {
   const auto collective = std::make_shared<Collective>(
       options.ranks, Call{when == When::now ? "save" : "save_async", target.path().filename()});
-  const ShardedTarget where{target, options.allow_replica_drift, options.score, committed};
   SaveSteps steps;
   collective->guard([&] {
     // Lightning names its sharded checkpoints' directories in this way too.
@@ -97,13 +97,14 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
     if (format_for(name, options.format).value_or(Format::native) != Format::native)
       fail(Code::usage, "a sharded checkpoint is a directory; convert it to get this format");
     Document document = capture_all(run, options);
-    const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks)](
+    const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks), health = HealthScope(document, run.members)](
                                    Document own, const WorkOptions& copying) -> Write {
       const std::shared_ptr<Mapping> memory =
           when == When::later ? detach_tensors(own, copying, snapshot_memory) : nullptr;
+ const auto where = std::make_shared<const ShardedTarget>(ShardedTarget{target, options.allow_replica_drift, {.score = options.score, .watched = health.tensors_in(own)}, hooks});
       return
           [where, collective, memory, share = std::make_shared<const Share>(std::move(own), held)](
-              const WorkOptions& work) { save_sharded(where, *share, *collective, work); };
+              const WorkOptions& work) { save_sharded(*where, *share, *collective, work); };
     };
     // Ranks agree, or one would throw from this call and the others from a later one. Steps wait
     // for an overlapped copy, so no wait for a rank may come between its start and its thread.
@@ -118,26 +119,26 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
 }
 
 SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& options, When when,
-                         const Committed& committed) {
+                         const SaveHooks& hooks) {
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
   if (!target.path().has_filename() && !format.is_directory())
     fail(Code::io, "the path names no file");
-  if (options.score && !format.holds_score)
+  if (options.score && !format.holds_labels)
     fail(Code::unsupported, "only optstate's own format holds a score");
-  const Detach make_writer = [=, score = options.score](Document document,
-                                                        const WorkOptions& copying) -> Write {
-    Write write = when == When::later
-                      ? detached_writer(format, target, std::move(document), score, copying)
-                      : writer_for(format, target, std::move(document), score);
-    return
-        [write = std::move(write), committed, folder = target.parent()](const WorkOptions& work) {
-          if (folder.traits().is_cheap_to_ask && !folder.is_directory()) folder.make_directory();
-          write(work);
-          if (committed) committed();
-        };
-  };
   require_sole_saver(target, run);
   Document document = capture_all(run, options);
+  const Detach make_writer = [=, score = options.score, health = HealthScope(document, run.members)](Document own, const WorkOptions& copying) -> Write {
+    Labels labels{.score = score, .watched = health.tensors_in(own)};
+    Write write = when == When::later
+                      ? detached_writer(format, target, std::move(own), labels, copying)
+                      : writer_for(format, target, std::move(own), std::move(labels));
+    return [write = std::move(write), hooks, folder = target.parent()](const WorkOptions& work) {
+      if (folder.traits().is_cheap_to_ask && !folder.is_directory()) folder.make_directory();
+      if (hooks.starting) hooks.starting();
+      write(work);
+      if (hooks.committed) hooks.committed();
+    };
+  };
   record_saver(document, run);
   return steps_for(std::move(document), run.members, options, when, make_writer);
 }
@@ -154,7 +155,7 @@ struct Prepared {
 };
 
 Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
-                 const Committed& committed) {
+                 const SaveHooks& hooks) {
   const std::string action = "cannot save " + path.string();
   Prepared prepared;
   Location target;
@@ -174,7 +175,7 @@ Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
       prepared.ticket = std::make_unique<SaveTicket>(queue_of(target, options), may_be_overtaken);
     });
     SaveSteps steps =
-        (options.ranks ? prepare_sharded : prepare_single)(target, run, options, when, committed);
+        (options.ranks ? prepare_sharded : prepare_single)(target, run, options, when, hooks);
     prepared.write = [action, steps = std::move(steps),
                       &ticket = *prepared.ticket](const WorkOptions& work) {
       if (steps.copy) steps.copy();
@@ -199,11 +200,11 @@ void write_now(const Prepared& prepared, const WorkOptions& work) {
 
 // An earlier failure must not cost this checkpoint, which may be the last before a preemption.
 SaveHandle save_then_report(const fs::path& path, Run& run, const SaveOptions& options, When when,
-                            const Committed& committed) {
+                            const SaveHooks& hooks) {
   SaveHandle handle;
   ProgressWatch watch(options.progress);
   interruptibly(watch.check(), [&] {
-    Prepared prepared = prepare(path, run, options, when, committed);
+    Prepared prepared = prepare(path, run, options, when, hooks);
     if (prepared.ticket->is_superseded()) return;
     if (when == When::later && !prepared.ticket->overtakes() && !has_unreported_failures()) {
       prepared.ticket->hand_over();
@@ -245,13 +246,13 @@ Document capture_all(Run& run, const SaveOptions& options) {
 }
 
 void save_file(const fs::path& path, Run run, const SaveOptions& options,
-               const Committed& committed) {
-  save_then_report(path, run, options, When::now, committed).wait();
+               const SaveHooks& hooks) {
+  save_then_report(path, run, options, When::now, hooks).wait();
 }
 
 SaveHandle save_file_async(const fs::path& path, Run run, const SaveOptions& options,
-                           const Committed& committed) {
-  return save_then_report(path, run, options, When::later, committed);
+                           const SaveHooks& hooks) {
+  return save_then_report(path, run, options, When::later, hooks);
 }
 
 }  // namespace optstate::detail

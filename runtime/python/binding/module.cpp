@@ -66,6 +66,7 @@ void bind_files(py::module_& module) {
       .def("done", &SaveHandle::done)
       .def("cancel", &SaveHandle::cancel);
   module.def("finish_background_saves", [] { watching_signals(detail::finish_background_saves); });
+  module.def("has_unreported_failures", detail::has_unreported_failures);
   module.def("finish_overlapped_copies",
              [] { watching_signals(detail::finish_overlapped_copies); });
   module.def("is_from_signal", is_from_signal);
@@ -147,6 +148,7 @@ void bind_rotation(py::module_& module) {
                return None();
              });
            })
+      .def("remove", [](Rotation& rotation, std::int64_t step) { without_gil([&] { rotation.remove(step); }); })
       .def("wait", wait_for<Rotation>)
       .def("steps",
            [](const Rotation& rotation) { return without_gil([&] { return rotation.steps(); }); })

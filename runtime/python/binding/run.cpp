@@ -55,6 +55,12 @@ PythonRun::PythonRun(py::handle run) {
   run_.is_whole = run.attr("is_whole").cast<bool>();
   run_.has_global_generators = run.attr("has_global_generators").cast<bool>();
   detail::FrontEnd& front_end = run_.front_end;
+  if (const py::object id = run.attr("id"); !id.is_none()) {
+    front_end.run_id = py::bytearray(id);
+    front_end.set_run_id = [held = share(id)](const std::string& text) {
+      with_gil([&] { (*held)[py::slice(py::none(), py::none(), py::none())] = py::bytes(text); });
+    };
+  }
   front_end.language = detail::Language::python;
   front_end.warn = [this](const std::string& warning) { warnings_.push_back(warning); };
   add_generators(run, front_end);

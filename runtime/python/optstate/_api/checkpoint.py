@@ -28,6 +28,7 @@ class Checkpoint:
     def __init__(self, /, **entries: object) -> None:
         self.global_generators = True
         """If false, saves leave the global generators out, and loads leave them alone."""
+        self._run_id = bytearray()  # A directory fills it in.
         self._members: dict[str, Member] = {}
         self._objects: dict[str, object] = {}
         for name, entry in entries.items():
@@ -81,7 +82,7 @@ class Checkpoint:
 
     def _run(self, only: str | None = None) -> Run:
         members = [m._replace(loads=only in (None, m.name)) for m in self._members.values()]
-        return Run(members, True, only is None, bool(self.global_generators))
+        return Run(members, True, only is None, bool(self.global_generators), id=self._run_id)
 
 
 def _save(path: Location, run: Run, options: SaveOptions, in_background: bool) -> _core.SaveHandle:

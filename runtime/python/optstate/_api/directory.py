@@ -21,7 +21,8 @@ def _refuse_storage_options(options: LoadOptions | SaveOptions) -> None:
 class CheckpointDirectory:
     """Keeps the newest `keep_last` checkpoints, and each whose step is a multiple of `keep_every`.
 
-    It also keeps the `keep_best` that were saved with the lowest `score`.
+    It also keeps the `keep_best` that were saved with the lowest `score`. It removes only what its
+    own run saved, and what no earlier writer kept for good.
 
     Unless `read_only`, it is the directory's only writer until it is closed or dropped. With
     `ranks`, which DTensors need here, checkpoints are sharded and its calls are collective.
@@ -52,7 +53,7 @@ class CheckpointDirectory:
         close_at_exit(self)
 
     def resume(self, checkpoint: Checkpoint, **options: Unpack[LoadOptions]) -> Resumed:
-        """Loads the newest checkpoint that is not damaged. Any other failure is raised.
+        """Loads the newest checkpoint that is healthy and whole. Any other failure is raised.
 
         With `step`, it loads that step or raises. The next save then sets all later checkpoints
         aside: they are never removed or overwritten, and only their own `step` loads them.
@@ -67,6 +68,10 @@ class CheckpointDirectory:
     def save_async(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
         """Returns once the state has been copied. The next call first waits for this one."""
         self._save(step, checkpoint, options, in_background=True)
+
+    def remove(self, step: int) -> None:
+        """Deletes the checkpoint that `resume` would load for this step, whatever keeps it."""
+        self._open().remove(step)
 
     def wait(self) -> None:
         """Returns once the background save is durable, or raises its Error."""

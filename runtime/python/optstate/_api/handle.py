@@ -35,6 +35,13 @@ def _close_all() -> None:
 def _register_with_multiprocessing(process: int) -> None:
     """Its children leave through os._exit(), and forget what their parent registered."""
     multiprocessing.util.Finalize(None, _finish_saves, exitpriority=0)
+    if multiprocessing.parent_process() is not None:
+        multiprocessing.util.Finalize(None, _fail_for_a_lost_save, exitpriority=-1000)
+
+
+def _fail_for_a_lost_save() -> None:
+    if _core.has_unreported_failures():
+        os._exit(1)
 
 
 def _finish_saves() -> None:

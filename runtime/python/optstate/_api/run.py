@@ -32,6 +32,7 @@ class Run(NamedTuple):
     is_whole: bool = False
     has_global_generators: bool = False
     store: object = None
+    id: bytearray | None = None
 
     place: Callable[[], tuple[int, int]] = _place
     get_generators: Callable[[], StateDict] = saved_generators

@@ -1,0 +1,26 @@
+// Which of a run's tensors its health depends on: trained parameters, and optimizers' state.
+#pragma once
+
+#include "device/health.hpp"
+#include "pipeline/run.hpp"
+
+namespace optstate::detail {
+
+/// It knows them by their places, so it also finds their copies.
+class HealthScope {
+ public:
+  /// The document is what the members have just captured.
+  HealthScope(const Document& document, const std::vector<Member>& members);
+
+  WatchedTensors tensors_in(const Document& document) const;
+
+ private:
+  std::vector<std::string> optimizers_;
+  /// For each module, whether each item of its map is trained.
+  Dict<std::vector<bool>> modules_;
+};
+
+/// What a save of this run would find, at the cost of a pass of its own.
+NonFinite non_finite_in(Run run);
+
+}  // namespace optstate::detail
