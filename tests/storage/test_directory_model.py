@@ -105,7 +105,7 @@ class Model:
         self.checkpoint = optstate.Checkpoint(model=self.net)
         self.directory = self.open()
         self.runs += 1
-        self.run, self.went_back = self.runs, None
+        self.run, self.went_back, self.passed_over = self.runs, None, set()
         self.step = max(self.current(), default=0)
         if resumes:
             self.resume()
@@ -124,6 +124,7 @@ class Model:
         assert (resumed.step, self.net.weight[0, 0].item()) == (expected.step, expected.mark)
         assert set(resumed.skipped) == {step for step in self.current() if step > expected.step}
         self.step, self.run = expected.step, expected.run
+        self.passed_over |= {self.current()[step].mark for step in resumed.skipped}
 
     def go_back(self):
         if not self.sound():
@@ -158,7 +159,9 @@ class Model:
         self.check_what_stays()
 
     def check_what_stays(self):
-        own = [each for each in self.sound() if each.run == self.run]
+        # A writer knows only of the damage that its resume has met.
+        own = [each for each in self.current().values() if each.run == self.run and each.is_healthy]
+        own = [each for each in own if each.mark not in self.passed_over]
         best = sorted(own, key=lambda each: each.score)[: self.keep["keep_best"]]
         for each in own:
             every = self.keep["keep_every"]

@@ -39,8 +39,9 @@ std::vector<Generation> expired_among(const std::vector<Candidate>& own, std::in
     if (is_recent && !account.is_healthy()) unhealthy.push_back(each->generation);
   }
   // The first shows where the run went bad, and the last two where it is now.
-  std::erase_if(unhealthy, [&](const Generation& each) { return each.step == newest; });
-  if (unhealthy.size() > 2) expired.insert(expired.end(), unhealthy.begin() + 1, unhealthy.end() - 1);
+  const auto saved = std::ranges::find(unhealthy, newest, &Generation::step);
+  if (saved != unhealthy.end()) std::rotate(unhealthy.begin(), saved, saved + 1);
+  if (unhealthy.size() > 3) expired.insert(expired.end(), unhealthy.begin() + 2, unhealthy.end() - 1);
   return expired;
 }
 

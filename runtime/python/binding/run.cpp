@@ -56,7 +56,7 @@ PythonRun::PythonRun(py::handle run) {
   run_.has_global_generators = run.attr("has_global_generators").cast<bool>();
   detail::FrontEnd& front_end = run_.front_end;
   if (const py::object id = run.attr("id"); !id.is_none()) {
-    front_end.run_id = py::bytearray(id);
+    front_end.run_id = std::string(py::bytearray(id));
     front_end.set_run_id = [held = share(id)](const std::string& text) {
       with_gil([&] { (*held)[py::slice(py::none(), py::none(), py::none())] = py::bytes(text); });
     };
