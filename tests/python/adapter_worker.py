@@ -25,6 +25,7 @@ wrappers = {"replicas": DistributedDataParallel, "shards": lambda m: fully_shard
 for name, wrap in wrappers.items():
     source, target = Run(wrap(Adapted())), Run(wrap(Adapted()))
     state = source.train()
+    source.checkpoint.global_generators = target.checkpoint.global_generators = False
     source.checkpoint.save(name, ranks=optstate.Ranks())
     weight = whole(next(t for key, t in state.items() if key.endswith("up.weight")))
     if dist.get_rank() == 0:

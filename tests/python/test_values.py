@@ -230,12 +230,12 @@ def test_a_file_cannot_have_a_dataclass_s_methods_run():
     assert not Path("ran").exists()
 
 
-def test_an_attribute_that_is_no_field_gets_a_warning():
-    source = Progress()
+def test_an_attribute_that_is_no_field_is_restored():
+    source, target = Progress(), Progress()
     source.tokens = 5
     holding(source).save("run")
-    with pytest.warns(match="tokens is no part of its state.*: it was 5 and is absent"):
-        holding(Progress()).load("run")
+    holding(target).load("run")
+    assert target.tokens == 5
 
 
 def test_a_dataclass_that_could_not_load_is_refused_by_add():
