@@ -48,13 +48,13 @@ def test_a_page_with_files_works_word_for_word(page):
     assert list(Path().rglob("*.optstate"))
 
 
-def test_the_rehearsal_fails_without_the_generator_as_the_page_says():
+def test_the_rehearsal_fails_without_the_scheduler_as_the_page_says():
     page = ROOT / "docs/resume.md"
     lines = files(page)["run.py"].splitlines()
-    Path("run.py").write_text("\n".join(line for line in lines if '"random"' not in line))
+    Path("run.py").write_text("\n".join(line for line in lines if 'scheduler=' not in line))
     (command,) = [block for block in blocks(page, "sh") if "rehearse" in block]
     said = run(sys.executable, *shlex.split(command)[1:], status=1)
-    assert "torch.default_generator" in said
+    assert "scheduler that is not in the checkpoint" in said
 
 
 @pages_with("fbs")

@@ -57,6 +57,7 @@ struct DropoutRun {
     checkpoint.add("model", *model).add("optimizer", handle);
     torch::nn::init::normal_(model->weight);
     torch::nn::init::zeros_(model->bias);
+    checkpoint.global_generators = false;
     if (adds_generator) checkpoint.add("dropout", generator);
   }
 

@@ -71,6 +71,7 @@ TEST_CASE("saves to one path land in order") {
 TEST_CASE("a background failure reaches wait(), or else the next save") {
   const TempDir dir;
   const Trainer trainer;
+  write_file(dir / "no", "");
   SaveHandle handle = save_async(dir / "no/such", trainer.handle);
   CHECK(error_of([&] { handle.wait(); }).code() == Code::io);
   handle = {};

@@ -169,7 +169,7 @@ TEST_CASE("whichever tensor cannot be allocated, a load changes nothing") {
       REQUIRE(run.is_exact());
     }
   }
-  CHECK(failures == 4);  // Two moments of two parameters.
+  CHECK(failures == 6);  // Two moments of two parameters, and the generator's old and new state.
 }
 
 }  // namespace

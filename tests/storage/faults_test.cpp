@@ -171,8 +171,9 @@ TEST_CASE("a path that cannot be used names its cause") {
              ContainsSubstring("absent: open failed: No such file"));
   CHECK_THAT(error_of([&] { load(dir / ".", trainer.handle); }).what(),
              ContainsSubstring("it is a directory"));
-  CHECK_THAT(error_of([&] { save(dir / "no/such", trainer.handle); }).what(),
-             ContainsSubstring("No such file or directory"));
+  write_file(dir / "file", "");
+  CHECK_THAT(error_of([&] { save(dir / "file/below", trainer.handle); }).what(),
+             ContainsSubstring("a directory"));
 }
 
 }  // namespace

@@ -85,7 +85,9 @@ void refuse_defaults(const SchemaRules& rules, const Map& saved, const Record& l
                      const Trail& trail, Load& load) {
   for (const FieldRules& field : rules.group.fields) {
     const std::string& key = field.wire.key;
-    if (!field.fallback || saved.contains(key) || !live[field.slot]) continue;
+    const auto has = [&](const expression::WireName& name) { return saved.contains(name.key); };
+    if (!field.fallback || !live[field.slot] || has(field.wire) || std::ranges::any_of(field.aliases, has))
+      continue;
     // What PyTorch has added over the years are flags, and numbers whose default turns them off.
     const bool is_flag = field.fallback->is<bool>() || field.fallback->is<None>();
     const bool is_as_old_as_its_class =
