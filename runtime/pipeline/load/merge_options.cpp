@@ -85,9 +85,8 @@ void refuse_defaults(const SchemaRules& rules, const Map& saved, const Record& l
                      const Trail& trail, Load& load) {
   for (const FieldRules& field : rules.group.fields) {
     const std::string& key = field.wire.key;
-    const auto has = [&](const expression::WireName& name) { return saved.contains(name.key); };
-    if (!field.fallback || !live[field.slot] || has(field.wire) || std::ranges::any_of(field.aliases, has))
-      continue;
+    const auto holds_it = [&](const auto& item) { return field.is_stored_at(item.first); };
+    if (!field.fallback || !live[field.slot] || std::ranges::any_of(saved, holds_it)) continue;
     // What PyTorch has added over the years are flags, and numbers whose default turns them off.
     const bool is_flag = field.fallback->is<bool>() || field.fallback->is<None>();
     const bool is_as_old_as_its_class =
