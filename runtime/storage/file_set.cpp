@@ -36,6 +36,7 @@ void FileSet::begin() {
   lock_ = directory_.lock();
   // With no index, the files here may be the only copy of a run, so they stay for now.
   const NameSet live = committed_parts().value_or(NameSet());
+  had_checkpoint_ = !live.empty();
   if (live.empty()) return;
   // A killed save may have renamed its index and not synced it. Until that is done, a power loss
   // could bring back the index whose files are about to go.
@@ -47,8 +48,11 @@ void FileSet::commit(const NameSet& parts, const std::function<void()>& replace_
   try {
     replace_index();
   } catch (...) {
-    // A request that failed here may yet reach a store, and its index then needs the parts.
-    if (directory_.traits().fails_for_good && committed_parts().value_or(parts) != parts) {
+    // A request that failed here may yet reach a store, and its index then needs the parts. So does
+    // one that was rescued when the old index was lost.
+    const NameSet live =
+        directory_.traits().fails_for_good ? committed_parts().value_or(parts) : parts;
+    if (live != parts && !(live.empty() && had_checkpoint_)) {
       for (const std::string& name : parts) quietly([&] { (directory_ / name).remove(); });
     }
     throw;
@@ -83,32 +87,40 @@ void FileSet::commit_staged(const Location& staged,
   staged.part(layout_->index).replace(index);
 
   const bool exists = directory_.is_directory();
-  const Location target = exists ? directory_ / kReadyFolder : directory_;
+  const Location ready = directory_ / kReadyFolder;
+  const Location target = exists ? ready : directory_;
   exists ? finish_moving() : target.parent().make_directory();
-  if (!staged.move_to(target)) fail(Code::busy, "another writer removed its temporary folder");
+  remove_tree(ready);
+  std::optional<bool> has_moved = try_to_move(staged, target);
+  if (!has_moved) {
+    move_files(parts, staged, ready);
+    has_moved = files_under(ready) == parts;
+    if (*has_moved) move_files({layout_->index}, staged, ready);
+  }
+  if (!*has_moved) fail(Code::busy, "another writer removed its temporary folder");
   target.parent().sync_directory();
-  if (exists) finish_moving();
+  if (exists || ready.is_directory()) finish_moving();
 }
 
 // The index moves last, and so marks the end.
 void FileSet::finish_moving() const {
   const Location ready = directory_ / kReadyFolder;
   if (!ready.is_directory()) return;
-  if (const NameSet parts = layout_->parts_in(ready); !parts.empty()) {
-    NameSet stale;
-    try {
-      stale = layout_->parts_in(directory_);
-    } catch (const Error& error) {
-      if (error.code() == Code::io) throw;  // Else it is damaged, and can still be replaced.
-    }
-    std::erase_if(stale, [&](const std::string& name) { return parts.contains(name); });
-    directory_.sync_directory();  // Whoever committed may not have got this far.
-    move_files(parts, ready, directory_);
-    // Only the old index accounts for these, so they go before it does.
-    for (const std::string& name : stale) (directory_ / name).remove();
-    sync_folders_of(stale, directory_);
-    move_files({layout_->index}, ready, directory_);
+  const NameSet parts = layout_->parts_in(ready);
+  if (parts.empty()) return;  // A writer may be filling it.
+  NameSet stale;
+  try {
+    stale = layout_->parts_in(directory_);
+  } catch (const Error& error) {
+    if (error.code() == Code::io) throw;  // Else it is damaged, and can still be replaced.
   }
+  std::erase_if(stale, [&](const std::string& name) { return parts.contains(name); });
+  directory_.sync_directory();  // Whoever committed may not have got this far.
+  move_files(parts, ready, directory_);
+  // Only the old index accounts for these, so they go before it does.
+  for (const std::string& name : stale) (directory_ / name).remove();
+  sync_folders_of(stale, directory_);
+  move_files({layout_->index}, ready, directory_);
   quietly([&] { remove_tree(ready); });
 }
 

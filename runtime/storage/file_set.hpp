@@ -40,6 +40,7 @@ class FileSet {
 
   /// Commits the files of `staged`, with the index that `index_of` makes, by renaming that folder.
   /// If the directory exists, its other files stay, and the parts then move in one by one.
+  /// Where no folder can be renamed, they first gather inside it, and the index commits them.
   void commit_staged(const Location& staged,
                      const std::function<std::string(const NameSet&)>& index_of) const;
   /// Moves in what a killed commit_staged() did not. Readers call it first, and may do so at once.
@@ -52,6 +53,7 @@ class FileSet {
   Location directory_;
   const SetLayout* layout_;
   std::shared_ptr<void> lock_;
+  bool had_checkpoint_ = false;
 };
 
 }  // namespace optstate::detail

@@ -55,11 +55,22 @@ void sync_folders_of(const NameSet& names, const Location& root) {
   }
 }
 
+std::optional<bool> try_to_move(const Location& from, const Location& to) {
+  try {
+    return from.move_to(to);
+  } catch (const Error& error) {
+    if (error.code() != Code::unsupported || !from.is_directory(Links::keep)) throw;
+    return std::nullopt;
+  }
+}
+
 void move_files(const NameSet& names, const Location& from, const Location& to) {
   for (const std::string& name : names) {
     const Location target = to / name;
     if (!target.parent().is_directory()) target.parent().make_directory();
-    (from / name).move_to(target);
+    if (try_to_move(from / name, target).has_value()) continue;
+    move_files(files_under(from / name), from / name, target);
+    remove_tree(from / name);
   }
   sync_folders_of(names, to);
 }

@@ -28,6 +28,9 @@ NameSet files_under(const Location& folder);
 /// Syncs each folder that lies on the way from `root` to one of the files, if it exists.
 void sync_folders_of(const NameSet& names, const Location& root);
 
+/// As Location::move_to(), but nothing if it is a folder, and the file system cannot rename those.
+std::optional<bool> try_to_move(const Location& from, const Location& to);
+
 /// Durably. Another process may be moving the same files.
 void move_files(const NameSet& names, const Location& from, const Location& to);
 

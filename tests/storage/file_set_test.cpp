@@ -1,4 +1,5 @@
 // Sets of files under failing calls, kills and power losses: a framework's folder, and DCP's.
+#include <climits>
 #include <thread>
 
 #include "formats/folder/file_list.hpp"
@@ -57,6 +58,8 @@ int version_in(const std::filesystem::path& folder, int size = 1) {
     if (entry.is_regular_file()) found[entry.path().lexically_relative(folder)] = read_file(entry);
   }
   found.erase("notes");
+  // Files that gather there are not yet committed.
+  std::erase_if(found, [](const auto& file) { return file.first.starts_with("_optstate-ready"); });
   if (found.erase("optstate.json") == 0) return -1;
   for (int version = 1; version <= 3; ++version) {
     if (found == files_of_version(version, size)) return version;
@@ -207,6 +210,40 @@ TEST_CASE("a rename that cannot replace its target fails the save, and loses no 
     CHECK(error_of([&] { save_version(dir / "state", 2); }).code() == Code::io);
   }
   CHECK(version_in(dir / "state") == 2);
+}
+
+TEST_CASE("where no folder can be renamed, a kill at any call leaves one whole checkpoint",
+          "[forks]") {
+  struct MountedBucket : FailingOs {
+    using FailingOs::FailingOs;
+    int fsync(int /*fd*/) override { return 0; }
+    int rename(const char* from, const char* to) override {
+      if (!std::filesystem::is_directory(from)) return FailingOs::rename(from, to);
+      errno = EMFILE;
+      return -1;
+    }
+  } quiet(INT_MAX, EIO, false);
+  const detail::ScopedOs mounted(quiet);
+  std::set<int> seen;
+  for (int call = 0, status = 1; status != 0; ++call) {
+    CAPTURE(call);
+    const TempDir dir;
+    save_version(dir / "state", 1);
+    status = in_child([&] {
+      MountedBucket os(call, kKillProcess, false, Removals::fail);
+      const detail::ScopedOs scoped(os);
+      save_version(dir / "state", 2);
+      return true;
+    });
+    REQUIRE((status == 0 || WTERMSIG(status) == SIGKILL));
+    seen.insert(version_in(dir / "state"));
+    save_version(dir / "state", 3);
+    REQUIRE(version_in(dir / "state") == 3);
+    REQUIRE(!std::filesystem::exists(dir / "state/_optstate-ready"));
+    detail::move_files({"state"}, dir / "", dir / "trash");
+    REQUIRE(dir.files() == Names{"trash"});
+  }
+  CHECK(seen == std::set{1, 2});
 }
 
 TEST_CASE("a folder's leader waits once for a rank that never comes, and the ranks stay in step") {

@@ -31,6 +31,7 @@ class FailingOs : public detail::Os {
   int fstat(int fd, struct stat* status) override { return fails() ? -1 : Os::fstat(fd, status); }
   int fallocate(int fd, off_t size) override { return fails() ? -1 : Os::fallocate(fd, size); }
   int fchmod(int fd, mode_t mode) override { return fails() ? -1 : Os::fchmod(fd, mode); }
+  int fchgrp(int fd, gid_t group) override { return fails() ? -1 : Os::fchgrp(fd, group); }
   int fsync(int fd) override { return fails() ? -1 : Os::fsync(fd); }
   int rename(const char* from, const char* to) override {
     return fails() ? -1 : Os::rename(from, to);

@@ -4,6 +4,7 @@
 #include <climits>
 
 #include "state/failure.hpp"
+#include "storage/location.hpp"
 #include "storage/posix/directory.hpp"
 #include "storage/posix/os.hpp"
 
@@ -12,8 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kTemporaryMark = ".optstate-tmp-";
-constexpr std::size_t kLongestStem = 200;  // A name has 255 bytes at most.
+// So many of a folder's names cost less than a sync does.
+constexpr std::uint64_t kNamesToLookAt = 1024;
 
 // Also follows a link whose target does not exist yet.
 fs::path final_target(const fs::path& path) {
@@ -31,31 +32,60 @@ fs::path final_target(const fs::path& path) {
   fail(Code::io, "its symbolic links form a loop");
 }
 
+// The search grows with the file, so that many small saves to one folder take no quadratic time.
+void remove_killed_saves(const fs::path& target, std::uint64_t size) {
+  const fs::path folder = target.parent_path();
+  for (const std::string& name : list_directory(folder, kNamesToLookAt + (size >> 10U))) {
+    if (is_abandoned_temporary(name, target)) remove_file(folder / name);
+  }
+}
+
+// Parts get new names with each save, which start and end alike: rank-*.optstate, __*.distcp.
+std::optional<struct stat> earlier_part(const fs::path& part) {
+  if (!is_existing_directory(part.parent_path())) return std::nullopt;
+  const std::string own = part.filename();
+  const std::string start = own.substr(0, own.find_first_of("0123456789"));
+  for (const fs::path name : list_directory(part.parent_path(), kNamesToLookAt)) {
+    if (!name.native().starts_with(start) || name.extension() != part.extension()) continue;
+    const std::optional<struct stat> status = status_of(part.parent_path() / name);
+    if (status && S_ISREG(status->st_mode)) return status;
+  }
+  return std::nullopt;
+}
+
+void copy_permissions(const struct stat& old, const Descriptor& file) {
+  // Some file systems have no permissions to keep, and only a group's members can give it a file.
+  const auto succeeds = [](const char* action, const auto& call) {
+    if (retrying(call) == 0) return true;
+    if (errno != EPERM && errno != ENOTSUP && errno != ENOSYS && errno != EINVAL)
+      fail_with_errno(action);
+    return false;
+  };
+  mode_t mode = old.st_mode & 07777U;
+  if (file.status().st_gid != old.st_gid &&
+      !succeeds("fchown", [&] { return os().fchgrp(file.get(), old.st_gid); })) {
+    mode &= ~070U | (mode << 3U);  // The new group gets no more than everyone had.
+  }
+  succeeds("fchmod", [&] { return os().fchmod(file.get(), mode); });
+}
+
 class AtomicFile final : public Output {
  public:
-  AtomicFile(fs::path target, bool is_whole)
+  AtomicFile(fs::path target, bool is_whole, bool replaces)
       : is_whole_(is_whole),
+        replaces_(replaces),
         target_(std::move(target)),
-        temporary_(target_.parent_path() /
-                   c10::str(".", target_.filename().string().substr(0, kLongestStem),
-                            kTemporaryMark, random_suffix())) {}
+        temporary_(temporary_for(target_)) {}
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile() override {
     file_.reset();
-    if (!is_in_place_) retrying([&] { return os().unlink(temporary_.c_str()); });
+    if (!stays_) retrying([&] { return os().unlink(temporary_.c_str()); });
   }
 
-  void create(const std::optional<struct stat>& old, std::uint64_t size) {
-    file_ = File::create(temporary_, old ? 0600 : 0666);
-    if (old) {
-      const mode_t mode = old->st_mode & 07777U;
-      // Some file systems have no permissions to keep.
-      if (retrying([&] { return os().fchmod(file_->descriptors()->buffered.get(), mode); }) != 0 &&
-          errno != EPERM && errno != ENOTSUP && errno != ENOSYS) {
-        fail_with_errno("fchmod");
-      }
-    }
+  void create(const std::optional<struct stat>& model, std::uint64_t size) {
+    file_ = File::create(temporary_, model ? 0600 : 0666);
+    if (model) copy_permissions(*model, file_->descriptors()->buffered);
     if (size > 0) file_->reserve(size);
   }
 
@@ -65,30 +95,38 @@ class AtomicFile final : public Output {
 
   void publish() override {
     file_->sync_and_close();
-    if (retrying([&] { return os().rename(temporary_.c_str(), target_.c_str()); }) != 0)
-      fail_with_errno("rename");
-    is_in_place_ = true;
+    try {
+      if (!rename_path(temporary_, target_)) fail(Code::io, "its temporary file was removed");
+    } catch (const Error& error) {
+      quietly([&] { stays_ = replaces_ && !status_of(target_) && status_of(temporary_); });
+      if (stays_) rescue(error);
+      throw;
+    }
+    stays_ = true;
     sync_directory(target_.parent_path(),
                    is_whole_ ? "the new file is in place, but may not outlast a power loss: " : "");
   }
 
  private:
+  // Linux's SMB client removes a target that is open, and then fails. This is now the only copy,
+  // so it gets a name that no later save clears away.
+  [[noreturn]] void rescue(const Error& cause) const {
+    fs::path kept = temporary_;
+    const fs::path visible = target_.string() + ".new";
+    quietly([&] { kept = rename_path(temporary_, visible) ? visible : kept; });
+    fail(Code::io, cause.what(), ", and the file system removed the old file; the new one is ",
+         kept.string(), ", so rename that once no program has the old one open");
+  }
+
   bool is_whole_;
+  bool replaces_;
   fs::path target_;
   fs::path temporary_;
   std::shared_ptr<File> file_;
-  bool is_in_place_ = false;
+  bool stays_ = false;
 };
 
 }  // namespace
-
-std::optional<std::string> target_of_temporary(const std::string& name) {
-  const std::size_t mark = name.rfind(kTemporaryMark);
-  if (!name.starts_with('.') || mark == std::string::npos || mark == 0 ||
-      !is_random_suffix(name.substr(mark + kTemporaryMark.size())))
-    return std::nullopt;
-  return name.substr(1, mark - 1);
-}
 
 std::unique_ptr<Output> atomic_file(const fs::path& path, std::uint64_t size, bool is_whole) {
   if (!path.has_filename()) fail(Code::io, "the path names no file");
@@ -96,8 +134,9 @@ std::unique_ptr<Output> atomic_file(const fs::path& path, std::uint64_t size, bo
   const std::optional<struct stat> old = status_of(target);
   if (old && !S_ISREG(old->st_mode))
     fail(Code::io, S_ISDIR(old->st_mode) ? "it is a directory" : "it is not a regular file");
-  auto file = std::make_unique<AtomicFile>(target, is_whole);
-  file->create(old, size);
+  if (is_whole) quietly([&] { remove_killed_saves(target, size); });
+  auto file = std::make_unique<AtomicFile>(target, is_whole, old.has_value());
+  file->create(old || is_whole ? old : earlier_part(target), size);
   return file;
 }
 

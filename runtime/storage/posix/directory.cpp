@@ -39,12 +39,14 @@ bool is_existing_directory(const fs::path& path, Links links) {
   return status && S_ISDIR(status->st_mode);
 }
 
-std::vector<std::string> list_directory(const fs::path& directory) {
+std::vector<std::string> list_directory(const fs::path& directory, std::uint64_t most) {
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(os().opendir(directory.c_str()), ::closedir);
   if (stream == nullptr) fail_with_errno("listing the directory");
   std::vector<std::string> names;
   errno = 0;
-  for (const dirent* entry = nullptr; (entry = os().readdir(stream.get())) != nullptr; errno = 0) {
+  for (; names.size() < most; errno = 0) {
+    const dirent* const entry = os().readdir(stream.get());
+    if (entry == nullptr) break;
     const std::string name = entry->d_name;
     if (name != "." && name != "..") names.push_back(name);
   }
@@ -74,6 +76,25 @@ void sync_directory(const fs::path& directory, const std::string& context) {
                                 errno != EINVAL && errno != ENOTSUP && errno != ENOSYS)) {
     fail_with_errno(context + "fsync of its directory");
   }
+}
+
+bool rename_path(const fs::path& from, const fs::path& to) {
+  const bool has_failed = retrying([&] { return os().rename(from.c_str(), to.c_str()); }) != 0;
+  const int cause = has_failed ? errno : 0;
+  struct stat left{};
+  const bool is_left =
+      retrying([&] { return os().stat(from.c_str(), &left, AT_SYMLINK_NOFOLLOW); }) == 0;
+  if (!has_failed && !is_left) return true;
+  // SMB also says ENOENT when it cannot replace the target.
+  if (cause == ENOENT && !is_left && errno == ENOENT) return false;
+  // HDFS reports success for a rename that it declines. gcsfuse says EMFILE for any folder.
+  if (!has_failed || cause == ENOSYS || cause == ENOTSUP ||
+      (is_left && S_ISDIR(left.st_mode) && (cause == EMFILE || cause == EXDEV))) {
+    fail(Code::unsupported, "this file system cannot rename to ", to.filename().string(),
+         " in one step; if it is a mounted store, save to the store's URL");
+  }
+  errno = cause;
+  fail_with_errno("renaming to " + to.filename().string());
 }
 
 void remove_file(const fs::path& path) {

@@ -19,14 +19,19 @@ std::optional<struct stat> status_of(const std::filesystem::path& path,
                                      Links links = Links::follow);
 bool is_existing_directory(const std::filesystem::path& path, Links links = Links::follow);
 
-/// Sorted.
-std::vector<std::string> list_directory(const std::filesystem::path& directory);
+/// Sorted. It stops reading once it has the `most`.
+std::vector<std::string> list_directory(const std::filesystem::path& directory,
+                                        std::uint64_t most = UINT64_MAX);
 
 /// With any missing parents, durably. It may exist already.
 void make_directory(const std::filesystem::path& directory);
 
 /// Succeeds where the file system has no way to sync a directory. `context` starts the message.
 void sync_directory(const std::filesystem::path& directory, const std::string& context = "");
+
+/// Makes sure that it took effect. False if `from` is gone. Throws Code::unsupported where the file
+/// system cannot rename such a thing, as on a mounted bucket.
+bool rename_path(const std::filesystem::path& from, const std::filesystem::path& to);
 
 /// It may be gone already.
 void remove_file(const std::filesystem::path& path);

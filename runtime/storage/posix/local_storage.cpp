@@ -93,14 +93,7 @@ class Disk final : public Volume {
   void sync_directory(const Name& name) override { detail::sync_directory(name); }
   void sync_file(const Name& name) override { File::open(name)->sync_and_close(); }
 
-  bool move(const Name& from, const Name& to) override {
-    if (retrying([&] { return os().rename(from.c_str(), to.c_str()); }) == 0) return true;
-    // SMB also says ENOENT when it cannot replace the target.
-    const int cause = errno;
-    if (cause == ENOENT && !is_taken(from)) return false;
-    errno = cause;
-    fail_with_errno("renaming " + from.filename().string());
-  }
+  bool move(const Name& from, const Name& to) override { return rename_path(from, to); }
 };
 
 }  // namespace

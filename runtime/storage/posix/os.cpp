@@ -37,6 +37,7 @@ ssize_t Os::pwrite(int fd, const void* data, std::size_t size, off_t offset) {
 }
 int Os::fallocate(int fd, off_t size) { return ::fallocate(fd, 0, 0, size); }
 int Os::fchmod(int fd, mode_t mode) { return ::fchmod(fd, mode); }
+int Os::fchgrp(int fd, gid_t group) { return ::fchown(fd, static_cast<uid_t>(-1), group); }
 int Os::fsync(int fd) { return ::fsync(fd); }
 int Os::lock(int fd) {
   struct flock whole{};

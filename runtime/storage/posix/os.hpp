@@ -27,6 +27,8 @@ class Os {
   virtual ssize_t pwrite(int fd, const void* data, std::size_t size, off_t offset);
   virtual int fallocate(int fd, off_t size);
   virtual int fchmod(int fd, mode_t mode);
+  /// fchown() of the group alone.
+  virtual int fchgrp(int fd, gid_t group);
   virtual int fsync(int fd);
   /// fcntl(F_OFD_SETLK) of a write lock on the whole file.
   virtual int lock(int fd);
