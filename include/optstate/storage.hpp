@@ -23,6 +23,9 @@ class Source {
   /// Fills all of `out`, which ends inside the object. If the object has been replaced or removed
   /// since it was opened, this gives the old bytes or throws, ideally Code::busy.
   virtual void read(std::uint64_t offset, std::span<std::byte> out) const = 0;
+  /// If read() cannot tell that cheaply, this throws in its place. It is called after each series
+  /// of reads, before their bytes are trusted.
+  virtual void require_unchanged() const {}
 };
 
 /// An object that is being written. If it is destroyed before publish(), it leaves no trace.
@@ -35,6 +38,9 @@ class Sink {
   /// Whether parts must come one at a time, in order. Tensors are then read twice, since some
   /// checksums stand before them.
   virtual bool is_sequential() const { return false; }
+  /// Whether publish() makes sure by itself that the store has the new object. If not, optstate
+  /// opens the object afterwards, and compares its size and both of its ends.
+  virtual bool confirms_itself() const { return false; }
 
   /// Gets each part once, at a multiple of part_size(). Only the last may be shorter than that.
   virtual void write(std::uint64_t offset, std::span<const std::byte> part) = 0;

@@ -4,6 +4,7 @@
 #include "formats/sharded/sharded_files.hpp"
 #include "state/walk.hpp"
 #include "storage/posix/atomic_file.hpp"
+#include "storage/reading_pass.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -93,7 +94,9 @@ Opened open_checkpoint(const Location& given, OptimizerDicts dicts) {
   const std::shared_ptr<Input> file = path.open();
   const std::optional<Format> format = file ? format_of_file(*file) : format_of_directory(path);
   if (!format) refuse_directory(path);
-  return {*format, format->read({path, file, dicts}), path};
+  Document document;
+  ReadingPass::run([&](ReadingPass&) { document = format->read({path, file, dicts}); });
+  return {*format, std::move(document), path};
 }
 
 std::optional<double> score_of(const Location& checkpoint) {

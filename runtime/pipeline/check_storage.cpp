@@ -65,7 +65,9 @@ class StorageCheck {
     expect(contents("a") == patterned(1000, 2), "open() gives a replaced object's old bytes");
     std::string seen = old;
     try {
-      seen = range(*source, 0, old.size());
+      const std::string bytes = range(*source, 0, old.size());
+      source->require_unchanged();
+      seen = bytes;
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that is allowed.
     }
     expect(seen == old, "a source gives the bytes of an object that replaced its own");
@@ -103,6 +105,17 @@ class StorageCheck {
       const std::string path = name(c10::str("format-", static_cast<int>(format)));
       write(path, tree, {.format = format, .storage = &storage_});
       expect(read(path, {.storage = &storage_}) == tree, "a checkpoint does not read back");
+    }
+  }
+
+  // Its index is replaced, and only then is its old part removed.
+  void replacing() {
+    const std::string path = name("set");
+    for (const int version : {1, 2}) {
+      const Value tree = Map{{"version", version}};
+      write(path, tree, {.format = FileFormat::dcp, .storage = &storage_});
+      expect(read(path, {.storage = &storage_}) == tree && listed("/set").size() == 2,
+             "a checkpoint of several files is not replaced");
     }
   }
 
@@ -169,7 +182,8 @@ void check_storage(Storage& storage, const std::string& directory) {
          {Topic{"absence", &StorageCheck::absence}, Topic{"sizes", &StorageCheck::sizes},
           Topic{"publishing", &StorageCheck::publishing},
           Topic{"versions", &StorageCheck::versions}, Topic{"listing", &StorageCheck::listing},
-          Topic{"locking", &StorageCheck::locking}, Topic{"formats", &StorageCheck::formats}}) {
+          Topic{"locking", &StorageCheck::locking}, Topic{"formats", &StorageCheck::formats},
+          Topic{"replacing", &StorageCheck::replacing}}) {
       detail::collect_problems(topic.first, problems,
                                [&] { detail::asking_storage([&] { (check.*topic.second)(); }); });
     }

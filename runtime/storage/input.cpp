@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "storage/foreign_call.hpp"
+#include "storage/reading_pass.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -29,7 +30,7 @@ class RemoteInput final : public Input {
     }
     kept_.clear();  // The metadata has been read.
     lock.unlock();
-    asking_storage([&] { source_->read(offset, out); });
+    ReadingPass::read(source_, offset, out);
   }
 
  private:
@@ -60,7 +61,7 @@ class RemoteInput final : public Input {
     for (; held > 2 * kRequestBytes || kept_.size() >= kMostRuns; kept_.pop_front())
       held -= kept_.front().bytes.size();
     Run run{offset, std::string(count, '\0')};
-    asking_storage([&] { source_->read(offset, std::as_writable_bytes(std::span(run.bytes))); });
+    ReadingPass::read(source_, offset, std::as_writable_bytes(std::span(run.bytes)));
     kept_.push_back(std::move(run));
   }
 

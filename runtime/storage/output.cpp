@@ -12,14 +12,21 @@
 namespace optstate::detail {
 namespace {
 
+// Each format keeps its checksums at one end of the file or the other.
+constexpr std::uint64_t kEndBytes = std::uint64_t{64} << 10U;
+
 class RemoteOutput final : public Output {
  public:
-  RemoteOutput(std::unique_ptr<Sink> sink, std::uint64_t size)
-      : sink_(std::move(sink)),
+  RemoteOutput(Storage& storage, std::string name, std::uint64_t size)
+      : storage_(storage),
+        name_(std::move(name)),
+        sink_(storage.create(name_, size)),
         size_(size),
         part_size_(asking_storage([&] { return sink_->part_size(); })),
         is_sequential_(asking_storage([&] { return sink_->is_sequential(); })) {
     if (part_size_ == 0) fail(Code::usage, "the storage's part size is zero");
+    if (size > 0) ends_[0].resize(size <= 2 * kEndBytes ? size : kEndBytes);
+    if (size > 2 * kEndBytes) ends_[size - kEndBytes].resize(kEndBytes);
   }
 
   bool is_remote() const override { return true; }
@@ -39,6 +46,14 @@ class RemoteOutput final : public Output {
   void publish() override {
     if (sent_ != size_) fail(Code::io, "only ", sent_, " of its ", size_, " bytes were written");
     asking_storage([&] { sink_->publish(); });
+    if (asking_storage([&] { return sink_->confirms_itself(); })) return;
+    const Uninterruptible briefly;
+    try {
+      if (asking_storage([&] { return is_in_store(); })) return;
+    } catch (const Error& error) {
+      fail(error.code(), "the store took it, but it cannot be read back: ", error.what());
+    }
+    fail(Code::io, "the store took it, but does not hold it; it was dropped, or replaced at once");
   }
 
  private:
@@ -46,6 +61,23 @@ class RemoteOutput final : public Output {
     std::unique_ptr<Mapping> memory;
     std::uint64_t filled = 0;
   };
+
+  bool is_in_store() const {
+    const std::shared_ptr<Source> stored = storage_.open(name_);
+    return stored && stored->size() == size_ && std::ranges::all_of(ends_, [&](const auto& end) {
+             std::vector<std::byte> found(end.second.size());
+             stored->read(end.first, found);
+             return found == end.second;
+           });
+  }
+
+  void keep_ends(std::uint64_t start, std::span<const std::byte> part) {
+    for (auto& [offset, bytes] : ends_) {
+      const std::uint64_t first = std::max(start, offset);
+      const std::uint64_t last = std::min(start + part.size(), offset + bytes.size());
+      if (first < last) std::copy_n(&part[first - start], last - first, &bytes[first - offset]);
+    }
+  }
 
   std::unique_ptr<Mapping> take_memory() {
     if (spare_.empty()) return std::make_unique<Mapping>(std::min(part_size_, size_));
@@ -82,12 +114,15 @@ class RemoteOutput final : public Output {
       lock.lock();
     }
     lock.unlock();
+    keep_ends(start, part);
     asking_storage([&] { sink_->write(start, part); });
     lock.lock();
     sent_ += part.size();
     moved_.notify_all();
   }
 
+  Storage& storage_;
+  std::string name_;
   std::unique_ptr<Sink> sink_;
   std::uint64_t size_;
   std::uint64_t part_size_;
@@ -97,12 +132,14 @@ class RemoteOutput final : public Output {
   std::map<std::uint64_t, Part> parts_;  // Those that are partly filled, by offset.
   std::vector<std::unique_ptr<Mapping>> spare_;
   std::uint64_t sent_ = 0;
+  std::map<std::uint64_t, std::vector<std::byte>> ends_;  // By offset.
 };
 
 }  // namespace
 
-std::unique_ptr<Output> remote_output(std::unique_ptr<Sink> sink, std::uint64_t size) {
-  return std::make_unique<RemoteOutput>(std::move(sink), size);
+std::unique_ptr<Output> remote_output(Storage& storage, const std::string& name,
+                                      std::uint64_t size) {
+  return std::make_unique<RemoteOutput>(storage, name, size);
 }
 
 }  // namespace optstate::detail

@@ -18,7 +18,9 @@ class Output : public Sink {
   virtual bool is_remote() const { return false; }
 };
 
-/// Gathers writes into the sink's parts. The thread that completes a part sends it.
-std::unique_ptr<Output> remote_output(std::unique_ptr<Sink> sink, std::uint64_t size);
+/// Gathers writes into the sink's parts. The thread that completes a part sends it. The
+/// storage must outlive the result, whose publish() confirms that it holds the new object.
+std::unique_ptr<Output> remote_output(Storage& storage, const std::string& name,
+                                      std::uint64_t size);
 
 }  // namespace optstate::detail

@@ -75,8 +75,12 @@ std::shared_ptr<Input> Volume::input_if_there(const Name& name,
   return source ? remote_input(std::move(source)) : nullptr;
 }
 
-std::unique_ptr<Output> Volume::output(const Name& name, std::uint64_t size, FileRole /*role*/) {
-  return remote_output(create(name, size), size);
+std::unique_ptr<Output> Volume::output(const Name& name, std::uint64_t size, FileRole role) {
+  std::unique_ptr<Output> file = remote_output(*this, name, size);
+  // A store would take the object, which would hide the files below its name until it is removed.
+  if (role == FileRole::whole && !is_taken(name) && !children(name).empty())
+    fail(Code::io, "it is a directory");
+  return file;
 }
 
 void Volume::make_directory(const Name& name) {

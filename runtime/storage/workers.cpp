@@ -11,6 +11,7 @@
 #include "state/failure.hpp"
 #include "state/interruption.hpp"
 #include "storage/posix/cpus.hpp"
+#include "storage/reading_pass.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -108,7 +109,7 @@ void run_workers(std::size_t task_count, Bound bound, const WorkOptions& work,
                  std::uint64_t done_before, std::uint64_t total,
                  const std::function<void(TaskQueue&)>& worker) {
   SharedQueue queue(task_count, work.progress, done_before, total);
-  {
+  ReadingPass::run([&](ReadingPass& pass) {
     const std::size_t count = worker_count(task_count, bound, work.max_threads);
     std::vector<std::jthread> helpers;
     helpers.reserve(count);
@@ -116,7 +117,7 @@ void run_workers(std::size_t task_count, Bound bound, const WorkOptions& work,
       while (helpers.size() + 1 < count) {
         helpers.emplace_back([&] {
           leave_openmp_place();
-          queue.run([&] { worker(queue); });
+          pass.join([&] { queue.run([&] { worker(queue); }); });
           queue.helper_ended();
         });
       }
@@ -127,8 +128,9 @@ void run_workers(std::size_t task_count, Bound bound, const WorkOptions& work,
       if (task_count > 0) worker(queue);
       if (bound == Bound::by_network) queue.wait_for_helpers(helpers.size());
     });
-  }
-  queue.rethrow();
+    helpers.clear();
+    queue.rethrow();
+  });
   queue.report();
 }
 

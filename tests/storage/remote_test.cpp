@@ -78,7 +78,7 @@ TEST_CASE("many small tensors take as few requests as their bytes need") {
   for (int i = 0; i < 3000; ++i) tree.insert(std::to_string(i), at::full({500}, i * 1.0));
   WatchedStorage storage;
   write(name, tree, {.storage = &storage});
-  CHECK(storage.requests.exchange(0) == 3);
+  CHECK(storage.requests.exchange(0) == 8);  // Five look before it and after it.
   CHECK(read(name, {.storage = &storage}) == Value(tree));
   CHECK(storage.requests <= most);
 }
@@ -137,6 +137,33 @@ TEST_CASE("whichever request fails, the store keeps a whole checkpoint and the r
     CHECK(storage.list("runs").size() == 1);
     if (count < failing) break;
   }
+}
+
+TEST_CASE("a publish that the store drops fails the save, and nothing older is removed") {
+  struct Dropping : WatchedStorage {
+    std::unique_ptr<Sink> create(const std::string& name, std::uint64_t size) override {
+      const bool drops = !dropped.empty() && name.find(dropped) != std::string::npos;
+      return (drops ? memory_storage() : inner)->create(name, size);
+    }
+    std::string dropped;
+  } storage;
+  // Two versions have one size, and differ only far from both ends.
+  const auto tree = [](int version) {
+    const at::Tensor middle = at::zeros({300'000});
+    middle[150'000] = version;
+    return Value(Map{{"w", middle}});
+  };
+  const auto [format, dropped] =
+      GENERATE(table<FileFormat, const char*>({{FileFormat::optstate, "a"},
+                                               {FileFormat::torch, "a"},
+                                               {FileFormat::dcp, "__0"},
+                                               {FileFormat::dcp, ".metadata"}}));
+  const SaveOptions options{.format = format, .storage = &storage};
+  write("a", tree(1), options);
+  storage.dropped = dropped;
+  CHECK_THAT(error_of([&] { write("a", tree(2), options); }).what(),
+             ContainsSubstring("does not hold it"));
+  CHECK(read("a", {.storage = &storage}) == tree(1));
 }
 
 TEST_CASE("a store that cannot be asked never looks empty, and no checkpoint is skipped for it") {

@@ -1,4 +1,4 @@
-"""A SeaweedFS server on loopback, and a proxy before it that counts and spoils requests."""
+"""SeaweedFS and MinIO on loopback, and a proxy before either that counts and spoils requests."""
 
 import contextlib
 import http.client
@@ -90,11 +90,33 @@ def seaweedfs(folder):
                 Path(f"/tmp/seaweedfs-{service.split('.')[0]}-grpc-{port}.sock").unlink(True)
 
 
+@contextlib.contextmanager
+def minio(folder):
+    """The same."""
+    (port,) = _free_ports(1)
+    settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": SECRET, "UPDATE": "off", "BROWSER": "off"}
+    # With the last, it takes a folder on the root disk and sets no memory aside.
+    settings |= {"CALLHOME_ENABLE": "off", "CI_CD": "on"}
+    environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
+    command = ["minio", "server", "--certs-dir=certs", f"--address=127.0.0.1:{port}", "data"]
+    log = folder / "minio.log"
+    with (
+        log.open("w") as out,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=out) as server,
+    ):
+        try:
+            _await_writes(server, port, log)
+            yield port
+        finally:
+            server.kill()
+
+
 @dataclass
 class Request:
     operation: str
     key: str
     headers: dict
+    prefix: str = ""
     size: int = 0
     """Of its body and its answer's."""
 
@@ -111,13 +133,21 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle_expect_100(self):
+        if next(self.server.silences, False):
+            self.close_connection = True
+            self.rfile.read()  # Until the client hangs up.
+            return False
+        return super().handle_expect_100()
+
     def relay(self):
         url = urlsplit(self.path)
         is_chunked = "Transfer-Encoding" in self.headers
         size = int(self.headers.get("Content-Length", 0))
         query = parse_qs(url.query, keep_blank_values=True)
-        key = "/".join([unquote(url.path), *query.get("prefix", ())])
-        request = Request(_operation(self.command, query), key, dict(self.headers))
+        prefix = query.get("prefix", [])
+        key = "/".join([unquote(url.path), *prefix])
+        request = Request(_operation(self.command, query), key, dict(self.headers), *prefix)
         fault = self.server.fault_for(request)
         if fault == "hang up":
             self.close_connection = True
@@ -131,6 +161,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(fault, tuple):
             text = "<Error><Code>{1}</Code><Message>{2}</Message></Error>".format(*fault).encode()
             return self.answer(fault[0], [("Content-Length", len(text))], text)
+        if isinstance(fault, bytes):
+            return self.answer(200, [("Content-Length", len(fault)), ("ETag", '"page"')], fault)
         self.close_connection = fault is not None
         if fault == "drop":
             return
@@ -168,6 +200,10 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.target = target
         self.requests = []
+        self.quirk = None
+        """Gets each request before any rule does, and may return an error."""
+        self.silences = iter(())
+        """For each true one, a request that asks whether to send its body gets no answer."""
         self._rules = []
         self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -188,8 +224,8 @@ class Proxy(ThreadingHTTPServer):
         """Spoils `times` requests whose key contains `key`, once `after` of them have passed.
 
         A fault is "hang up" (in mid-body), "drop", "lose answer", "cut answer", an error as
-        (status, code, message), or a function that gets the request, may wait, and returns
-        another fault or None.
+        (status, code, message), bytes to answer with in the store's place, or a function that gets
+        the request, may wait, and returns another fault or None.
         """
         faults = iter([None] * after + [fault] * times)
         self._rules.append((operation, key, faults))
@@ -200,9 +236,11 @@ class Proxy(ThreadingHTTPServer):
     def fault_for(self, request):
         with self._lock:
             self.requests.append(request)
+            if self.quirk and (fault := self.quirk(request)):
+                return fault
             for operation, key, faults in self._rules:
                 applies = operation in (request.operation, "any") and key in request.key
-                if applies and (fault := next(faults, None)):
+                if applies and (fault := next(faults, None)) is not None:
                     return fault
 
     def seen(self, operation):

@@ -1,7 +1,9 @@
 """Fixtures for the tests of object stores, and a small trainer. PYTEST_DONT_REWRITE"""
 
 import io
+import os
 import secrets
+import shutil
 
 import optstate
 import pytest
@@ -46,7 +48,7 @@ class Store:
     """A folder of a test's own. `options` lead through the proxy, and `client` goes past it."""
 
     def __init__(self, proxy):
-        from s3_server import options_for, s3fs
+        from storage.s3_server import options_for, s3fs
 
         self.proxy = proxy
         self.folder = f"bucket/{secrets.token_hex(4)}"
@@ -90,13 +92,43 @@ class Store:
 
     def uploads(self):
         prefix = self.folder.removeprefix("bucket/") + "/"
-        answer = self.client.call_s3("list_multipart_uploads", Bucket="bucket", Prefix=prefix)
-        return sorted(upload["Key"].removeprefix(prefix) for upload in answer.get("Uploads", ()))
+        answer = self.client.call_s3("list_multipart_uploads", Bucket="bucket")
+        keys = sorted(upload["Key"] for upload in answer.get("Uploads", ()))
+        return [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
+
+
+@pytest.fixture(scope="session")
+def minio_port(tmp_path_factory):
+    pytest.importorskip("s3fs")
+    if shutil.which("minio") is None:
+        pytest.skip("MinIO is not installed")
+    from storage.s3_server import minio
+
+    folder = tmp_path_factory.mktemp("minio")
+    with minio(folder) as port:
+        yield port
+    shutil.rmtree(folder)
+
+
+def _store_on(server, request):
+    port = request.getfixturevalue({"SeaweedFS": "s3_port", "MinIO": "minio_port"}[server])
+    from storage.s3_server import Proxy
+
+    with Proxy(port) as proxy:
+        yield Store(proxy)
 
 
 @pytest.fixture
-def store(s3_port):
-    from s3_server import Proxy
+def store(request):
+    """On SeaweedFS, except where `./dev stores` repeats a file's tests."""
+    yield from _store_on(os.environ.get("OPTSTATE_S3_SERVER", "SeaweedFS"), request)
 
-    with Proxy(s3_port) as proxy:
-        yield Store(proxy)
+
+@pytest.fixture
+def minio_store(request):
+    yield from _store_on("MinIO", request)
+
+
+@pytest.fixture(params=["SeaweedFS", "MinIO"])
+def each_store(request):
+    yield from _store_on(request.param, request)

@@ -1,7 +1,6 @@
-"""File objects, and fsspec's backends other than S3."""
+"""File objects, and the backends of fsspec that are only read."""
 
 import functools
-import gc
 import gzip
 import io
 import os
@@ -15,14 +14,11 @@ from pathlib import Path
 import optstate
 import pytest
 import torch
-import torch.distributed as dist
 from conftest import run
-from optstate import _core
-from optstate._api.paths import located
 from optstate._storage.credentials import without_credentials
 from store_fixtures import LARGE, Run, failure
 
-fsspec = pytest.importorskip("fsspec")
+pytest.importorskip("fsspec")
 
 
 def assert_holds(location, expected, **options):
@@ -107,139 +103,6 @@ checkpoint.save("s3://bucket/run.optstate")
     assert os.listdir() == ["run.optstate"]
 
 
-class Bucket(fsspec.AbstractFileSystem):
-    """As gcsfs and adlfs: a file appears when it is closed, and listings are cached."""
-
-    protocol = "gs"
-    objects = {}
-
-    class File(fsspec.spec.AbstractBufferedFile):
-        sent = b""
-
-        def _upload_chunk(self, final=False):
-            self.sent += self.buffer.getvalue()
-            if final:
-                self.fs.objects[self.path] = self.sent
-
-        def _fetch_range(self, start, end):
-            return self.fs.objects[self.path][start:end]
-
-    def _open(self, path, mode, **options):
-        return self.File(self, path, mode)
-
-    def rm_file(self, path):
-        del self.objects[path]
-
-    def invalidate_cache(self, path=None):
-        self.dircache.clear() if path is None else self.dircache.pop(path, None)
-
-    def ls(self, path, detail=True):
-        if path not in self.dircache:
-            found = {}
-            for name, data in list(self.objects.items()):
-                if f"{name}/".startswith(path and f"{path}/"):
-                    child = "/".join(name.split("/")[: path.count("/") + 1 + bool(path)])
-                    details = {"type": "file", "size": len(data), "etag": hash(data)}
-                    folder = {"type": "directory", "size": 0}
-                    found[child] = {"name": child, **(details if child == name else folder)}
-            if not found:
-                raise FileNotFoundError(path)
-            self.dircache[path] = list(found.values())
-        return self.dircache[path]
-
-
-@pytest.fixture(params=["memory", "dir", "gs"])
-def place(request, tmp_path, monkeypatch):
-    """A folder's URL, with brackets that are no pattern, and what lists all of its files."""
-    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "gs", Bucket)
-    monkeypatch.setattr(Bucket, "objects", {"bucket/other": b""})
-    monkeypatch.setitem(fsspec.config.conf, "dir", {"path": tmp_path, "target_protocol": "file"})
-    Bucket.clear_instance_cache()
-    url = f"{request.param}://bucket/{tmp_path.name}[1]"
-    filesystem, path = fsspec.core.url_to_fs(url, skip_instance_cache=True)
-
-    def names():
-        filesystem.invalidate_cache(path)
-        return sorted(name.rpartition("/")[2] for name in filesystem.ls(path, detail=False))
-
-    def bucket_names():
-        return sorted(n.removeprefix(f"{path}/") for n in Bucket.objects if n.startswith(path))
-
-    return url, bucket_names if request.param == "gs" else names
-
-
-def test_a_backend_passes_the_conformance_test(place):
-    name, storage = located(place[0])
-    _core.check_storage(storage, name)
-
-
-def test_a_directory_rotates_and_resumes(place):
-    url, names = place
-    source, target = Run(1), Run(2)
-    with optstate.CheckpointDirectory(url, keep_last=1) as directory:
-        assert not directory.resume(source.checkpoint)
-        for step in (1, 2, 3):
-            directory.save_async(step, source.train(1).checkpoint)
-    assert names() == ["step-000000003.optstate"]
-    assert optstate.CheckpointDirectory(url).resume(target.checkpoint).step == 3
-    target.train(2).assert_equals(source.train(2))
-
-
-def test_a_sharded_step_s_folder_goes_with_its_last_file(place, monkeypatch):
-    url, names = place
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    try:
-        with optstate.CheckpointDirectory(url, keep_last=1, ranks=optstate.Ranks()) as directory:
-            for step in (1, 2):
-                directory.save(step, Run(step).checkpoint)
-    finally:
-        dist.destroy_process_group()
-    assert {name.split("/")[0] for name in names()} == {"step-000000002.optstate"}
-    assert_holds(f"{url}/step-000000002.optstate", Run(2))
-
-
-def test_a_save_is_invisible_until_it_is_whole_and_a_failed_one_leaves_nothing(place):
-    url, names = place
-    Run(1).checkpoint.save(f"{url}/run")
-    name, storage = located(f"{url}/run")
-    sink = storage.create(name, 2 * (8 << 20))
-    sink.write(0, memoryview(bytes(sink.part_size)))
-    assert_holds(name, Run(1))
-    sink.discard()
-    del sink
-    gc.collect()
-    failure("cancelled", Run(2, size=LARGE).checkpoint.save, name, progress=lambda *_: False)
-    assert_holds(name, Run(1))
-    assert names() == ["run"]
-
-
-def test_the_slower_of_two_writers_is_refused_and_its_bytes_are_removed(place):
-    url, names = place
-    name, storage = located(f"{url}/run")
-    sink = storage.create(name, 1)
-    sink.write(0, memoryview(b"x"))
-    Run(1).checkpoint.save(name)
-    assert names() == ["run"]
-    failure("busy", sink.publish)
-    sink.discard()
-    assert_holds(name, Run(1))
-
-
-def test_a_file_that_is_replaced_by_one_of_its_size_is_not_read_on(place):
-    name, storage = located(f"{place[0]}/run")
-    Run(1).checkpoint.save(name)
-    source = storage.open(name)
-    Run(2).checkpoint.save(name)
-    assert storage.open(name).size == source.size
-    failure("busy", source.read, 0, memoryview(bytearray(8)))
-
-
-@pytest.mark.parametrize("place", ["gs"], indirect=True)
-def test_a_missing_bucket_is_no_empty_directory(place):
-    assert "bucket absent" in str(failure("io", optstate.CheckpointDirectory, "gs://absent/run"))
-
-
 def test_an_archive_is_read_but_not_written_and_caches_are_refused():
     Run(1).checkpoint.save("run.optstate")
     with zipfile.ZipFile("runs.zip", "w") as archive:
@@ -268,7 +131,8 @@ class Ranges(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
 
-def test_a_signed_link_loads_and_a_refused_one_shows_no_secret():
+@pytest.mark.parametrize("query", ["sig=dummy-expired", "dummy-token"])
+def test_a_signed_link_loads_and_a_refused_one_shows_no_secret(query):
     pytest.importorskip("aiohttp")
     file = io.BytesIO()
     Run(1).checkpoint.save(file)
@@ -278,7 +142,7 @@ def test_a_signed_link_loads_and_a_refused_one_shows_no_secret():
         try:
             address = f"127.0.0.1:{server.server_port}/run"
             assert_holds(f"http://{address}?sig=dummy-signature", Run(1))
-            url = f"http://me:dummy-password@{address}?sig=dummy-expired"
+            url = f"http://me:dummy-password@{address}?{query}"
             error = failure("io", Run(2).checkpoint.load, url)
         finally:
             server.shutdown()
@@ -292,6 +156,8 @@ def test_a_signed_link_loads_and_a_refused_one_shows_no_secret():
         ("s3://id:12/cr+et@bucket/run", "s3://bucket/run"),
         ("s3://bucket/me@home/run?versionId=3", "s3://bucket/me@home/run?versionId=3"),
         ("https://token@host:8/a@b?sig=x&y=z", "https://host:8/a@b"),
+        ("http://host/run?token", "http://host/run"),
+        ("s3://bucket/why?.pt", "s3://bucket/why?.pt"),
         ("ftp://me:pass @word@host:21/run", "ftp://me@host:21/run"),
         ("abfs://container@account/run", "abfs://container@account/run"),
         ("zip://run::sftp://me:word@host/runs.zip", "zip://run::sftp://me@host/runs.zip"),

@@ -1,6 +1,7 @@
 """Checkpoints in a real S3 server, whose requests a proxy spoils."""
 
 import io
+import itertools
 import json
 import math
 import multiprocessing
@@ -17,8 +18,6 @@ import pytest
 import torch
 from common import assert_same, train, trained
 from conftest import ROOT, run
-from optstate import _core
-from optstate._api.paths import located
 from optstate._storage import s3_lease
 from optstate._storage.s3_upload import part_size_for
 from store_fixtures import LARGE, MIB, Run, failure
@@ -27,11 +26,6 @@ pytest_plugins = ["store_fixtures"]
 
 DENIED = (403, "AccessDenied", "Access Denied")
 SIZES = pytest.mark.parametrize(("size", "commit"), [(10, "put"), (LARGE, "complete")])
-
-
-def test_s3_passes_the_conformance_test(store):
-    name, storage = located(store.url, store.options)
-    _core.check_storage(storage, name)
 
 
 @pytest.mark.parametrize("suffix", ["optstate", "pt", "safetensors"])
@@ -241,15 +235,56 @@ def test_the_slower_of_two_writers_is_refused(store, size, commit, exists):
     store.assert_holds(Run(2))
 
 
-def test_a_store_without_conditional_writes_still_takes_checkpoints(store):
-    def refuse_conditions(request):
-        if {"If-Match", "If-None-Match"} & request.headers.keys():
-            return 501, "NotImplemented", "no conditions"
+@pytest.mark.parametrize(
+    ("headers", "refusal"),
+    [
+        ({"If-Match", "If-None-Match"}, (501, "NotImplemented", "no conditions")),
+        ({"If-Match"}, (412, "PreconditionFailed", "no ETag ever matches")),
+    ],
+)
+def test_a_store_without_conditional_writes_still_takes_checkpoints(store, headers, refusal):
+    store.proxy.quirk = lambda request: headers & request.headers.keys() and refusal
+    store.directory().close()
+    for seed in (1, 2):
+        store.save(Run(seed))
+    assert ".optstate-lock" not in store.objects()
+    store.assert_holds(Run(2))
 
-    store.proxy.spoil("any", refuse_conditions, times=1000)
+
+@SIZES
+def test_a_save_that_a_gateway_swallows_fails_and_removes_no_older_step(store, size, commit):
+    with store.directory(keep_last=1) as directory:
+        directory.save(1, Run(1).checkpoint)
+        store.proxy.spoil(commit, b"<Done/>", key="step-000000002.optstate")
+        error = failure("io", directory.save, 2, Run(2, size=size).checkpoint)
+        assert "does not hold it" in str(error)
+        assert directory.steps() == [1] and store.uploads() == []
+
+
+@pytest.mark.parametrize("page", [b"", b"<html><body>Back soon</body></html>"])
+def test_an_answer_that_is_no_listing_is_no_empty_directory(store, page):
     with store.directory() as directory:
         directory.save(1, Run(1).checkpoint)
-    assert store.objects() == ["step-000000001.optstate"]
+        store.proxy.spoil("list", page, times=100)
+        assert "no listing" in str(failure("io", directory.resume, Run(2).checkpoint))
+
+
+@pytest.mark.parametrize("size", [10, LARGE])
+def test_an_upload_that_meets_silence_is_sent_again_but_not_for_ever(store, size, monkeypatch):
+    store.configure(retries=0, read_timeout=1)
+    store.proxy.silences = iter([True])
+    store.save(Run(1, size=size))
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    store.proxy.silences = itertools.repeat(True)
+    assert "silent for 2 seconds" in str(failure("io", store.save, Run(2, size=size)))
+    store.assert_holds(Run(1, size=size))
+
+
+def test_a_save_makes_a_fixed_number_of_requests_besides_its_parts(store):
+    for most in (7, 5):  # A new name takes a look for the bucket, and one for a folder.
+        store.proxy.requests.clear()
+        store.save(Run(1))
+        assert len(store.proxy.requests) == most
 
 
 @pytest.mark.parametrize("change", ["replace", "shorten", "remove"])
@@ -361,15 +396,6 @@ def test_a_directory_rotates_and_resumes_past_damage(store):
     resumed = reader.resume(target.checkpoint)
     assert (resumed.step, list(resumed.skipped)) == (4, [5])
     target.train(1).assert_equals(source)
-
-
-def test_a_new_writer_removes_the_parts_of_killed_saves_and_no_others(store):
-    others = ["best/step-000000001.optstate", "logs.tar"]
-    ours = ["step-000000001.optstate", "step-000000002.optstate/rank-0.0123456789abcdef.optstate"]
-    for name in others + ours:
-        store.begin_upload(name)
-    store.directory().close()
-    assert store.uploads() == others
 
 
 @pytest.fixture

@@ -46,6 +46,9 @@ class PythonSource final : public Source {
       source_->attr("read")(offset, py::memoryview::from_memory(out.data(), std::ssize(out)));
     });
   }
+  void require_unchanged() const override {
+    asking_python([&] { source_->attr("require_unchanged")(); });
+  }
 
  private:
   Shared source_;
@@ -66,6 +69,9 @@ class PythonSink final : public Sink {
 
   std::uint64_t part_size() const override { return part_size_; }
   bool is_sequential() const override { return is_sequential_; }
+  bool confirms_itself() const override {
+    return asking_python([&] { return sink_->attr("confirms_itself").cast<bool>(); });
+  }
   void write(std::uint64_t offset, std::span<const std::byte> part) override {
     asking_python([&] {
       sink_->attr("write")(offset, py::memoryview::from_memory(part.data(), std::ssize(part)));

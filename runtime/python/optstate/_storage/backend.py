@@ -1,5 +1,6 @@
 """The calls that all fsspec backends share, made safe for threads and past their caches."""
 
+import contextlib
 import os
 import posixpath
 import re
@@ -18,6 +19,7 @@ _OBJECT_STORES = {"abfs", "az", "gcs", "gs"}
 # What backends call the details that change with a file's content. Others change as it is read.
 _VERSION = re.compile(
     r"(?i)size|etag|generation|version_id|ino|unique|mtime|created|modify|last.?modified"
+    r"|blob_id|xet_hash|fileId|modificationTime"
 )
 _STATUS = ("status", "status_code", "code")
 
@@ -34,19 +36,32 @@ def _is_absence(error: BaseException) -> bool:
     return next(statuses, None) == 404
 
 
-def _require_bucket(filesystem: Any, bucket: str) -> None:
-    try:
+def implements(filesystem: object, *methods: str) -> bool:
+    """Itself, and not through fsspec's base classes."""
+    own = [
+        c for c in type(filesystem).__mro__ if c.__module__ not in ("fsspec.spec", "fsspec.asyn")
+    ]
+    return any(method in vars(cls) for cls in own for method in methods)
+
+
+def _lacks_bucket(filesystem: Any, bucket: str) -> bool:
+    """Only a clear no counts. A job may use a bucket whose properties or top it may not read."""
+    with contextlib.suppress(Exception):
         filesystem.info(bucket)
-    except FileNotFoundError:
-        fail("io", f"the bucket {bucket} does not exist")
+        return False
+    try:
+        filesystem.ls(bucket)
+    except Exception as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 class Backend:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         protocol = connection.filesystem.protocol
-        names = {protocol} if isinstance(protocol, str) else set(protocol)
-        self.is_object_store = bool(names & _OBJECT_STORES)
+        self.protocols = {protocol} if isinstance(protocol, str) else set(protocol)
+        self.is_object_store = bool(self.protocols & _OBJECT_STORES)
 
     def call(self, action: Callable[[Any], T]) -> T:
         def in_turn() -> T:
@@ -69,8 +84,11 @@ class Backend:
             except FileNotFoundError as error:
                 if not _is_absence(error):
                     raise
-            if self.is_object_store:
-                _require_bucket(filesystem, path.partition("/")[0])
+            bucket = path.partition("/")[0]
+            if self.is_object_store and bucket not in self._connection.known_buckets:
+                if _lacks_bucket(filesystem, bucket):
+                    fail("io", f"the bucket {bucket} does not exist")
+                self._connection.known_buckets.add(bucket)
             return None
 
         return self.call(afresh)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import os
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
@@ -37,6 +38,7 @@ def _described(error: BaseException) -> str:
 class Connection:
     def __init__(self, url: str, options: Mapping[str, object]) -> None:
         self.name = without_credentials(url).rstrip("/")
+        self.known_buckets: set[str] = set()
         self._url = url
         self._options = dict(options)
         self._by_process: dict[int, Any] = {}
@@ -56,7 +58,7 @@ class Connection:
         if name == self.name:
             return self._path
         if not name.startswith(self.name + "/"):
-            return str(self.filesystem._strip_protocol(name))
+            return str(importlib.import_module("fsspec").core.strip_protocol(name))
         query = self._path.partition("?")[2] if "?" not in self.name else ""
         folder = self._path.removesuffix(f"?{query}").rstrip("/")
         return folder + name.removeprefix(self.name) + (query and f"?{query}")

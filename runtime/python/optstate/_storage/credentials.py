@@ -14,9 +14,15 @@ _LOGIN = re.compile(
     re.VERBOSE,
 )
 _QUERY = re.compile(r"\?(?!versionId=[^&]*$)[^?\s'\"]*=[^\s'\"]*")
+# In other protocols, a question mark alone may be part of a name.
+_WEB_QUERY = re.compile(r"""(?i)(https?://[^\s?'"]*)\?([^\s'"]*)""")
 _SIGNED = re.compile(r"(?i)\b(credential=|signature=|bearer )[^\s,'\"]+")
 _SECRET_NAME = re.compile(r"(?i)key|secret|token|pass|credential|auth|cookie|connection_string")
 _VARIABLE = re.compile(r"(AWS|AZURE|FSSPEC|GOOGLE|HF)_")
+
+
+def _without_query(text: str) -> str:
+    return _QUERY.sub("", _WEB_QUERY.sub(r"\1", text))
 
 
 def without_credentials(url: str) -> str:
@@ -25,7 +31,7 @@ def without_credentials(url: str) -> str:
         keeps = re.match(r"(abfss?|az|ftp|sftp|smb|ssh|hdfs)://", login.string) and login["user"]
         return login["user"] + "@" if keeps else ""
 
-    return "::".join(_QUERY.sub("", _LOGIN.sub(user, link, count=1)) for link in url.split("::"))
+    return "::".join(_without_query(_LOGIN.sub(user, link, count=1)) for link in url.split("::"))
 
 
 def _secrets_among(value: object, is_secret: bool = False) -> Iterator[str]:
@@ -41,6 +47,8 @@ def _secrets_among(value: object, is_secret: bool = False) -> Iterator[str]:
             yield from (login["password"] or login["user"]).split("/")
         for query in _QUERY.findall(text):
             yield from re.findall(r"=([^&]{8,})", query)
+        for _, query in _WEB_QUERY.findall(text):
+            yield from (item for item in query.split("&") if "=" not in item)
         if is_secret:
             yield text
             yield from re.findall(r"(?i)(?:key|sig|signature)=([^;&]+)", text)
@@ -51,7 +59,7 @@ def redacted(text: str, settings: object) -> str:
     variables = {name: value for name, value in os.environ.items() if _VARIABLE.match(name)}
     secrets = {secret.strip() for secret in _secrets_among([settings, variables])} - {""}
     spellings = {form for s in secrets for form in (s, quote(s, safe=""), unquote(s))}
-    text = _SIGNED.sub(r"\1***", _QUERY.sub("", _LOGIN.sub("", text)))
+    text = _SIGNED.sub(r"\1***", _without_query(_LOGIN.sub("", text)))
     for secret in sorted(spellings, key=len, reverse=True):
         # A short one is also found inside ordinary words.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"

@@ -39,10 +39,14 @@ class _Reader:
             # So the same object can be loaded again, whole or entry by entry.
             self._file.seek(self._start)
 
+    def require_unchanged(self) -> None:
+        """An open file has no other version."""
+
 
 class _Writer:
     part_size = 1 << 20
     is_sequential = True
+    confirms_itself = True  # As far as it can be: a pipe cannot be read back.
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

@@ -1,13 +1,26 @@
 """Any fsspec backend but S3."""
 
 import contextlib
+import importlib
 from typing import Any
 
 from .._results import Error
-from .backend import Backend
+from .backend import Backend, implements
 from .connection import Connection
 from .filesystem_writer import TEMPORARY, Writer
 from .interface import fail, fail_as_replaced
+
+
+def _range_of(filesystem: Any, path: str, start: int, end: int) -> Any:
+    if implements(filesystem, "cat_file", "_cat_file"):
+        return filesystem.cat_file(path, start=start, end=end)
+    fsspec = importlib.import_module("fsspec")
+    with filesystem.open(path, "rb") as file:
+        # It would read megabytes ahead. Not every backend's open() takes a cache_type.
+        if isinstance(getattr(file, "cache", None), fsspec.caching.ReadAheadCache):
+            file.cache = fsspec.caching.BaseCache(0, file.cache.fetcher, file.cache.size)
+        file.seek(start)
+        return file.read(end - start)
 
 
 class _Reader:
@@ -20,15 +33,14 @@ class _Reader:
         self._version = version
 
     def read(self, offset: int, into: memoryview) -> None:
-        path, end = self._path, offset + len(into)
-        try:
-            data = self._backend.call(lambda fs: fs.cat_file(path, start=offset, end=end))
-        finally:
-            if self._backend.version_of(path) != self._version:
-                fail_as_replaced()
+        data = self._backend.call(lambda fs: _range_of(fs, self._path, offset, offset + len(into)))
         if len(data) != len(into):
             fail("io", "the store did not answer with the range that was asked for")
         into[:] = data
+
+    def require_unchanged(self) -> None:
+        if self._backend.version_of(self._path) != self._version:
+            fail_as_replaced()
 
 
 class FilesystemStorage:
@@ -42,7 +54,7 @@ class FilesystemStorage:
         return None if version is None else _Reader(self._backend, path, version)
 
     def create(self, name: str, size: int) -> Writer:
-        return Writer(self._backend, self._path_of(name))
+        return Writer(self._backend, self._path_of(name), size)
 
     def list(self, directory: str) -> list[str]:
         children = self._backend.children_of(self._path_of(directory))

@@ -9,11 +9,13 @@ class Source(Protocol):
     size: int
 
     def read(self, offset: int, into: memoryview, /) -> None: ...
+    def require_unchanged(self) -> None: ...
 
 
 class Sink(Protocol):
     part_size: int
     is_sequential: bool
+    confirms_itself: bool
 
     def write(self, offset: int, data: memoryview, /) -> None: ...
     def publish(self) -> None: ...

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import AsyncIterator
 
 _CHUNK = 1 << 20
@@ -15,6 +16,7 @@ class Body:
         self._size = len(data)
         self._position = 0
         self._guard = threading.Lock()
+        self.moved_at = time.monotonic()
 
     def __len__(self) -> int:
         return self._size
@@ -32,6 +34,7 @@ class Body:
         return self._position
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.moved_at = time.monotonic()
         self._position = (0, self._position, self._size)[whence] + offset
         return self._position
 
@@ -41,5 +44,6 @@ class Body:
             self._data.release()
 
     def _copy(self, start: int, end: int) -> bytes:
+        self.moved_at = time.monotonic()
         with self._guard:
             return self._data[start:end].tobytes()

@@ -3,7 +3,8 @@
 from typing import Any
 
 from .interface import fail_as_replaced
-from .s3_object import Answer, S3Object, code_of
+from .s3_object import S3Object
+from .s3_request import Answer, code_of
 
 
 class Download:
@@ -19,6 +20,9 @@ class Download:
         # A request that was cancelled may run a moment longer, and then finds this view released.
         with into[:] as view:
             self._target.connection.run(self._fill(offset, view))
+
+    def require_unchanged(self) -> None:
+        """Each answer has shown its version."""
 
     async def _fill(self, offset: int, view: memoryview) -> None:
         size, done, failures = len(view), 0, 0

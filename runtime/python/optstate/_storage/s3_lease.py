@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from .interface import fail
-from .s3_object import CONFLICTS, Answer, S3Object, code_of
+from .s3_object import CONFLICTS, S3Object
+from .s3_request import Answer, code_of
 
 LOCK_NAME = ".optstate-lock"
 BEAT_SECONDS = 5.0

@@ -1,49 +1,13 @@
 """Requests about one key in S3. They go to s3fs's client, and so past its listing cache."""
 
-import asyncio
 import contextlib
-import importlib
-import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator
 
 from .connection import Connection
-from .s3_body import Body
-
-Answer = dict[str, Any]
+from .s3_request import Answer, code_of, send
 
 # What a conditional write gets once the object is not the one that it expects.
 CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
-# After a connection drops under TLS, aiohttp sends only the rest of the body again.
-_SPOILED_BODY = ("IncompleteBody", "BadDigest", "InvalidDigest", "XAmzContentSHA256Mismatch")
-_THROTTLED = ("SlowDown", "reduce your request rate")
-
-
-def code_of(error: BaseException) -> str:
-    """S3's own, from the error that s3fs translated."""
-    response = getattr(error.__cause__, "response", None) or {}
-    return str(response.get("Error", {}).get("Code", ""))
-
-
-async def _sent(method: Callable[..., Awaitable[Answer]], given: Answer, tries: int) -> Answer:
-    """It is repeated, and fails, as s3fs's own requests do."""
-    s3fs = importlib.import_module("s3fs")
-    for attempt in itertools.count(1):
-        if isinstance(given.get("Body"), Body):
-            given["Body"].seek(0)
-        try:
-            return await method(**given)
-        except Exception as cause:
-            error = s3fs.errors.translate_boto_error(cause)
-            may_pass = (
-                isinstance(cause, s3fs.core.S3_RETRYABLE_ERRORS)
-                or code_of(error) in _SPOILED_BODY
-                or any(sign in str(cause) for sign in _THROTTLED)
-            )
-        if not may_pass or attempt >= tries:
-            break
-        await asyncio.sleep(min(0.1 * 1.7 ** (attempt - 1), 15))
-    raise error
 
 
 class S3Object:
@@ -63,16 +27,22 @@ class S3Object:
         given = {**filesystem.s3_additional_kwargs, **filesystem.req_kw}
         given |= {"Bucket": self.bucket, "Key": self.key, **parameters}
         given = {key: value for key, value in given.items() if key in taken and value is not None}
-        return await _sent(getattr(client, operation), given, filesystem.retries)
+        return await send(client, operation, given, filesystem.retries)
 
     async def request_if(self, etag: str | None, operation: str, **parameters: object) -> Answer:
         """Only if the object has this ETag, or for None is absent, where the store can tell."""
-        condition = {"IfNoneMatch": "*"} if etag is None else {"IfMatch": etag}
-        try:
-            return await self.request(operation, **parameters, **condition)
-        except OSError as error:
-            if code_of(error) != "NotImplemented":
-                raise
+        conditions = [{"IfNoneMatch": "*"}]
+        if etag is not None:  # Ceph's gateway knows an ETag only without its quotes.
+            conditions = [{"IfMatch": etag}, {"IfMatch": etag.strip('"')}]
+        for condition in conditions:
+            try:
+                return await self.request(operation, **parameters, **condition)
+            except OSError as error:
+                if code_of(error) == "NotImplemented":
+                    break
+                is_disputed = etag is not None and code_of(error) == "PreconditionFailed"
+                if not is_disputed or (await self.head() or {}).get("ETag") != etag:
+                    raise
         return await self.request(operation, **parameters)
 
     async def head(self) -> Answer | None:
@@ -82,7 +52,9 @@ class S3Object:
         except FileNotFoundError:
             pass
         # An answer to HEAD has no body, so it is the same for a missing bucket.
-        await self.request("list_objects_v2", Prefix=self.key, MaxKeys=1)
+        if self.bucket not in self.connection.known_buckets:
+            await self.request("list_objects_v2", Prefix=self.prefix, MaxKeys=1)
+            self.connection.known_buckets.add(self.bucket)
         return None
 
     async def pages(self, operation: str, **parameters: object) -> AsyncIterator[Answer]:
@@ -99,11 +71,17 @@ class S3Object:
 
     async def uploads(self, prefix: str) -> list[Answer]:
         """Those that are unfinished. Nothing if they cannot be listed, which takes a permission."""
-        try:
+        with contextlib.suppress(OSError):
             pages = self.pages("list_multipart_uploads", Prefix=prefix)
-            return [upload async for page in pages for upload in page.get("Uploads", ())]
-        except OSError:
-            return []
+            found = [upload async for page in pages for upload in page.get("Uploads", ())]
+            if found or not prefix.endswith("/"):
+                return found
+        # MinIO knows no folder as a prefix, and S3 Express nothing else. Both know the bucket, of
+        # which one page must do, since others may share it.
+        with contextlib.suppress(OSError):
+            page = await self.request("list_multipart_uploads")
+            return [each for each in page.get("Uploads", ()) if each["Key"].startswith(prefix)]
+        return []
 
     async def abort(self, uploads: list[Answer]) -> None:
         for upload in uploads:

@@ -5,7 +5,8 @@ import secrets
 from .interface import fail, fail_as_overtaken
 from .s3_body import Body
 from .s3_lease import Lease
-from .s3_object import CONFLICTS, Answer, S3Object, code_of
+from .s3_object import CONFLICTS, S3Object
+from .s3_request import Answer, code_of
 
 _MIB = 1 << 20
 _MOST_PARTS = 10_000
@@ -22,6 +23,7 @@ def part_size_for(size: int) -> int:
 
 class Upload:
     is_sequential = False
+    confirms_itself = True
 
     def __init__(self, target: S3Object, size: int, lease: Lease | None) -> None:
         self.part_size = part_size_for(size)
@@ -83,13 +85,14 @@ class Upload:
         parameters: dict[str, object]
         if self._id is None:
             operation = "put_object"
-            parameters = {"Body": self._only_part, "Metadata": self._metadata}
+            body = Body(memoryview(self._only_part)) if self._only_part else b""
+            parameters = {"Body": body, "Metadata": self._metadata}
         else:
             operation = "complete_multipart_upload"
             parts = [self._parts[number] for number in sorted(self._parts)]
             parameters = {"UploadId": self._id, "MultipartUpload": {"Parts": parts}}
         try:
-            await self._target.request_if(self._replaces, operation, **parameters)
+            answer = await self._target.request_if(self._replaces, operation, **parameters)
         except Exception as error:
             # If an answer was lost, the client's next try conflicts with its own first one.
             if await self._is_in_place(error):
@@ -97,11 +100,18 @@ class Upload:
             if code_of(error) in (*CONFLICTS, "NoSuchUpload"):
                 fail_as_overtaken()
             raise
+        if not await self._is_in_place(None, answer.get("ETag")):
+            fail(
+                "io", "the store took it, but does not hold it; it was dropped, or replaced at once"
+            )
 
-    async def _is_in_place(self, failure: Exception) -> bool:
+    async def _is_in_place(self, failure: Exception | None, etag: str | None = None) -> bool:
+        """A store that drops an object's metadata still shows the ETag that it answered with."""
         try:
             head = await self._target.head()
-        except Exception:
-            raise OSError("the store holds the old checkpoint or the new one") from failure
-        metadata = {} if head is None else head.get("Metadata", {})
-        return self._token in metadata.values()
+        except Exception as error:
+            raise OSError("the store holds the old checkpoint or the new one") from failure or error
+        return head is not None and (
+            self._token in head.get("Metadata", {}).values()
+            or head["ETag"].strip('"') == (etag and etag.strip('"'))
+        )
