@@ -55,6 +55,7 @@ TEST_CASE("a small state is fetched once, also to be loaded in place") {
   const Trainer<> source(large_and_small(), 2);
   save(name, source.handle, {.storage = &storage});
   Trainer<> live(reversed_copy(source.params), 1);
+  storage.bytes_read = 0;
   load(name, live.handle, {.mode = LoadMode::in_place, .storage = &storage});
   CHECK(frozen(live.handle) == frozen(source.handle));
   CHECK(storage.bytes_read < storage.open(name)->size() + 200'000);
@@ -88,11 +89,13 @@ TEST_CASE("a key, and a rank, fetch only their own bytes") {
   const at::Tensor large = at::zeros({4 << 20U});
   write("a", Map{{"first", large}, {"small", at::ones({9})}, {"last", large + 1}},
         {.storage = &storage});
+  storage.bytes_read = 0;
   CHECK(read("a", {.key = "small", .storage = &storage}) == Value(at::ones({9})));
-  CHECK(storage.bytes_read.exchange(0) < 200'000);
+  CHECK(storage.bytes_read < 200'000);
 
   Trainer<> whole(make_params({{"w", {4096, 1024}}}), 1);
   save("b", whole.handle, {.storage = &storage});
+  storage.bytes_read = 0;
   on_all_ranks(4, [&](Ranks& ranks) {
     Trainer<> own(
         local_params(whole.params, {chunk_of(whole.params, "w", 0, ranks.rank(), 4)}, ranks));
@@ -158,7 +161,7 @@ TEST_CASE("a publish that the store drops fails the save, and nothing older is r
                                                {FileFormat::torch, "a"},
                                                {FileFormat::dcp, "__0"},
                                                {FileFormat::dcp, ".metadata"}}));
-  const SaveOptions options{.format = format, .storage = &storage};
+  const WriteOptions options{.format = format, .storage = &storage};
   write("a", tree(1), options);
   storage.dropped = dropped;
   CHECK_THAT(error_of([&] { write("a", tree(2), options); }).what(),

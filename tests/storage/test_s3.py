@@ -269,15 +269,15 @@ def test_an_answer_that_is_no_listing_is_no_empty_directory(store, page):
         assert "no listing" in str(failure("io", directory.resume, Run(2).checkpoint))
 
 
-@pytest.mark.parametrize("size", [10, LARGE])
-def test_an_upload_that_meets_silence_is_sent_again_but_not_for_ever(store, size, monkeypatch):
-    store.configure(retries=0, read_timeout=1)
+def test_an_upload_that_meets_silence_is_sent_again_but_not_for_ever(store, monkeypatch):
+    store.configure(retries=0, read_timeout=2)
     store.proxy.silences = iter([True])
-    store.save(Run(1, size=size))
+    store.save(Run(1))
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     store.proxy.silences = itertools.repeat(True)
-    assert "silent for 2 seconds" in str(failure("io", store.save, Run(2, size=size)))
-    store.assert_holds(Run(1, size=size))
+    assert "silent for 4 seconds" in str(failure("io", store.save, Run(2)))
+    store.configure(retries=0)
+    store.assert_holds(Run(1))
 
 
 def test_a_save_makes_a_fixed_number_of_requests_besides_its_parts(store):

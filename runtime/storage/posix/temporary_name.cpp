@@ -38,7 +38,9 @@ WriterOfFile writer_here(unsigned process) {
   std::error_code unknown;
   const std::string ids = std::filesystem::read_symlink("/proc/self/ns/pid", unknown);
   const std::string boot = first_line_of("/proc/sys/kernel/random/boot_id");
-  const std::string space = unknown || boot.empty() ? random_suffix() : boot + ids;
+  // Machines that start from one snapshot share a boot's id.
+  const std::string host = first_line_of("/proc/sys/kernel/hostname");
+  const std::string space = unknown || boot.empty() ? random_suffix() : host + boot + ids;
   // The start is the 20th field after the program's name, which may hold anything.
   const std::string status = first_line_of(c10::str("/proc/", process, "/stat"));
   std::istringstream fields(status.substr(status.rfind(')') + 1));
