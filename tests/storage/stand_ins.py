@@ -1,4 +1,4 @@
-"""Stores that cannot be run here, each with the quirks that its manual or its client's source has."""
+"""Stores that cannot be run here, each with the quirks in its manual or its client."""
 
 import errno
 

@@ -12,7 +12,13 @@ from .s3_body import Body
 Answer = dict[str, Any]
 
 # After a connection drops under TLS, aiohttp sends only the rest of the body again.
-_SPOILED_BODY = ("IncompleteBody", "BadDigest", "InvalidDigest", "XAmzContentSHA256Mismatch")
+_SPOILED_BODY = (
+    "IncompleteBody",
+    "BadDigest",
+    "InvalidDigest",
+    "XAmzContentSHA256Mismatch",
+    "XAmzContentChecksumMismatch",
+)
 _THROTTLED = ("SlowDown", "reduce your request rate")
 
 
