@@ -55,6 +55,7 @@ TEST_CASE("a small state is fetched once, also to be loaded in place") {
   const Trainer<> source(large_and_small(), 2);
   save(name, source.handle, {.storage = &storage});
   Trainer<> live(reversed_copy(source.params), 1);
+  storage.bytes_read = 0;
   load(name, live.handle, {.mode = LoadMode::in_place, .storage = &storage});
   CHECK(frozen(live.handle) == frozen(source.handle));
   CHECK(storage.bytes_read < storage.open(name)->size() + 200'000);
@@ -78,7 +79,7 @@ TEST_CASE("many small tensors take as few requests as their bytes need") {
   for (int i = 0; i < 3000; ++i) tree.insert(std::to_string(i), at::full({500}, i * 1.0));
   WatchedStorage storage;
   write(name, tree, {.storage = &storage});
-  CHECK(storage.requests.exchange(0) == 3);
+  CHECK(storage.requests.exchange(0) == 8);  // Five look before it and after it.
   CHECK(read(name, {.storage = &storage}) == Value(tree));
   CHECK(storage.requests <= most);
 }
@@ -88,11 +89,13 @@ TEST_CASE("a key, and a rank, fetch only their own bytes") {
   const at::Tensor large = at::zeros({4 << 20U});
   write("a", Map{{"first", large}, {"small", at::ones({9})}, {"last", large + 1}},
         {.storage = &storage});
+  storage.bytes_read = 0;
   CHECK(read("a", {.key = "small", .storage = &storage}) == Value(at::ones({9})));
-  CHECK(storage.bytes_read.exchange(0) < 200'000);
+  CHECK(storage.bytes_read < 200'000);
 
   Trainer<> whole(make_params({{"w", {4096, 1024}}}), 1);
   save("b", whole.handle, {.storage = &storage});
+  storage.bytes_read = 0;
   on_all_ranks(4, [&](Ranks& ranks) {
     Trainer<> own(
         local_params(whole.params, {chunk_of(whole.params, "w", 0, ranks.rank(), 4)}, ranks));
@@ -137,6 +140,33 @@ TEST_CASE("whichever request fails, the store keeps a whole checkpoint and the r
     CHECK(storage.list("runs").size() == 1);
     if (count < failing) break;
   }
+}
+
+TEST_CASE("a publish that the store drops fails the save, and nothing older is removed") {
+  struct Dropping : WatchedStorage {
+    std::unique_ptr<Sink> create(const std::string& name, std::uint64_t size) override {
+      const bool drops = !dropped.empty() && name.find(dropped) != std::string::npos;
+      return (drops ? memory_storage() : inner)->create(name, size);
+    }
+    std::string dropped;
+  } storage;
+  // Two versions have one size, and differ only far from both ends.
+  const auto tree = [](int version) {
+    const at::Tensor middle = at::zeros({300'000});
+    middle[150'000] = version;
+    return Value(Map{{"w", middle}});
+  };
+  const auto [format, dropped] =
+      GENERATE(table<FileFormat, const char*>({{FileFormat::optstate, "a"},
+                                               {FileFormat::torch, "a"},
+                                               {FileFormat::dcp, "__0"},
+                                               {FileFormat::dcp, ".metadata"}}));
+  const WriteOptions options{.format = format, .storage = &storage};
+  write("a", tree(1), options);
+  storage.dropped = dropped;
+  CHECK_THAT(error_of([&] { write("a", tree(2), options); }).what(),
+             ContainsSubstring("does not hold it"));
+  CHECK(read("a", {.storage = &storage}) == tree(1));
 }
 
 TEST_CASE("a store that cannot be asked never looks empty, and no checkpoint is skipped for it") {
