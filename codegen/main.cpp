@@ -11,6 +11,7 @@
 
 #include "compat/compat.hpp"
 #include "emit/header.hpp"
+#include "expression/text.hpp"
 #include "frontend/frontend.hpp"
 
 namespace optstate::codegen {
@@ -48,6 +49,9 @@ void write_if_changed(const fs::path& file, const std::string& text) {
 std::string make_escaped(const fs::path& path) {
   std::string escaped;
   for (const char c : fs::absolute(path).string()) {
+    if (c == '\n' || c == '\r')
+      throw std::runtime_error("a depfile cannot name " + path.string() +
+                               ", which has a line break");
     if (c == ' ' || c == '#') escaped += '\\';
     if (c == '$') escaped += '$';
     escaped += c;
@@ -100,6 +104,9 @@ int run(int argc, char** argv) {
       ->option_text("OLD NEW")
       ->excludes(schema);
   app.set_version_flag("--version", OPTSTATE_VERSION);
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return expression::escaped(error.what()) + "\nRun with --help for more information.\n";
+  });
   app.footer("Exit status: 0 fine, 1 a bad schema or a breaking change, 2 wrong usage.");
   try {
     app.parse(argc, argv);
@@ -128,7 +135,8 @@ int main(int argc, char** argv) {
   try {
     return optstate::codegen::run(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "optstatec: error: %s\n", error.what());
+    std::fprintf(stderr, "optstatec: error: %s\n",
+                 optstate::expression::escaped(error.what()).c_str());
     return optstate::codegen::kBadInput;
   }
 }

@@ -5,7 +5,11 @@
 #include <algorithm>
 #include <tuple>
 
+#include "expression/text.hpp"
+
 namespace optstate::codegen {
+
+using expression::escaped;
 
 void Diagnostics::error(Location at, std::string_view message) {
   errors_ += add(at, "error", message) ? 1 : 0;
@@ -20,15 +24,19 @@ bool Diagnostics::add(Location at, std::string_view severity, std::string_view m
   if (line_start == 0 && before.starts_with("\xEF\xBB\xBF")) line_start = 3;
   const std::string_view line =
       text.substr(line_start, text.find_first_of("\r\n", line_start) - line_start);
-  std::string indent;
-  for (const char c : before.substr(line_start)) {
-    const bool continues_character = (static_cast<unsigned char>(c) & 0xC0U) == 0x80U;
-    if (!continues_character) indent += c == '\t' ? '\t' : ' ';
-  }
+  const auto blanked = [](std::string_view start) {
+    std::string blanks;
+    for (const char c : start) {
+      const bool continues_character = (static_cast<unsigned char>(c) & 0xC0U) == 0x80U;
+      if (!continues_character) blanks += c == '\t' ? '\t' : ' ';
+    }
+    return blanks;
+  };
+  const std::string_view start = before.substr(line_start);
   Entry entry{at.source->path, at.offset,
-              fmt::format("{}:{}:{}: {}: {}\n{}\n{}^\n", at.source->path,
-                          std::ranges::count(before, '\n') + 1, indent.size() + 1, severity,
-                          message, line, indent)};
+              fmt::format("{}:{}:{}: {}: {}\n{}\n{}^\n", escaped(at.source->path),
+                          std::ranges::count(before, '\n') + 1, blanked(start).size() + 1, severity,
+                          escaped(message), escaped(line, "\t"), blanked(escaped(start, "\t")))};
   if (std::ranges::count(entries_, entry) > 0) return false;
   entries_.push_back(std::move(entry));
   return true;
@@ -36,7 +44,7 @@ bool Diagnostics::add(Location at, std::string_view severity, std::string_view m
 
 void Diagnostics::error(const std::string& path, std::string_view message) {
   ++errors_;
-  entries_.push_back({path, 0, fmt::format("{}: error: {}\n", path, message)});
+  entries_.push_back({path, 0, fmt::format("{}: error: {}\n", escaped(path), escaped(message))});
 }
 
 std::string Diagnostics::render() const {
