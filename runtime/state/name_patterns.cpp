@@ -58,7 +58,8 @@ void NamePatterns::add(const Rename& rule) {
 std::optional<NamePatterns::Match> NamePatterns::match(std::string_view name) const {
   if (by_form_.empty()) return std::nullopt;
   const Segments segments = segments_of(name);
-  std::optional<Match> best;
+  const std::string* best = nullptr;
+  Segments best_matched;
   std::pair<std::size_t, std::ptrdiff_t> best_rank;
   for (const auto& [form, rules] : by_form_) {
     const auto& [is_anywhere, is_wild] = form;
@@ -75,11 +76,13 @@ std::optional<NamePatterns::Match> NamePatterns::match(std::string_view name) co
       const std::string* const to = rules.find(dotted(key));
       const std::pair rank(length, std::ranges::count(is_wild, false));
       if (to == nullptr || (best && rank <= best_rank)) continue;
-      best = {length, filled(*to, matched)};
+      best = to;
+      best_matched = std::move(matched);
       best_rank = rank;
     }
   }
-  return best;
+  if (best == nullptr) return std::nullopt;
+  return Match{best_rank.first, filled(*best, best_matched)};
 }
 
 Renames patterns_between(std::string_view from, std::string_view to) {

@@ -182,7 +182,10 @@ void rename_params(StateTable& state,
 
 Renames suggest_rename(std::span<const std::string> missing,
                        std::span<const std::string> unexpected) {
-  if (missing.empty() || unexpected.empty()) return {};
+  // Trying a rule takes its length times the name's, and nobody would copy one so long.
+  constexpr std::size_t kLongestSample = 2000;
+  if (missing.empty() || unexpected.empty() || unexpected.front().size() > kLongestSample)
+    return {};
   // Candidates come from one saved name, and only the shortest few are tried, to stay linear.
   constexpr std::size_t kPrefixCandidates = 6;
   const std::string& sample = unexpected.front();
