@@ -117,7 +117,38 @@ StateTable from_numbered_groups(const Flat& flat) {
   return from_python(std::move(envelope.as<Map>()));
 }
 
+bool is_child_module(const Map::value_type& item) {
+  const std::string name = key_text(item.first);
+  const Map* const child = item.second.get_if<Map>();
+  return child != nullptr && !child->subclass && name != "_extra_state" &&
+         name.find('.') == std::string::npos && std::ranges::all_of(*child, [](const auto& inner) {
+           return info_of(inner.second) || is_child_module(inner);
+         });
+}
+
+void add_dotted(const std::string& name, const Value& value, bool is_child, Map& flat) {
+  if (is_child) {
+    for (const auto& [key, inner] : value.as<Map>())
+      add_dotted(name + "." + key_text(key), inner, inner.is<Map>(), flat);
+  } else if (!flat.insert(name, value)) {
+    raise({.code = Code::ambiguous, .path = {name}, .message = "two tensors have this name"});
+  }
+}
+
 }  // namespace
+
+void name_nested_tensors(Value& saved, const std::function<NamedTensors()>& live) {
+  const Map* const top = saved.get_if<Map>();
+  if (top == nullptr || top->subclass || std::ranges::none_of(*top, is_child_module)) return;
+  Dict<bool> own;
+  for (const NamedTensors named = live(); const auto& item : named.items)
+    own.insert(item.first, true);
+  Map flat;
+  for (const auto& item : *top)
+    add_dotted(key_text(item.first), item.second,
+               is_child_module(item) && !own.contains(item.first), flat);
+  saved = std::move(flat);
+}
 
 bool is_libtorch_archive(const Map& root) {
   return (root.size() == 1 && root.contains(kEmbeddedKey) && info_of(root.at(kEmbeddedKey))) ||

@@ -1,6 +1,7 @@
-// Optimizers that are not in Python's usual envelope: libtorch's archives, and flat keys.
+// State that is not laid out as Python usually has it: libtorch's archives, and flat keys.
 #pragma once
 
+#include "optstate/named_tensors.hpp"
 #include "optstate/schema.hpp"
 #include "state/state_table.hpp"
 
@@ -11,6 +12,10 @@ bool is_libtorch_archive(const Map& root);
 /// With a schema, keys may also be its fields' names, and an option that it lacks is an error:
 /// a hand-written serialize() may call `lr` anything, and a default must not take its place.
 StateTable from_libtorch_archive(const Map& root, const Schema* schema);
+
+/// Gives the tensors of the children that torch::save(module) nests their dotted names. A dict that
+/// is the module's own state stays.
+void name_nested_tensors(Value& saved, const std::function<NamedTensors()>& live);
 
 /// Whether the keys include those of a flattened optimizer, under any one prefix.
 bool has_flat_optimizer(const Map& keys);

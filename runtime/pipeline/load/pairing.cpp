@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "formats/layouts/other_layouts.hpp"
+#include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
 #include "pipeline/run.hpp"
 #include "state/failure.hpp"
@@ -29,6 +31,19 @@ bool is_bare(const Document& document, const std::vector<const Member*>& members
   return is_module || !options.key.empty();
 }
 
+// torch::save nests a module's children, which then pass for entries.
+bool holds_children_of(const Document& document, const Member& member) {
+  const auto is_plain = [](const Document::value_type& item) {
+    return std::holds_alternative<Value>(item.second) && !is_implicit_entry(item.first);
+  };
+  if (member.about.role != Role::module || document.contains(member.name) ||
+      !std::ranges::all_of(document, is_plain))
+    return false;
+  return std::ranges::any_of(member.about.tensors().items, [&](const NamedTensors::Item& item) {
+    return document.contains(std::string_view(item.first).substr(0, item.first.find('.')));
+  });
+}
+
 void pair_member(const Member& member, const std::string& name, Entry saved,
                  const LoadOptions& options, Pairings& out) {
   const Schema* const schema = member.about.schema;
@@ -39,6 +54,8 @@ void pair_member(const Member& member, const std::string& name, Entry saved,
     return;
   }
   collect_problems(member.name, out.problems, [&] {
+    if (auto* value = std::get_if<Value>(&saved); value && member.about.role == Role::module)
+      name_nested_tensors(*value, member.about.tensors);
     if (schema != nullptr && std::holds_alternative<Value>(saved))
       saved = take_optimizer({{kRootEntry, saved}}, schema);
     out.pairs.push_back(
@@ -55,8 +72,11 @@ LoadOptions options_for(const Member& member, LoadOptions options) {
 
 Document with_entries_for(Document document, const std::vector<Member>& all, Selection selection,
                           const LoadOptions& options) {
-  const bool is_one_thing = selection == Selection::lone_optimizer ||
-                            is_bare(document, added_members_that_load(all), options);
+  const std::vector<const Member*> members = added_members_that_load(all);
+  if (members.size() == 1 && holds_children_of(document, *members.front()))
+    return {{kRootEntry, root_of(document)}};
+  const bool is_one_thing =
+      selection == Selection::lone_optimizer || is_bare(document, members, options);
   return is_one_thing ? std::move(document) : with_entries(std::move(document));
 }
 
