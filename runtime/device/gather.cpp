@@ -16,27 +16,28 @@ at::Tensor elements_of(const Stored& stored, std::optional<Mapping>& mapping) {
                      stored->strides);
 }
 
-// The largest box of a row-major tensor that starts at element `first` and has at most `most`.
-Box row_major_box(const StoredTensor& stored, std::int64_t first, std::int64_t most) {
-  Box box = Box::whole(stored.shape);
-  for (std::size_t dim = 0; dim < box.sizes.size(); ++dim) {
-    const std::int64_t stride = stored.strides[dim];
-    box.offsets[dim] = first / stride % stored.shape[dim];
+// The largest box that starts at element `first` and has at most `most`. Its elements are one run,
+// so the dense `strides` are its own too.
+Box box_from(at::IntArrayRef shape, at::IntArrayRef strides, std::int64_t first,
+             std::int64_t most) {
+  Box box = Box::whole(shape);
+  for (const std::int64_t dim : slowest_first(shape, strides)) {
+    const std::int64_t stride = strides[dim];
+    box.offsets[dim] = first / stride % shape[dim];
     const bool takes_rows = first % stride == 0 && stride <= most;
-    box.sizes[dim] = takes_rows ? std::min(most / stride, stored.shape[dim] - box.offsets[dim]) : 1;
+    box.sizes[dim] = takes_rows ? std::min(most / stride, shape[dim] - box.offsets[dim]) : 1;
     if (takes_rows) break;
   }
   return box;
 }
 
-void gather_pieces(const Stored& source, std::uint64_t offset, std::span<std::byte> out,
-                   Ring& ring) {
+void gather_pieces(const Stored& source, at::IntArrayRef strides, std::uint64_t offset,
+                   std::span<std::byte> out, Ring& ring) {
   const std::size_t item_size = c10::elementSize(source->dtype);
   while (!out.empty()) {
-    const Box box = row_major_box(*source, static_cast<std::int64_t>(offset / item_size),
-                                  static_cast<std::int64_t>(out.size() / item_size));
+    const Box box = box_from(source->shape, strides, static_cast<std::int64_t>(offset / item_size),
+                             static_cast<std::int64_t>(out.size() / item_size));
     const auto bytes = out.first(static_cast<std::size_t>(box.numel()) * item_size);
-    const c10::DimVector strides = row_major_strides(box.sizes);
     const Stored part = window(source, box).as<Stored>();
     if (part->pieces) {
       const at::Tensor all = tensor_over(borrowed_storage(bytes), part->dtype, box.sizes, strides);
@@ -57,7 +58,7 @@ void gather_pieces(const Stored& source, std::uint64_t offset, std::span<std::by
 void gather_stored(const Stored& source, at::IntArrayRef strides, std::uint64_t offset,
                    std::span<std::byte> out, Ring& ring) {
   if (source->pieces) {
-    gather_pieces(source, offset, out, ring);
+    gather_pieces(source, strides, offset, out, ring);
   } else if (same_layout(source->shape, source->strides, strides)) {
     source->payload->file->read(source->offset + offset, out);
   } else {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "state/failure.hpp"
+#include "storage/checksum.hpp"
 
 namespace optstate::detail {
 
@@ -39,6 +40,10 @@ template <class T>
 void append_number(std::string& bytes, auto number) {
   const auto field = static_cast<T>(number);
   bytes.append(reinterpret_cast<const char*>(&field), sizeof field);
+}
+
+inline std::uint32_t crc32_of(std::string_view bytes) {
+  return static_cast<std::uint32_t>(checksum_of(Checksum::crc32, std::as_bytes(std::span(bytes))));
 }
 
 }  // namespace optstate::detail

@@ -4,6 +4,7 @@
 
 #include "device/transfer.hpp"
 #include "state/failure.hpp"
+#include "state/pieces.hpp"
 
 namespace optstate::detail {
 
@@ -22,6 +23,24 @@ Element ElementReader::element_of(const StoredTensor& stored, const Block& block
     verify_now(std::make_shared<StoredTensor>(stored));
   }
   return detail::element_of(number_from_bytes(stored.dtype, element.data()));
+}
+
+std::vector<std::int64_t> strides_to_record(const Value& tensor) {
+  const TensorInfo info = *info_of(tensor);
+  const c10::DimVector strides = dense_strides(info.shape, strides_of(tensor));
+  if (info.numel() == 0 || is_row_major(info.shape, strides)) return {};
+  return {strides.begin(), strides.end()};
+}
+
+Stored with_recorded_strides(const Stored& stored, at::IntArrayRef strides) {
+  if (strides.size() != stored->shape.size() || c10::multiply_integers(stored->shape) < 2)
+    return stored;
+  checked_byte_span(stored->dtype, stored->shape, strides);
+  if (!is_dense(stored->shape, strides)) return stored;
+  auto whole = std::make_shared<StoredTensor>(
+      *assemble(stored->dtype, stored->shape, pieces_at(stored, Box::whole(stored->shape))));
+  whole->strides = Dims(strides);
+  return whole;
 }
 
 Value resolved(const Value& stored, bool conjugate, bool negate) {

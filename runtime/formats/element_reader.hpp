@@ -1,4 +1,4 @@
-// The few tensor bytes that opening a foreign file has to read.
+// What a tensor in a foreign file needs beyond its place.
 #pragma once
 
 #include <set>
@@ -17,6 +17,12 @@ class ElementReader {
  private:
   std::set<std::pair<const Payload*, std::uint64_t>> verified_;
 };
+
+/// The order of dimensions decides how a step rounds, so a format that loses it records these dense
+/// strides. Empty for a row-major tensor.
+std::vector<std::int64_t> strides_to_record(const Value& tensor);
+/// The same elements, to be loaded with those strides, unless they no longer fit the shape.
+Stored with_recorded_strides(const Stored& stored, at::IntArrayRef strides);
 
 /// Reads a tensor that was saved as a lazy conjugate or negation, and applies that.
 Value resolved(const Value& stored, bool conjugate, bool negate);

@@ -261,7 +261,7 @@ void use_a_whole_run() {
   checkpoint.save_async("run.safetensors").wait();
   progress = {};
   checkpoint.load_entry("run.optstate", "progress");
-  EXPECT(progress.sampler.position == 7 && !checkpoint.load("run.safetensors").payload_verified);
+  EXPECT(progress.sampler.position == 7 && checkpoint.load("run.safetensors").payload_verified);
 
   os::Ranks ranks(c10::make_intrusive<c10d::HashStore>(), 0, 1, os::Ranks::kDefaultTimeout);
   ranks.declare(model->weight, os::Shard{.shape = {2, 3}, .offsets = {0, 0}, .name = "w"});

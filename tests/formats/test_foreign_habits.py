@@ -2,6 +2,9 @@
 
 import json
 import struct
+import sys
+import types
+import zipfile
 from pathlib import Path
 
 import optstate
@@ -93,7 +96,7 @@ def test_a_safetensors_dtype_that_libtorch_lacks_spoils_only_its_tensor():
     header = json.dumps(
         {
             "packed": {"dtype": "F6_E2M3", "shape": [4], "data_offsets": [0, 3]},
-            "nibbles": {"dtype": "F4", "shape": [2], "data_offsets": [3, 4]},
+            "nibbles": {"dtype": "F4", "shape": [2, 1], "data_offsets": [3, 4]},
             "weight": {"dtype": "F32", "shape": [1, 1], "data_offsets": [4, 8]},
         }
     ).encode()
@@ -105,3 +108,59 @@ def test_a_safetensors_dtype_that_libtorch_lacks_spoils_only_its_tensor():
     model.register_buffer("packed", torch.zeros(3, dtype=torch.uint8))
     with pytest.raises(optstate.Error, match="packed.*F6_E2M3"):
         checkpoint.load("in", allow_unexpected=True)
+
+
+@pytest.fixture
+def foreign(monkeypatch):
+    """Makes an object that pickles as one of a package's that is not installed."""
+
+    def make(module, name, **attributes):
+        for each in (module.partition(".")[0], module):
+            monkeypatch.setitem(sys.modules, each, sys.modules.get(each) or types.ModuleType(each))
+        cls = vars(sys.modules[module]).setdefault(name, type(name, (), {"__module__": module}))
+        made = cls()
+        vars(made).update(attributes)
+        return made
+
+    return make
+
+
+def test_an_omegaconf_list_among_options_reads_as_a_list_unless_it_interpolates(foreign):
+    def save(*values):
+        betas = foreign("omegaconf.listconfig", "ListConfig")
+        betas._content = [
+            foreign("omegaconf.nodes", "AnyNode", _val=value, _parent=betas) for value in values
+        ]
+        state = trained(optim.RAdam)[1].state_dict()
+        state["param_groups"][0]["betas"] = betas
+        torch.save(state, "in.pt")
+
+    save(0.8, 0.95)
+    assert optstate.read("in.pt")["param_groups"][0]["betas"] == [0.8, 0.95]
+    command("convert", "in.pt", "out.pt")
+    assert list(torch.load("out.pt")["param_groups"][0]["betas"]) == [0.8, 0.95]
+    save(0.8, "${beta}")
+    assert "betas is <omegaconf" in command("convert", "in.pt", "out.pt", status=1)
+
+
+def test_a_libtorch_module_s_children_load_under_dotted_names():
+    def archived(module):
+        children = {name: archived(child) for name, child in module.named_children()}
+        return dict(module.named_parameters(recurse=False)) | children
+
+    def build():
+        inner = torch.nn.Sequential(torch.nn.Linear(3, 1))
+        return torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.ReLU(), inner)
+
+    saved, live = build(), build()
+    torch.save(archived(saved), "net.pt")
+    optstate.Checkpoint().add("model", live).load("net.pt")
+    assert_same(live.state_dict(), saved.state_dict())
+
+
+def test_a_zip_of_checkpoints_names_them():
+    with zipfile.ZipFile("ppo.zip", "w") as file:
+        for name in ("data", "policy.pth", "policy.optimizer.pth"):
+            file.writestr(name, "x")
+    error = command("inspect", "ppo.zip", status=1)
+    assert "unzip it, and name one of policy.pth, policy.optimizer.pth" in error

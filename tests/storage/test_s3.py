@@ -254,7 +254,6 @@ def test_a_store_without_conditional_writes_still_takes_checkpoints(store):
 
 @pytest.mark.parametrize("change", ["replace", "shorten", "remove"])
 def test_an_object_that_changes_during_a_load_is_never_mixed(store, change):
-    # This format has no checksums that would notice a mixture.
     def save(run):
         store.save_elsewhere(run, format="safetensors")
 

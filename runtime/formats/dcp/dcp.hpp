@@ -2,6 +2,7 @@
 #pragma once
 
 #include "state/document.hpp"
+#include "state/limits.hpp"
 #include "storage/file_set.hpp"
 #include "storage/workers.hpp"
 
@@ -18,6 +19,17 @@ inline constexpr const char* kDcpIntegerKeys = "optstate_integer_keys";
 /// DCP keeps only a dict's leaves. Under this attribute, our metadata lists the dicts that are
 /// empty or of a subclass: each one's path, and its pickle with no items, which DCP never opens.
 inline constexpr const char* kDcpDicts = "optstate_dicts";
+
+/// DCP's chunks need not tell a tensor's order of dimensions. This attribute has the strides of
+/// those that are not row-major, by key.
+inline constexpr const char* kDcpStrides = "optstate_strides";
+
+/// Our metadata ends with its pickle's CRC-32 and this mark. Python reads no further than the
+/// pickle, so a program that rewrites the metadata drops them.
+inline constexpr std::string_view kDcpSeal = "optstate-crc32";
+
+/// An entry's name, and a step for each level inside it.
+inline constexpr std::size_t kLongestDcpPath = kMaxDepth + 1;
 
 bool is_dcp_metadata(const std::string& name);
 bool is_dcp(const Location& directory);

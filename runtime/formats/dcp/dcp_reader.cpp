@@ -1,7 +1,9 @@
 #include <limits>
 
+#include "formats/byte_cursor.hpp"
 #include "formats/dcp/dcp.hpp"
 #include "formats/dcp/dcp_storage.hpp"
+#include "formats/element_reader.hpp"
 #include "formats/torch/torch_storage.hpp"
 #include "optstate/detail/convert.hpp"
 #include "state/failure.hpp"
@@ -39,9 +41,72 @@ at::ScalarType dtype_of(const Value& properties) {
   return dtype_named(dtype.as<Object>().name);
 }
 
-std::string step_text(const Value& step) {
-  const auto* const name = step.get_if<std::string>();
-  return name != nullptr ? c10::str(name->size(), ":", *name) : to_string(step) + ";";
+std::string flat_text(const Value& key) {
+  return key.is<std::string>() ? key.as<std::string>() : std::to_string(key.as<std::int64_t>());
+}
+
+// DCP itself goes by the flat key alone, so it would not notice a path that has changed.
+std::vector<Key> path_of(const std::vector<Value>& steps,
+                         const std::optional<std::string>& key = {}) {
+  if (steps.size() > kLongestDcpPath)
+    fail(Code::limit, "values nest more than ", kMaxDepth, " deep");
+  std::vector<Key> path;
+  path.reserve(steps.size());
+  std::string spelled;
+  for (const Value& step : steps) {
+    spelled += (path.empty() ? "" : ".") + flat_text(step);
+    path.push_back(step.is<std::string>() ? Key(step.as<std::string>()) : Key(size_of(step)));
+  }
+  if (key && spelled != *key)
+    fail(Code::bad_format, "the key ", *key, " has the path of ", spelled);
+  return path;
+}
+
+std::string step_text(const Key& step) {
+  return step.is_name() ? std::to_string(step.name().size()) + ":" + step.name()
+                        : to_string(step) + ";";
+}
+
+// The metadata's pickle, once its checksum has passed, if it has one.
+std::string_view unsealed(std::string_view bytes) {
+  const std::size_t seal_size = sizeof(std::uint32_t) + kDcpSeal.size();
+  if (bytes.size() < seal_size || !bytes.ends_with(kDcpSeal)) return bytes;
+  const std::string_view pickle = bytes.substr(0, bytes.size() - seal_size);
+  if (ByteCursor(bytes.substr(pickle.size()), "the checksum").read<std::uint32_t>() !=
+      crc32_of(pickle))
+    fail(Code::damaged, "the file is damaged: its checksum differs");
+  return pickle;
+}
+
+Value built(const PickleNode& node) { return value_of_pickle(node, no_storages); }
+
+// The items of an attribute's list, or its dict's keys and values in turn. Nothing if it is
+// neither.
+std::optional<std::span<PickleNode* const>> members_of(const PickleNode& object,
+                                                       std::string_view name) {
+  using Kind = PickleNode::Kind;
+  const bool is_object = object.kind == Kind::instance || object.kind == Kind::call;
+  const PickleNode* const state = is_object ? object.items[PickleNode::state] : nullptr;
+  if (state == nullptr || state->kind != Kind::dict)
+    fail(Code::bad_format, "there is no DCP metadata");
+  for (std::size_t i = 0; i < state->items.size(); i += 2) {
+    if (state->items[i]->text != name) continue;
+    const PickleNode* found = state->items[i + 1];
+    // A subclass of dict keeps its items apart.
+    if (found->kind == Kind::call && found->items[PickleNode::entries] != nullptr)
+      found = found->items[PickleNode::entries];
+    if (found->kind == Kind::dict || found->kind == Kind::list) return found->items;
+  }
+  return std::nullopt;
+}
+
+// DCP drops empty dicts, and so the `state` of an optimizer that has none.
+void restore_empty_states(Value& value) {
+  Map* const map = value.get_if<Map>();
+  if (map == nullptr) return;
+  for (auto& entry : *map) restore_empty_states(entry.second);
+  const Value* const groups = map->find("param_groups");
+  if (groups != nullptr && groups->is<List>()) map->insert("state", Map());
 }
 
 class DcpReader {
@@ -49,41 +114,57 @@ class DcpReader {
   explicit DcpReader(const Location& directory)
       : storage_(std::make_shared<DcpStorage>(directory)) {}
 
+  // Values are built for one key at a time, since all of them would take kilobytes for each.
   void add_metadata(const Input& file) {
     if (file.size() > kMaxManifestBytes) fail(Code::limit, "it is larger than 1 GiB");
     const std::string bytes = file.read_text(0, file.size());
-    std::string_view rest = bytes;
-    const Value root = value_of_pickle(Pickle(rest).root(), no_storages);
-    const Map& metadata = attributes_of(root);
-    for (const auto& [key, leaf] : metadata.at("state_dict_metadata").as<Map>())
-      describe(leaves_[key_text(key)], leaf.as<Object>());
-    if (const Value* paths = metadata.find("planner_data"); paths != nullptr && paths->is<Map>()) {
-      for (const auto& [key, path] : paths->as<Map>()) {
-        if (Leaf* leaf = leaves_.find(key_text(key))) leaf->path = sequence_of(path);
-      }
+    std::string_view rest = unsealed(bytes);
+    const Pickle pickle(rest);
+    if (!rest.empty()) fail(Code::damaged, "the file is damaged: it goes on after its pickle");
+    list_budget_ += bytes.size() / 2;  // A step of a path takes that many.
+    const auto members = [&](const char* name) {
+      return members_of(pickle.root(), name).value_or(std::span<PickleNode* const>());
+    };
+    const auto for_each_pair = [&](const char* name, const auto& take) {
+      const auto items = members(name);
+      for (std::size_t i = 0; i + 1 < items.size(); i += 2)
+        take(built(*items[i]), built(*items[i + 1]));
+    };
+    for (const char* name : {"state_dict_metadata", "storage_data"}) {
+      if (!members_of(pickle.root(), name))
+        fail(Code::bad_format, "the dict ", name, " is missing");
     }
-    if (const Value* paths = metadata.find(kDcpIntegerKeys)) {
-      for (const Value& path : paths->as<List>()) {
-        std::string text;
-        for (const Value& step : sequence_of(path)) text += step_text(step);
-        integer_keys_.insert(std::move(text), true);
-      }
+    leaves_.reserve(members("state_dict_metadata").size() / 2);
+    for_each_pair("state_dict_metadata", [&](const Value& key, const Value& description) {
+      describe(leaves_[flat_text(key)], description.as<Object>());
+    });
+    for_each_pair("planner_data", [&](const Value& key, const Value& path) {
+      if (Leaf* leaf = leaves_.find(flat_text(key)))
+        leaf->path = path_of(sequence_of(path), flat_text(key));
+    });
+    for_each_pair("storage_data", [&](const Value& index, const Value& place) {
+      locate(attributes_of(index), attributes_of(place));
+    });
+    for_each_pair(kDcpStrides, [&](const Value& key, const Value& strides) {
+      strides_.insert(flat_text(key), dimensions_of(strides));
+    });
+    for (const PickleNode* node : members(kDcpIntegerKeys)) {
+      std::string text;
+      for (const Key& step : path_of(sequence_of(built(*node)))) text += step_text(step);
+      integer_keys_.insert(std::move(text), true);
     }
-    if (const Value* dicts = metadata.find(kDcpDicts)) dicts_ = dicts->as<List>();
-    // Its keys are objects, so it is a Map only when empty.
-    if (const auto* places = metadata.at("storage_data").get_if<Object>()) {
-      for (std::size_t i = 0; i + 1 < places->entries.size(); i += 2)
-        locate(attributes_of(places->entries[i]), attributes_of(places->entries[i + 1]));
-    }
+    for (const PickleNode* node : members(kDcpDicts)) dicts_.push_back(built(*node));
+    knows_dicts_ = members_of(pickle.root(), kDcpDicts).has_value();
   }
 
-  Value root() const {
+  Value root() && {
     Value root = Map();
-    for (const auto& [key, leaf] : leaves_) {
+    for (auto& [key, kept] : leaves_) {
       try {
-        Value& slot = slot_at(root, leaf.path.empty() ? std::vector<Value>{key} : leaf.path);
+        const Leaf leaf = std::move(kept);
+        Value& slot = slot_at(root, leaf.path.empty() ? std::vector<Key>{key} : leaf.path);
         if (!slot.is<None>()) fail(Code::bad_format, "has the path of another key");
-        slot = leaf.dtype ? tensor(leaf) : storage_->read(item_of(leaf, {}));
+        slot = leaf.dtype ? Value(tensor(key, leaf)) : storage_->read(item_of(leaf, {}));
       } catch (const Error& error) {
         Problem problem = error.problems().front();
         problem.path = {key};
@@ -91,16 +172,17 @@ class DcpReader {
       }
     }
     for (const Value& dict : dicts_) restore_dict(root, sequence_of(dict));
+    if (!knows_dicts_) restore_empty_states(root);
     return root;
   }
 
  private:
   struct Leaf {
     std::optional<at::ScalarType> dtype;  // Nothing for anything but a tensor.
-    c10::DimVector shape;
+    Dims shape;
     Dict<Box> chunks;
     Dict<DcpItem> items;  // By the text of their offsets.
-    std::vector<Value> path;
+    std::vector<Key> path;
   };
 
   static void describe(Leaf& leaf, const Object& description) {
@@ -108,10 +190,10 @@ class DcpReader {
     const Map& fields = description.state.as<Map>();
     const c10::DimVector shape = dimensions_of(fields.at("size"));
     const at::ScalarType dtype = dtype_of(fields.at("properties"));
-    if (leaf.dtype && (leaf.dtype != dtype || leaf.shape != shape))
+    if (leaf.dtype && (leaf.dtype != dtype || at::IntArrayRef(leaf.shape) != shape))
       fail(Code::bad_format, "two ranks describe one tensor differently");
     leaf.dtype = dtype;
-    leaf.shape = shape;
+    leaf.shape = Dims(shape);
     checked_byte_span(dtype, shape, row_major_strides(shape));
     for (const Value& chunk : sequence_of(fields.at("chunks"))) {
       const Box box{dimensions_of(attributes_of(chunk).at("offsets")),
@@ -162,7 +244,7 @@ class DcpReader {
     };
   }
 
-  Value tensor(const Leaf& leaf) const {
+  Stored tensor(const std::string& key, const Leaf& leaf) const {
     std::vector<Box> boxes;
     std::vector<Piece> pieces;
     for (const auto& [text, box] : leaf.chunks) {
@@ -173,35 +255,35 @@ class DcpReader {
       fail(Code::bad_format, "has chunks with ", *fault);
     // Validation needs the value of a step count.
     if (c10::multiply_integers(leaf.shape) == 1) return pieces.front().open();
-    return assemble(*leaf.dtype, leaf.shape, std::move(pieces));
+    const Stored whole = assemble(*leaf.dtype, leaf.shape, std::move(pieces));
+    return strides_.contains(key) ? with_recorded_strides(whole, strides_.at(key)) : whole;
   }
 
   void restore_dict(Value& root, const std::vector<Value>& record) const {
     if (record.size() != 2) fail(Code::bad_format, "its list of dicts is malformed");
     std::string_view pickled = record[1].as<Bytes>().data;
-    const Value emptied = value_of_pickle(Pickle(pickled).root(), no_storages);
-    Value& slot = slot_at(root, sequence_of(record[0]));
+    const Value emptied = built(Pickle(pickled).root());
+    Value& slot = slot_at(root, path_of(sequence_of(record[0])));
     if (slot.is<None>()) slot = Map();
     slot.as<Map>().subclass = emptied.as<Map>().subclass;
   }
 
   // An integer indexes a list. Items arrive in any order, and DCP drops the empty ones.
-  Value& slot_at(Value& root, const std::vector<Value>& path) const {
-    if (path.size() > kMaxDepth) fail(Code::limit, "nests more than ", kMaxDepth, " deep");
+  Value& slot_at(Value& root, const std::vector<Key>& path) const {
     Value* slot = &root;
     std::string so_far;
-    for (const Value& step : path) {
+    for (const Key& step : path) {
       so_far += step_text(step);
-      if (const auto* name = step.get_if<std::string>()) {
+      if (step.is_name()) {
         if (slot->is<None>()) *slot = Map();
         slot = &slot->as<Map>()[integer_keys_.contains(so_far)
-                                    ? Key(std::strtoll(name->c_str(), nullptr, 10))
-                                    : Key(*name)];
+                                    ? Key(std::strtoll(step.name().c_str(), nullptr, 10))
+                                    : step];
         continue;
       }
       if (slot->is<None>()) *slot = List();
       List& items = slot->as<List>();
-      const auto index = static_cast<std::size_t>(size_of(step));
+      const auto index = static_cast<std::size_t>(step.index());
       if (index >= items.size()) {
         if (index - items.size() >= list_budget_) fail(Code::limit, "has an impossible list index");
         list_budget_ -= index + 1 - items.size();
@@ -215,18 +297,11 @@ class DcpReader {
   std::shared_ptr<DcpStorage> storage_;
   Dict<Leaf> leaves_;
   Dict<bool> integer_keys_;
+  Dict<c10::DimVector> strides_;
   List dicts_;
+  bool knows_dicts_ = false;
   mutable std::size_t list_budget_ = 1'000'000;
 };
-
-// DCP drops empty dicts, and so the `state` of an optimizer that has none.
-void restore_empty_states(Value& value) {
-  Map* const map = value.get_if<Map>();
-  if (map == nullptr) return;
-  for (auto& entry : *map) restore_empty_states(entry.second);
-  const Value* const groups = map->find("param_groups");
-  if (groups != nullptr && groups->is<List>()) map->insert("state", Map());
-}
 
 }  // namespace
 
@@ -247,9 +322,7 @@ Value read_dcp(const Location& directory) {
     if (is_dcp_metadata(name))
       naming_file(name, [&] { reader.add_metadata(*directory.open_part(name)); });
   }
-  Value root = reader.root();
-  restore_empty_states(root);
-  return root;
+  return std::move(reader).root();
 }
 
 }  // namespace optstate::detail

@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "formats/byte_cursor.hpp"
 #include "formats/dcp/dcp.hpp"
+#include "formats/element_reader.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/torch/pickle_opcodes.hpp"
 #include "formats/torch/torch_files.hpp"
@@ -64,57 +66,133 @@ bool is_split_list(const Value& value) {
          });
 }
 
+// Visits each dict and each leaf, with its path and its flat key.
+template <class Visit>
+void walk_dcp(const Value& value, Tuple& path, const std::string& key, const Visit& visit) {
+  if (path.size() > kLongestDcpPath)
+    raise({.code = Code::limit,
+           .path = {key},
+           .message = c10::str("nests more than ", kMaxDepth, " deep")});
+  const auto descend = [&](const Value& child, const Value& step, const std::string& text) {
+    path.push_back(step);
+    walk_dcp(child, path, path.size() == 1 ? text : key + "." + text, visit);
+    path.pop_back();
+  };
+  if (is_split_list(value)) {
+    const List& items = value.as<List>();
+    for (std::size_t i = 0; i < items.size(); ++i) descend(items[i], i, std::to_string(i));
+    return;
+  }
+  visit(value, path, key);
+  if (!value.is<Map>()) return;
+  for (const auto& [name, child] : value.as<Map>()) descend(child, key_text(name), key_text(name));
+}
+
+// One box for a leaf that is no tensor.
+std::vector<Box> dcp_chunks(const Value& leaf) {
+  const std::optional<TensorInfo> info = info_of(leaf);
+  if (!info || info->shape.empty()) return {Box()};
+  const std::int64_t rows = info->shape[0];
+  const auto bytes = static_cast<std::int64_t>(info->bytes());
+  const std::int64_t step = std::max<std::int64_t>(rows / (1 + (bytes / kDcpChunkBytes)), 1);
+  std::vector<Box> boxes;
+  for (std::int64_t row = 0; row < rows || boxes.empty(); row += step) {
+    Box& box = boxes.emplace_back(Box::whole(info->shape));
+    box.offsets[0] = row;
+    box.sizes[0] = std::min(step, rows - row);
+  }
+  return boxes;
+}
+
+Value dcp_description(const Value& leaf) {
+  const std::optional<TensorInfo> info = info_of(leaf);
+  if (!info) return dcp_object("BytesStorageMetadata", {});
+  List chunks;
+  for (const Box& box : dcp_chunks(leaf)) {
+    chunks.push_back(dcp_object("ChunkStorageMetadata", Map{{"offsets", torch_size(box.offsets)},
+                                                            {"sizes", torch_size(box.sizes)}}));
+  }
+  return dcp_object("TensorStorageMetadata", Map{{"properties", tensor_properties(info->dtype)},
+                                                 {"size", torch_size(info->shape)},
+                                                 {"chunks", std::move(chunks)}});
+}
+
+// A leaf's description is far larger than the leaf, so each is made only while it is pickled.
 class DcpWriter {
  public:
-  explicit DcpWriter(ZipImage& data) : data_(data) {}
-
-  void walk(const Value& value, const Tuple& path, const std::string& key) {
-    const auto descend = [&](const Value& child, const Value& step, const std::string& text) {
-      Tuple longer = path;
-      longer.push_back(step);
-      walk(child, longer, path.empty() ? text : key + "." + text);
-    };
-    if (const auto* map = value.get_if<Map>()) {
-      if (map->empty() || map->subclass) record_dict(*map, path, key);
-      for (const auto& [name, child] : *map) {
-        if (!name.is_name())
-          integer_keys_.emplace_back(path).as<Tuple>().emplace_back(key_text(name));
-        descend(child, key_text(name), key_text(name));
-      }
-    } else if (is_split_list(value)) {
-      const List& items = value.as<List>();
-      for (std::size_t i = 0; i < items.size(); ++i) descend(items[i], i, std::to_string(i));
-    } else if (!paths_.insert(key, path)) {
-      raise({.code = Code::ambiguous, .path = {key}, .message = "is the flat key of two values"});
-    } else if (info_of(value)) {
-      tensor(key, value);
-    } else {
-      leaves_.insert(key, dcp_object("BytesStorageMetadata", {}));
-      append(key, value, {}, {});
-    }
+  DcpWriter(const Value& root, ZipImage& data) : root_(root) {
+    Dict<bool> keys;
+    walk([&](const Value& value, const Tuple& path, const std::string& key) {
+      if (value.is<Map>()) return record_dict(value.as<Map>(), path, key);
+      if (!keys.insert(key, true)) refuse_same_key(key);
+      add_leaf(value, key, data);
+    });
   }
 
-  Value metadata(const std::string& data_name) {
-    List items;
-    for (auto& [index, place] : places_) {
-      items.push_back(std::move(index));
-      items.push_back(dcp_object(
-          "_StorageInfo",
-          Map{{"relative_path", data_name}, {"offset", place.offset}, {"length", place.size}},
-          "torch.distributed.checkpoint.filesystem"));
-    }
-    const Object places{kMarkerModule, "dict", Object::Form::call, {}, {}, {}, std::move(items)};
-    return dcp_object("Metadata", Map{{"state_dict_metadata", std::move(leaves_)},
-                                      {"planner_data", std::move(paths_)},
-                                      {"storage_data", places},
-                                      {"storage_meta", {}},
-                                      {kDcpIntegerKeys, std::move(integer_keys_)},
-                                      {kDcpDicts, std::move(dicts_)},
-                                      {"version", "1.0.0"}});
+  std::string metadata(const std::string& data_name) && {
+    const auto by_leaf = [&](auto give) {
+      return [this, give](const PairSink& out) {
+        walk([&](const Value& value, const Tuple& path, const std::string& key) {
+          if (!value.is<Map>()) give(out, value, path, key);
+        });
+      };
+    };
+    auto place = places_.begin();
+    const auto describe = [](auto& out, auto& leaf, auto&, auto& key) {
+      out(key, dcp_description(leaf));
+    };
+    const auto give_path = [](auto& out, auto&, auto& path, auto& key) { out(key, path); };
+    const auto locate = [&](const PairSink& out, const Value& leaf, const Tuple&,
+                            const std::string& key) {
+      const std::vector<Box> boxes = dcp_chunks(leaf);
+      for (std::size_t i = 0; i < boxes.size(); ++i, ++place) {
+        const bool is_tensor = info_of(leaf).has_value();
+        out(dcp_object("MetadataIndex",
+                       Map{{"fqn", key},
+                           {"offset", is_tensor ? torch_size(boxes[i].offsets) : Value()},
+                           {"index", is_tensor ? Value(i) : Value()}}),
+            dcp_object("_StorageInfo",
+                       Map{{"relative_path", data_name},
+                           {"offset", place->offset},
+                           {"length", place->size}},
+                       "torch.distributed.checkpoint.filesystem"));
+      }
+    };
+    Map rest{{"storage_meta", {}}, {"version", "1.0.0"}};
+    rest.insert(kDcpIntegerKeys, std::move(integer_keys_));
+    rest.insert(kDcpDicts, std::move(dicts_));
+    rest.insert(kDcpStrides, std::move(strides_));
+    std::string bytes =
+        pickle_of({.module = kDcpModule, .name = "Metadata", .state = std::move(rest)},
+                  {{"state_dict_metadata", by_leaf(describe)},
+                   {"planner_data", by_leaf(give_path)},
+                   {"storage_data", by_leaf(locate)}});
+    append_number<std::uint32_t>(bytes, crc32_of(bytes));
+    bytes += kDcpSeal;
+    if (bytes.size() > kMaxManifestBytes)
+      fail(Code::limit, "its metadata would be larger than 1 GiB");
+    return bytes;
   }
 
  private:
+  template <class Visit>
+  void walk(const Visit& visit) const {
+    Tuple path;
+    walk_dcp(root_, path, "", visit);
+  }
+
+  [[noreturn]] static void refuse_same_key(const std::string& key) {
+    raise({.code = Code::ambiguous, .path = {key}, .message = "is the flat key of two values"});
+  }
+
   void record_dict(const Map& map, const Tuple& path, const std::string& key) {
+    for (const auto& [name, child] : map) {
+      if (name.is_name()) continue;
+      const std::string text = key_text(name);
+      if (map.contains(text)) refuse_same_key(path.empty() ? text : key + "." + text);
+      integer_keys_.emplace_back(path).as<Tuple>().emplace_back(text);
+    }
+    if (!map.empty() && !map.subclass) return;
     Map emptied;
     emptied.subclass = map.subclass;
     if (holds_tensor(emptied)) {
@@ -125,42 +203,23 @@ class DcpWriter {
     dicts_.emplace_back(Tuple{Value(path), Value(Bytes{pickle_of(emptied)})});
   }
 
-  void tensor(const std::string& key, const Value& value) {
-    const TensorInfo info = *info_of(value);
-    if (info.sparse)
-      raise({.code = Code::unsupported, .path = {key}, .message = "is sparse, which DCP is not"});
-    const std::int64_t rows = info.shape.empty() ? 1 : info.shape[0];
-    const auto bytes = static_cast<std::int64_t>(info.bytes());
-    const std::int64_t step = std::max<std::int64_t>(rows / (1 + (bytes / kDcpChunkBytes)), 1);
-    List chunks;
-    for (std::int64_t row = 0; row < rows || chunks.empty(); row += step) {
-      Box box = Box::whole(info.shape);
-      if (!info.shape.empty()) {
-        box.offsets[0] = row;
-        box.sizes[0] = std::min(step, rows - row);
-      }
-      append(key, window(value, box), torch_size(box.offsets), chunks.size());
-      chunks.push_back(dcp_object("ChunkStorageMetadata", Map{{"offsets", torch_size(box.offsets)},
-                                                              {"sizes", torch_size(box.sizes)}}));
+  void add_leaf(const Value& leaf, const std::string& key, ZipImage& data) {
+    if (const std::optional<TensorInfo> info = info_of(leaf)) {
+      if (info->sparse)
+        raise({.code = Code::unsupported, .path = {key}, .message = "is sparse, which DCP is not"});
+      if (const std::vector<std::int64_t> strides = strides_to_record(leaf); !strides.empty())
+        strides_.insert(key, Tuple(strides.begin(), strides.end()));
     }
-    leaves_.insert(
-        key, dcp_object("TensorStorageMetadata", Map{{"properties", tensor_properties(info.dtype)},
-                                                     {"size", torch_size(info.shape)},
-                                                     {"chunks", std::move(chunks)}}));
+    const std::vector<Box> boxes = dcp_chunks(leaf);
+    for (const Box& box : boxes)
+      places_.push_back(add_torch_zip(data, boxes.size() == 1 ? leaf : window(leaf, box)));
   }
 
-  void append(const std::string& key, const Value& item, const Value& offsets, const Value& index) {
-    places_.emplace_back(
-        dcp_object("MetadataIndex", Map{{"fqn", key}, {"offset", offsets}, {"index", index}}),
-        add_torch_zip(data_, item));
-  }
-
-  ZipImage& data_;
-  Map leaves_;
-  Map paths_;
-  std::vector<std::pair<Value, Block>> places_;
+  const Value& root_;
+  std::vector<Block> places_;  // In the order of the walk.
   List integer_keys_;
   List dicts_;
+  Map strides_;
 };
 
 Value dcp_root(const Document& document) {
@@ -181,13 +240,12 @@ void write_dcp(const Location& directory, const Document& document, const WorkOp
   const Value root = dcp_root(document);
   if (!root.is<Map>()) fail(Code::unsupported, "DCP holds only a dict");
   ZipImage data;
-  DcpWriter writer(data);
-  writer.walk(root, {}, "");
+  DcpWriter writer(root, data);
   FileSet files(directory, kDcpSet);
   files.begin();
   const std::string name =
       is_dcp(directory) ? "__0_0." + random_suffix() + ".distcp" : "__0_0.distcp";
-  const std::string metadata = pickle_of(writer.metadata(name));
+  const std::string metadata = std::move(writer).metadata(name);
   data.replace(directory.part(name), work);
   files.commit({name}, [&] { (directory / kDcpMetadata).replace(metadata); });
 }

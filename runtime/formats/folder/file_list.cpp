@@ -8,45 +8,15 @@
 namespace optstate::detail {
 namespace {
 
-constexpr const char* kFileList = "optstate.json";
 constexpr int kFileListVersion = 1;
 constexpr std::uint64_t kCrcBlockBytes = std::uint64_t{32} << 20U;
 constexpr std::uint64_t kCrcReadBytes = std::uint64_t{512} << 10U;
-
-struct ListedFile {
-  std::uint64_t bytes = 0;
-  std::optional<std::vector<std::uint64_t>> crcs{};  // One for each block.
-};
-using FileList = std::map<std::string, ListedFile>;
 
 [[noreturn]] void refuse_listed(const Location& file, const std::string& how,
                                 Code code = Code::damaged) {
   const std::string message = c10::str(how, "; resume from an older checkpoint, or delete ",
                                        kFileList, " if you changed this one");
   throw Error(file.text(), {{.code = code, .message = message}});
-}
-
-FileList read_file_list(const Location& folder) {
-  const Location place = folder / kFileList;
-  const std::shared_ptr<Input> file = place.open_if_there();
-  if (!file) return {};
-  const std::string text = file->read_text(0, file->size());
-  FileList files;
-  bool is_known = false;
-  try {
-    const Json list = parse_json(text);
-    is_known = list.at("version") == kFileListVersion;
-    for (const auto& [name, facts] :
-         is_known ? list.at("files").get<Json::object_t>() : Json::object_t()) {
-      require_inside_directory(name);
-      files[name].bytes = facts.at("bytes").get<std::uint64_t>();
-      if (facts.contains("crc32")) facts.at("crc32").get_to(files[name].crcs.emplace());
-    }
-  } catch (const std::exception&) {
-    refuse_listed(place, "is damaged: it is no list of files inside its folder");
-  }
-  if (!is_known) refuse_listed(place, "is from another version of optstate", Code::wrong_version);
-  return files;
 }
 
 NameSet listed_names(const Location& folder) {
@@ -81,6 +51,29 @@ void compute_crcs(const Location& folder, FileList& files) {
 }
 
 }  // namespace
+
+FileList read_file_list(const Location& folder) {
+  const Location place = folder / kFileList;
+  const std::shared_ptr<Input> file = place.open_if_there();
+  if (!file) return {};
+  const std::string text = file->read_text(0, file->size());
+  FileList files;
+  bool is_known = false;
+  try {
+    const Json list = parse_json(text);
+    is_known = list.at("version") == kFileListVersion;
+    for (const auto& [name, facts] :
+         is_known ? list.at("files").get<Json::object_t>() : Json::object_t()) {
+      require_inside_directory(name);
+      files[name].bytes = facts.at("bytes").get<std::uint64_t>();
+      if (facts.contains("crc32")) facts.at("crc32").get_to(files[name].crcs.emplace());
+    }
+  } catch (const std::exception&) {
+    refuse_listed(place, "is damaged: it is no list of files inside its folder");
+  }
+  if (!is_known) refuse_listed(place, "is from another version of optstate", Code::wrong_version);
+  return files;
+}
 
 const SetLayout kListedSet{.index = kFileList, .parts_in = listed_names};
 

@@ -2,11 +2,25 @@
 // safetensors and JSON have none.
 #pragma once
 
+#include <map>
+
 #include "storage/file_set.hpp"
 
 namespace optstate::detail {
 
+inline constexpr const char* kFileList = "optstate.json";
+
 extern const SetLayout kListedSet;
+
+struct ListedFile {
+  std::uint64_t bytes = 0;
+  std::optional<std::vector<std::uint64_t>>
+      crcs{};  // One for each block. None if it is self-checked.
+};
+using FileList = std::map<std::string, ListedFile>;
+
+/// Empty for a folder with no list. Throws Error for a damaged one.
+FileList read_file_list(const Location& folder);
 
 /// The index for these files. Those that are `self_checked` hold checksums that their load
 /// verifies.

@@ -1,106 +1,12 @@
 #include "formats/safetensors/json_structure.hpp"
 
 #include <bit>
-#include <cmath>
 
 #include "state/limits.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
 namespace {
-
-constexpr int kStructureVersion = 1;
-
-class StructureWriter {
- public:
-  explicit StructureWriter(const TensorNamer& name_tensor) : name_tensor_(name_tensor) {}
-
-  Json optimizer(const StateDict& state, const std::string& name) {
-    Json params = Json::array();
-    for (const auto& [param_name, param] : state.params) {
-      Json& out = params.emplace_back(
-          Json{{"name", param_name}, {"state", map(param.state, under(name, param_name), 0)}});
-      if (!param.aliases.empty()) out["aliases"] = param.aliases;
-      if (param.shape) out["shape"] = *param.shape;
-      if (param.dtype) out["dtype"] = dtype_name(*param.dtype);
-    }
-    Json groups = Json::array();
-    for (const ParamGroup& group : state.groups) {
-      const std::string group_name = under(name, c10::str("param_groups.", groups.size()));
-      groups.push_back({{"params", group.params}, {"options", map(group.options, group_name, 0)}});
-    }
-    return {{"kind", state.kind},
-            {"version", state.version},
-            {"params", std::move(params)},
-            {"groups", std::move(groups)},
-            {"global", map(state.global, under(name, "global"), 0)},
-            {"has_membership", state.has_membership},
-            {"has_names", state.has_names}};
-  }
-
-  Json value(const Value& v, const std::string& name, int depth) {
-    if (depth > kMaxDepth) fail(Code::limit, "values nest more than ", kMaxDepth, " deep");
-    if (const std::optional<TensorInfo> info = info_of(v)) {
-      if (!info->sparse)
-        return {{"tensor", name_tensor_(v, name)}, {"dtype", dtype_name(info->dtype)}};
-      const SparseParts parts = sparse_parts(v);
-      return {{"sparse", info->shape.vec()},
-              {"indices", value(parts.indices, under(name, "indices"), 0)},
-              {"values", value(parts.values, under(name, "values"), 0)},
-              {"coalesced", parts.coalesced}};
-    }
-    if (const auto* flag = v.get_if<bool>()) return *flag;
-    if (const auto* number = v.get_if<std::int64_t>()) return *number;
-    if (const auto* number = v.get_if<double>()) {
-      return std::isfinite(*number) ? Json(*number)
-                                    : Json{{"float_bits", std::bit_cast<std::int64_t>(*number)}};
-    }
-    if (const auto* text = v.get_if<std::string>()) return *text;
-    if (const auto* bytes = v.get_if<Bytes>())
-      return {{"bytes", std::vector<std::uint8_t>(bytes->data.begin(), bytes->data.end())}};
-    if (const auto* list = v.get_if<List>()) return items(*list, name, depth);
-    if (const auto* tuple = v.get_if<Tuple>()) return {{"tuple", items(*tuple, name, depth)}};
-    if (const auto* entries = v.get_if<Map>()) return map(*entries, name, depth);
-    if (const auto* foreign = v.get_if<Object>())
-      return {{"object", object(*foreign, name, depth)}};
-    return nullptr;
-  }
-
- private:
-  static std::string under(const std::string& parent, const std::string& child) {
-    return parent.empty() ? child : parent + "." + child;
-  }
-
-  Json items(const std::vector<Value>& values, const std::string& name, int depth) {
-    Json out = Json::array();
-    for (const Value& item : values)
-      out.push_back(value(item, under(name, std::to_string(out.size())), depth + 1));
-    return out;
-  }
-
-  Json map(const Map& entries, const std::string& name, int depth) {
-    Json pairs = Json::array();
-    for (const auto& [key, item] : entries) {
-      pairs.push_back(key.is_name() ? Json(key.name()) : Json(key.index()));
-      pairs.push_back(value(item, under(name, key_text(key)), depth + 1));
-    }
-    Json out = {{"dict", std::move(pairs)}};
-    if (entries.subclass) out["class"] = object(*entries.subclass, name, depth);
-    return out;
-  }
-
-  Json object(const Object& foreign, const std::string& name, int depth) {
-    return {{"module", foreign.module},
-            {"name", foreign.name},
-            {"form", static_cast<int>(foreign.form)},
-            {"arguments", items(foreign.arguments, name, depth)},
-            {"state", value(foreign.state, name, depth + 1)},
-            {"items", items(foreign.items, name, depth)},
-            {"entries", items(foreign.entries, name, depth)}};
-  }
-
-  const TensorNamer& name_tensor_;
-};
 
 class StructureReader {
  public:
@@ -135,7 +41,9 @@ class StructureReader {
     if (in.is_number()) return in.get<double>();
     if (in.is_string()) return in.get<std::string>();
     if (in.is_array()) return items<List>(in);
-    if (in.contains("tensor")) return find_tensor_(in.at("tensor"), dtype(in));
+    if (in.contains("tensor"))
+      return find_tensor_(in.at("tensor"), dtype(in),
+                          in.value("strides", std::vector<std::int64_t>()));
     if (in.contains("dict")) return map(in);
     if (in.contains("tuple")) return items<Tuple>(in.at("tuple"));
     if (in.contains("float_bits"))
@@ -193,19 +101,6 @@ class StructureReader {
 };
 
 }  // namespace
-
-Json structure_of(const Document& document, const TensorNamer& name_tensor) {
-  StructureWriter writer(name_tensor);
-  Json entries = Json::array();
-  for (const auto& [name, entry] : document) {
-    const auto* const state = std::get_if<StateTable>(&entry);
-    entries.push_back(
-        {{"name", name},
-         {state ? "optimizer" : "value", state ? writer.optimizer(state_dict_of(*state), name)
-                                               : writer.value(std::get<Value>(entry), name, 0)}});
-  }
-  return {{"version", kStructureVersion}, {"entries", std::move(entries)}};
-}
 
 Document document_of_structure(const Json& structure, const TensorFinder& find_tensor) {
   if (structure.at("version") != kStructureVersion)

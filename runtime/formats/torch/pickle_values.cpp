@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "formats/element_reader.hpp"
+#include "formats/torch/config_list.hpp"
 #include "formats/torch/device_tensor.hpp"
 #include "formats/torch/pickle_opcodes.hpp"
 #include "formats/torch/torch_storage.hpp"
@@ -141,6 +142,7 @@ class Converter {
     if (callable.kind != Kind::global)
       object.arguments.insert(object.arguments.begin(), value(callable));
     if (state != nullptr) object.state = value(*state);
+    if (std::optional<Value> list = config_list(object)) return std::move(*list);
     object.items = items<List>(node.items[PickleNode::appended]);
 
     const PickleNode* const entries = node.items[PickleNode::entries];

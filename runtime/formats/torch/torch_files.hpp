@@ -19,6 +19,12 @@ Value read_torch_legacy(const std::shared_ptr<Input>& file);
 /// A bare pickle, of a value with no tensor.
 std::string pickle_of(const Value& root);
 
+using PairSink = std::function<void(const Value& key, const Value& item)>;
+/// The same, of an instance whose attributes are dicts too large to build, each given by a
+/// function, and then those of its `state`. Equal strings, tuples and calls are written once.
+std::string pickle_of(const Object& instance,
+                      const Dict<std::function<void(const PairSink&)>>& large_dicts);
+
 /// Returns the zip's place. Unless `root` holds foreign objects, torch.load opens it with
 /// weights_only=True.
 Block add_torch_zip(ZipImage& file, const Value& root);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "formats/byte_cursor.hpp"
+#include "formats/registry.hpp"
 #include "formats/torch/torch_files.hpp"
 #include "formats/torch/torch_storage.hpp"
 #include "formats/torch/zip.hpp"
@@ -25,6 +26,20 @@ std::string legacy_front(const Input& file) {
   }
 }
 
+// Such as Stable-Baselines3's, which holds several files of torch.save.
+[[noreturn]] void refuse_other_zip(const ZipReader& zip, std::size_t pickles) {
+  std::vector<std::string> names;
+  std::vector<std::string> checkpoints;
+  for (const auto& [name, member] : zip.members()) {
+    names.push_back(name);
+    if (format_for(name)) checkpoints.push_back(name);
+  }
+  fail(Code::bad_format, "it is a zip, but not one of torch.save's: it has ", pickles,
+       " entries named data.pkl; ",
+       checkpoints.empty() ? "it holds " + last_ones_joined(names)
+                           : "unzip it, and name one of " + last_ones_joined(checkpoints));
+}
+
 }  // namespace
 
 Value read_torch_zip(const std::shared_ptr<Input>& file, const Block& place) {
@@ -36,10 +51,7 @@ Value read_torch_zip(const std::shared_ptr<Input>& file, const Block& place) {
     if (name == "data.pkl" || name.ends_with("/data.pkl"))
       folders.push_back(name.substr(0, name.size() - 8));
   }
-  if (folders.size() != 1) {
-    fail(Code::bad_format, "it is a zip, but not one of torch.save's: it has ", folders.size(),
-         " entries named data.pkl");
-  }
+  if (folders.size() != 1) refuse_other_zip(zip, folders.size());
   const std::string& folder = folders.front();
   if (zip.members().contains(folder + "byteorder") && zip.read(folder + "byteorder") != "little") {
     fail(Code::unsupported, "it was saved on a big-endian machine");

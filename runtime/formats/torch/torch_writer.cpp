@@ -18,12 +18,29 @@ namespace {
 class Pickler {
  public:
   std::string run(const Value& root) {
-    emit(Opcode::proto);
-    out_ += '\2';
     value(root, {}, 0);
-    emit(Opcode::stop);
-    screen_pickle(out_);  // What the reader would refuse is not written.
-    return std::move(out_);
+    return finish();
+  }
+
+  std::string run(const Object& instance,
+                  const Dict<std::function<void(const PairSink&)>>& large_dicts) {
+    memo_.emplace();
+    const PairSink set_item = [&](const Value& key, const Value& item) {
+      value(key, {}, 2);
+      value(item, {}, 2);
+      emit(Opcode::setitem);
+    };
+    begin_object(instance, {}, 0);
+    emit(Opcode::empty_dict);
+    for (const auto& [name, give_pairs] : large_dicts) {
+      text(name);
+      emit(Opcode::empty_dict);
+      give_pairs(set_item);
+      emit(Opcode::setitem);
+    }
+    for (const auto& [key, item] : instance.state.as<Map>()) set_item(key.name(), item);
+    emit(Opcode::build);
+    return finish();
   }
 
   const std::vector<Value>& storages() const { return storages_.all(); }
@@ -31,19 +48,41 @@ class Pickler {
  private:
   void emit(Opcode op) { out_ += static_cast<char>(op); }
 
+  std::string finish() {
+    emit(Opcode::stop);
+    screen_pickle(out_);  // What the reader would refuse is not written.
+    return std::move(out_);
+  }
+
+  // Replaces what was written since `start` with a reference, if it was written before.
+  void share(std::size_t start) {
+    if (!memo_) return;
+    const std::size_t key = memo_->position(std::string_view(out_).substr(start));
+    const bool is_new = key == memo_->size();
+    if (is_new) memo_->insert(out_.substr(start), true);
+    if (!is_new) out_.resize(start);
+    emit(key < 256 ? (is_new ? Opcode::binput : Opcode::binget)
+                   : (is_new ? Opcode::long_binput : Opcode::long_binget));
+    key < 256 ? append_number<std::uint8_t>(out_, key) : append_number<std::uint32_t>(out_, key);
+  }
+
   [[noreturn]] static void refuse(const Trail& trail, const std::string& why) {
     raise({.code = Code::unsupported, .path = trail.path(), .message = why});
   }
 
   void global(std::string_view module, std::string_view name) {
+    const std::size_t start = out_.size();
     emit(Opcode::global);
     out_.append(module).append("\n").append(name).append("\n");
+    share(start);
   }
 
   void text(std::string_view utf8) {
+    const std::size_t start = out_.size();
     emit(Opcode::binunicode);
     append_number<std::uint32_t>(out_, utf8.size());
     out_ += utf8;
+    share(start);
   }
 
   void integer(std::int64_t number) {
@@ -139,6 +178,7 @@ class Pickler {
     if (values.empty() && closing != Opcode::tuple) return;
     // In batches, as Python writes them, so that a reader's stack stays short.
     const std::size_t batch = closing == Opcode::tuple ? values.size() : 1000;
+    const std::size_t start = out_.size();
     std::size_t i = 0;
     do {
       marked(closing, [&] {
@@ -146,6 +186,7 @@ class Pickler {
           value(values[i], trail / i, depth + 1);
       });
     } while (i < values.size());
+    if (closing == Opcode::tuple) share(start);
   }
 
   void begin_object(const Object& object, const Trail& trail, int depth) {
@@ -232,20 +273,28 @@ class Pickler {
     } else if (const auto* entries = v.get_if<Map>()) {
       map(*entries, trail, depth);
     } else if (const auto* object = v.get_if<Object>()) {
+      const std::size_t start = out_.size();
       begin_object(*object, trail, depth);
       end_object(*object, trail, depth);
+      if (object->form == Object::Form::call) share(start);
     } else {
       emit(Opcode::none);
     }
   }
 
-  std::string out_;
+  std::string out_{static_cast<char>(Opcode::proto), 2};
+  std::optional<Dict<bool>> memo_;  // Runs of the pickle, in the order of their keys.
   DistinctTensors storages_;
 };
 
 }  // namespace
 
 std::string pickle_of(const Value& root) { return Pickler().run(root); }
+
+std::string pickle_of(const Object& instance,
+                      const Dict<std::function<void(const PairSink&)>>& large_dicts) {
+  return Pickler().run(instance, large_dicts);
+}
 
 Block add_torch_zip(ZipImage& file, const Value& root) {
   Pickler pickler;

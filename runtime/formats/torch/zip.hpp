@@ -1,6 +1,7 @@
 // As much of the zip format as checkpoints use: zip64, stored and deflated entries, CRCs.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <utility>
@@ -52,29 +53,16 @@ class ZipImage {
   /// Durably and atomically.
   void replace(const Location& target, const WorkOptions& work);
 
-  struct Member {
-    std::string name;
-    std::uint64_t header_offset;  // From the start of its zip.
-    Block data;                   // In the file.
-  };
-
  private:
-  struct Zip {
-    std::uint64_t start;
-    std::size_t first_member;
-    std::size_t member_count;
-    std::size_t first_extent;  // Each member has a header and data. The directory follows.
-  };
-
-  /// Renders the image, writes it unless `file` is null, and returns each member's CRC.
-  std::vector<std::uint64_t> run_pass(Output* file, const WorkOptions& work) const;
-  /// Puts the CRCs into the headers and directories, and gives each of those to `changed`.
-  void enter_crcs(const std::vector<std::uint64_t>& crcs,
-                  const std::function<void(const Extent&)>& changed);
+  /// Ends the extent that `pending_` has gathered.
+  void flush();
 
   Image image_;
-  std::vector<Member> members_;
-  std::vector<Zip> zips_;
+  /// All that lies between two tensors shares an extent, since DCP has a zip for every value.
+  std::string pending_;
+  std::vector<Block> tensors_;
+  /// For each tensor, where its header and its directory record hold its CRC.
+  std::vector<std::array<std::uint64_t, 2>> crc_fields_;
 };
 
 }  // namespace optstate::detail

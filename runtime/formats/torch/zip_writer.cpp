@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <cstring>
 
 #include "formats/byte_cursor.hpp"
+#include "formats/crc_pass.hpp"
 #include "formats/torch/zip.hpp"
 
 namespace optstate::detail {
@@ -12,7 +14,14 @@ using std::uint64_t;
 
 constexpr uint16_t kVersionWithZip64 = 45;
 
-using WrittenEntry = ZipImage::Member;
+constexpr uint64_t kCrcInHeader = 14;
+constexpr uint64_t kCrcInRecord = 16;
+
+struct WrittenEntry {
+  std::string name;
+  uint64_t header_offset;  // From the start of its zip.
+  Block data;
+};
 
 // The fields that a local header and a directory record have in common.
 void append_common(std::string& out, const WrittenEntry& entry, std::size_t extra_size) {
@@ -52,109 +61,96 @@ std::string local_header(const WrittenEntry& entry) {
   return out + entry.name + extra;
 }
 
-std::string directory(std::span<const WrittenEntry> entries, uint64_t offset) {
-  std::string out;
-  for (const WrittenEntry& entry : entries) {
-    const std::string extra = zip64_field({entry.data.size, entry.data.size, entry.header_offset});
-    append_number<uint32_t>(out, kZipCentralMark);
-    append_number<uint16_t>(out, kVersionWithZip64);
-    append_common(out, entry, extra.size());
-    out.append(10, '\0');  // Comment, disk and attributes.
-    append_number<uint32_t>(out, std::min<uint64_t>(entry.header_offset, kZipSeeZip64));
-    out += entry.name + extra;
-  }
-  const uint64_t size = out.size();
+void append_record(std::string& out, const WrittenEntry& entry) {
+  const std::string extra = zip64_field({entry.data.size, entry.data.size, entry.header_offset});
+  append_number<uint32_t>(out, kZipCentralMark);
+  append_number<uint16_t>(out, kVersionWithZip64);
+  append_common(out, entry, extra.size());
+  out.append(10, '\0');  // Comment, disk and attributes.
+  append_number<uint32_t>(out, std::min<uint64_t>(entry.header_offset, kZipSeeZip64));
+  out += entry.name + extra;
+}
+
+// What follows a directory of `count` records and `size` bytes.
+void append_end(std::string& out, uint64_t count, uint64_t size, uint64_t offset) {
   append_number<uint32_t>(out, kZipEnd64Mark);
   append_number<uint64_t>(out, 44);
   for (int i = 0; i < 2; ++i) append_number<uint16_t>(out, kVersionWithZip64);
   out.append(8, '\0');
-  for (const uint64_t number : {uint64_t{entries.size()}, uint64_t{entries.size()}, size, offset})
-    append_number<uint64_t>(out, number);
+  for (const uint64_t number : {count, count, size, offset}) append_number<uint64_t>(out, number);
   append_number<uint64_t>(out, kZipLocatorMark);  // And disk 0.
   append_number<uint64_t>(out, offset + size);
   append_number<uint32_t>(out, 1);
   append_number<uint64_t>(out, kZipEndMark);  // And disks 0.
-  for (int i = 0; i < 2; ++i)
-    append_number<uint16_t>(out, std::min<std::size_t>(entries.size(), 0xFFFF));
+  for (int i = 0; i < 2; ++i) append_number<uint16_t>(out, std::min<uint64_t>(count, 0xFFFF));
   for (const uint64_t number : {size, offset})
     append_number<uint32_t>(out, std::min<uint64_t>(number, kZipSeeZip64));
   append_number<uint16_t>(out, 0);
-  return out;
 }
 
 }  // namespace
 
+void ZipImage::flush() {
+  pending_.shrink_to_fit();
+  image_.append(std::exchange(pending_, {}));
+}
+
 Block ZipImage::add_zip(std::vector<std::pair<std::string, Extent>> entries) {
-  const uint64_t start = round_up(image_.size(), 64);
-  if (start > image_.size()) image_.append(std::string(start - image_.size(), '\0'));
-  zips_.push_back({start, members_.size(), entries.size(), image_.extents.size()});
+  const auto end = [&] { return image_.size() + pending_.size(); };
+  if (pending_.size() > kChunkBytes) flush();
+  pending_.append(round_up(end(), 64) - end(), '\0');
+  const uint64_t start = end();
+  const std::size_t first_tensor = tensors_.size();
+  std::string records;
   for (auto& [name, extent] : entries) {
-    Member& member =
-        members_.emplace_back(std::move(name), image_.size() - start, Block{.size = extent.size});
-    image_.append(local_header(member));
-    member.data.offset = image_.size();
+    const Bytes* const bytes = extent.source.get_if<Bytes>();
+    const WrittenEntry entry{std::move(name),
+                             end() - start,
+                             {.size = extent.size, .checksum = bytes ? crc32_of(bytes->data) : 0}};
+    if (!bytes) crc_fields_.push_back({end() + kCrcInHeader, records.size() + kCrcInRecord});
+    append_record(records, entry);
+    pending_ += local_header(entry);
+    if (bytes) {
+      pending_ += bytes->data;
+      continue;
+    }
+    flush();
+    tensors_.push_back({end(), extent.size});
     image_.append(std::move(extent));
   }
-  image_.append(directory(std::span(members_).last(entries.size()), image_.size() - start));
-  return {start, image_.size() - start};
-}
-
-std::vector<uint64_t> ZipImage::run_pass(Output* file, const WorkOptions& work) const {
-  struct Part {
-    std::size_t member;
-    uint64_t size;
-    uint64_t crc;
-  };
-  std::vector<std::vector<Part>> parts(image_.chunks.size());
-  const Bound bound = file == nullptr ? Bound::by_cpu : bound_for(*file, Bound::by_cpu);
-  render(image_, bound, work, [&](std::size_t i, std::span<const std::byte> bytes) {
-    const Block& chunk = image_.chunks[i];
-    auto member = std::ranges::upper_bound(members_, chunk.offset, {},
-                                           [](const Member& m) { return m.data.end(); });
-    for (; member != members_.end() && member->data.offset < chunk.end(); ++member) {
-      const uint64_t begin = std::max(member->data.offset, chunk.offset);
-      const uint64_t size = std::min(member->data.end(), chunk.end()) - begin;
-      parts[i].push_back({static_cast<std::size_t>(member - members_.begin()), size,
-                          checksum_of(Checksum::crc32, bytes.subspan(begin - chunk.offset, size))});
-    }
-    // Through the page cache, since the headers are about to be patched.
-    if (file != nullptr) file->write(chunk.offset, bytes);
-  });
-  std::vector<uint64_t> crcs(members_.size());
-  for (const std::vector<Part>& chunk : parts) {
-    for (const auto& [member, size, crc] : chunk)
-      crcs[member] = size == members_[member].data.size ? crc : join_crc32(crcs[member], crc, size);
-  }
-  return crcs;
-}
-
-void ZipImage::enter_crcs(const std::vector<uint64_t>& crcs,
-                          const std::function<void(const Extent&)>& changed) {
-  for (std::size_t i = 0; i < crcs.size(); ++i) members_[i].data.checksum = crcs[i];
-  for (const Zip& zip : zips_) {
-    const auto members = std::span(members_).subspan(zip.first_member, zip.member_count);
-    for (std::size_t i = 0; i <= members.size(); ++i) {
-      Extent& extent = image_.extents[zip.first_extent + (2 * i)];
-      extent.source = Bytes{i < members.size() ? local_header(members[i])
-                                               : directory(members, extent.offset - zip.start)};
-      changed(extent);
-    }
-  }
+  for (auto& fields : std::span(crc_fields_).subspan(first_tensor)) fields[1] += end();
+  append_end(records, entries.size(), records.size(), end() - start);
+  pending_ += records;
+  return {start, end() - start};
 }
 
 void ZipImage::replace(const Location& target, const WorkOptions& work) {
+  flush();
   image_.chunks.clear();
   image_.cut_evenly();
-  target.replace(image_.size(), [&](Output& file) {
-    if (!file.is_remote()) {
-      return enter_crcs(run_pass(&file, work), [&](const Extent& extent) {
-        file.write(extent.offset, std::as_bytes(std::span(extent.source.as<Bytes>().data)));
-      });
+  const auto for_each_field = [&](const std::vector<uint32_t>& crcs, const auto& enter) {
+    for (std::size_t i = 0; i < crcs.size(); ++i) {
+      for (const uint64_t offset : crc_fields_[i])
+        enter(offset, std::as_bytes(std::span(&crcs[i], 1)));
     }
+  };
+  target.replace(image_.size(), [&](Output& file) {
+    const auto write = [&] {
+      // Through the page cache, since the CRCs may have to be put in afterwards.
+      return render_with_crcs(
+          image_, tensors_, bound_for(file, Bound::by_cpu), work,
+          [&](std::size_t i, auto bytes) { file.write(image_.chunks[i].offset, bytes); });
+    };
+    if (!file.is_remote()) return for_each_field(write(), std::bind_front(&Output::write, &file));
     // A header stands before its data, and cannot be sent again.
-    const std::vector<uint64_t> crcs = run_pass(nullptr, {.max_threads = work.max_threads});
-    enter_crcs(crcs, [](const Extent&) {});
-    if (run_pass(&file, work) != crcs) refuse_changed_tensors();
+    const std::vector<uint32_t> crcs =
+        render_with_crcs(image_, tensors_, Bound::by_cpu, {.max_threads = work.max_threads});
+    for_each_field(crcs, [&](uint64_t offset, std::span<const std::byte> crc) {
+      Extent& extent =
+          *std::prev(std::ranges::upper_bound(image_.extents, offset, {}, &Extent::offset));
+      std::memcpy(&extent.source.as<Bytes>().data[offset - extent.offset], crc.data(), crc.size());
+    });
+    if (write() != crcs) refuse_changed_tensors();
   });
 }
 
