@@ -35,6 +35,18 @@ int verify(const Arguments& arguments);
 int diff(const Arguments& arguments);
 int convert(const Arguments& arguments);
 
+/// The first two, for a folder that attach() wrote.
+bool is_attached_folder(const detail::Location& path);
+int inspect_attached(const Arguments& arguments);
+int verify_attached(const Arguments& arguments);
+
+struct Verdict {
+  bool has_checksums = false;
+  std::string optimizers;  // A line for each, which starts with its line break.
+};
+/// What verify finds in one checkpoint. Throws Error unless it is valid.
+Verdict verdict_on(const Arguments& arguments);
+
 /// Says where a checkpoint's name on the command line leads.
 using Locate = std::function<detail::Location(const std::string&)>;
 

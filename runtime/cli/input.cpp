@@ -123,15 +123,15 @@ bool finish_reading(detail::Transfer& transfer, const Document& document, const 
   return transfer.all_verified();
 }
 
-bool verify_tensors(const Document& document, const Progress& progress, const Ruled& ruled) {
+void verify_tensors(const Document& document, const Progress& progress, const Ruled& ruled) {
   detail::Transfer transfer(LoadMode::direct, /*verify=*/true, {.progress = progress});
   detail::visit_tensors(document, [&](const detail::Trail&, const Value& tensor) {
     if (const auto* stored = tensor.get_if<detail::Stored>()) transfer.verify(*stored);
   });
-  return finish_reading(transfer, document, ruled);
+  finish_reading(transfer, document, ruled);
 }
 
-bool map_tensors_in(Document& document, const Progress& progress, const Ruled& ruled) {
+void map_tensors_in(Document& document, const Progress& progress) {
   detail::Transfer transfer(LoadMode::map, /*verify=*/true, {.progress = progress});
   Document mapped = document;
   detail::replace_tensors(mapped, [&](const Value& tensor) -> Value {
@@ -144,9 +144,8 @@ bool map_tensors_in(Document& document, const Progress& progress, const Ruled& r
     transfer.verify(*stored);
     return tensor;
   });
-  const bool verified = finish_reading(transfer, document, ruled);
+  finish_reading(transfer, document);
   document = std::move(mapped);
-  return verified;
 }
 
 Progress progress_bar(std::string label) {

@@ -35,14 +35,12 @@ Dict<detail::StateTable> optimizers_in(const detail::Document& document,
 std::optional<Schema> check_rules(const std::string& key, const detail::StateTable& state,
                                   detail::Findings& findings);
 
-/// Each verifies every checksum, throws an Error that names damaged tensors, and returns whether
-/// there were checksums for all. The second turns the tensors into views of a mapping, but for
-/// those that are in pieces, or large and remote.
-bool verify_tensors(const detail::Document& document, const Progress& progress,
-                    const Ruled& ruled = {});
-bool map_tensors_in(detail::Document& document, const Progress& progress, const Ruled& ruled = {});
+/// Each verifies every checksum, and throws an Error that names damaged tensors. The second turns
+/// the tensors into views of a mapping, but for those that are in pieces, or large and remote.
+void verify_tensors(const detail::Document& document, const Progress& progress, const Ruled& ruled);
+void map_tensors_in(detail::Document& document, const Progress& progress);
 
-/// Runs a transfer's first pass, and throws as those do.
+/// Runs a transfer's first pass, and throws as those do. Returns whether all had checksums.
 bool finish_reading(detail::Transfer& transfer, const detail::Document& document,
                     const Ruled& ruled = {});
 

@@ -211,8 +211,8 @@ int inspect(const Arguments& arguments) {
     std::cout << out.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
     return kFine;
   }
-  std::cout << arguments.input.text() << ": " << format << ", " << detail::size_text(file_bytes)
-            << ", " << counted(sizes.tensors, "tensor")
+  std::cout << detail::escaped(arguments.input.text()) << ": " << format << ", "
+            << detail::size_text(file_bytes) << ", " << counted(sizes.tensors, "tensor")
             << (score ? c10::str(", score ", *score) : "") << '\n';
   for (const auto& [key, state] : optimizers) print_optimizer(key, state);
   if (!others.empty()) std::cout << '\n' << format_tree(rest);

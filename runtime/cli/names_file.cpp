@@ -44,6 +44,8 @@ std::string as_utf8(std::string bytes) {
   return text.substr(0, text.size() - left[1]);
 }
 
+}  // namespace
+
 bool looks_like_code(std::string_view line) {
   return line.ends_with(',') || line.find_first_of("['\"") == 0 ||
          line.find("(['") != std::string_view::npos;
@@ -54,15 +56,13 @@ std::string_view trimmed(std::string_view line) {
     before = line.size();
     // Also a no-break space, a byte-order mark, a zero-width space and DOS's end of file.
     for (const std::string_view blank :
-         {" ", "\t", "\xC2\xA0", "\xEF\xBB\xBF", "\xE2\x80\x8B", "\x1A"}) {
+         {" ", "\t", "\r", "\n", "\xC2\xA0", "\xEF\xBB\xBF", "\xE2\x80\x8B", "\x1A"}) {
       if (line.starts_with(blank)) line.remove_prefix(blank.size());
       if (line.ends_with(blank)) line.remove_suffix(blank.size());
     }
   }
   return line;
 }
-
-}  // namespace
 
 std::vector<std::string> read_names(const std::filesystem::path& path) {
   const std::string text = as_utf8(read_capped(path));

@@ -10,4 +10,9 @@ namespace optstate::cli {
 /// spaces around a name are ignored. Throws Error, with the line, for a repeat or for other bytes.
 std::vector<std::string> read_names(const std::filesystem::path& path);
 
+/// Without the blanks and invisible marks that editors leave around a name.
+std::string_view trimmed(std::string_view line);
+/// Whether it is quoted, or part of a list.
+bool looks_like_code(std::string_view line);
+
 }  // namespace optstate::cli

@@ -4,7 +4,9 @@
 #include <iostream>
 
 #include "cli/commands.hpp"
+#include "cli/names_file.hpp"
 #include "expression/names.hpp"
+#include "expression/text.hpp"
 #include "formats/registry.hpp"
 #include "optstate/load_schema.hpp"
 #include "state/failure.hpp"
@@ -27,23 +29,48 @@ void add_shared_options(CLI::App& command, Arguments& arguments,
                   "The optimizer's class, where the file leaves doubt: " +
                       c10::Join(", ", schema_kinds()) + ", or your own")
       ->type_name("KIND")
-      ->transform([](std::string kind) {
+      ->transform([](const std::string& given) {
+        std::string kind(trimmed(given));
         if (const std::string lower = CLI::detail::to_lower(kind); find_schema(lower)) kind = lower;
         const std::vector<std::string> known = schema_kinds();
         const std::string_view closest = expression::closest_name(kind, known);
         if (!closest.empty() && closest != kind)
-          std::cerr << "note: '" << kind << "' has no schema; did you mean '" << closest << "'?\n";
+          std::cerr << "note: '" << detail::escaped(kind) << "' has no schema; did you mean '"
+                    << closest << "'?\n";
         return kind;
       });
 }
 
 Rename parse_rename(const std::string& rule) {
+  const auto refuse = [&](const char* why) {
+    throw CLI::ValidationError("--rename", "'" + rule + "' " + why);
+  };
+  if (std::ranges::count(rule, '=') > 1)
+    refuse("has more than one =; give --rename once for each rule");
   const std::size_t equals = rule.find('=');
-  if (equals == std::string::npos)
-    throw CLI::ValidationError("--rename", "expected OLD=NEW, got " + rule);
-  if (rule.starts_with("*.") && equals + 1 == rule.size())
-    return Rename::drop(rule.substr(2, equals - 2));
-  return Rename::pattern(rule.substr(0, equals), rule.substr(equals + 1));
+  if (equals == std::string::npos || rule[equals + 1] == '>') refuse("is not of the form OLD=NEW");
+  const std::string from(trimmed(std::string_view(rule).substr(0, equals)));
+  const std::string to(trimmed(std::string_view(rule).substr(equals + 1)));
+  if (detail::escaped(to) != to) refuse("has a new name that is not printable UTF-8");
+  if (looks_like_code(from) || looks_like_code(to) || to.ends_with(';'))
+    refuse("has quotes or a separator; write the bare names");
+  return from.starts_with("*.") && to.empty() ? Rename::drop(from.substr(2))
+                                              : Rename::pattern(from, to);
+}
+
+// A file that could not be read may be sound.
+int verify_any(const Arguments& arguments) {
+  const std::string input = arguments.input.text();
+  int status = kFine;
+  try {
+    detail::naming_action("", [&] {
+      status = is_attached_folder(arguments.input) ? verify_attached(arguments) : verify(arguments);
+    });
+  } catch (const Error& error) {
+    throw Error(error.code() == Code::io ? "cannot verify " + input : input + " is not valid",
+                error.problems(), error.hint());
+  }
+  return status;
 }
 
 int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
@@ -57,6 +84,9 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
       "optstate");
   app.require_subcommand(1);
   app.set_version_flag("--version", OPTSTATE_VERSION);
+  app.failure_message([](const CLI::App*, const CLI::Error& error) {
+    return detail::escaped(error.what()) + "\nRun with --help for more information.\n";
+  });
   app.footer("Exit status: 0 fine, 1 the input is bad or the files differ, 2 wrong usage.");
 
   CLI::App* const inspecting = app.add_subcommand(
@@ -110,12 +140,14 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
   }
   for (const std::string& file : schemas) arguments.schemas.push_back(load_schema(file));
   if (comparing->parsed()) return diff(arguments);
+  if (verifying->parsed()) return verify_any(arguments);
   int status = kFine;
   const std::string input = arguments.input.text();
   if (inspecting->parsed())
-    detail::naming_action("cannot inspect " + input, [&] { status = inspect(arguments); });
-  if (verifying->parsed())
-    detail::naming_action(input + " is not valid", [&] { status = verify(arguments); });
+    detail::naming_action("cannot inspect " + input, [&] {
+      status =
+          is_attached_folder(arguments.input) ? inspect_attached(arguments) : inspect(arguments);
+    });
   if (converting->parsed())
     detail::naming_action("cannot convert " + input + " to " + arguments.second.text(),
                           [&] { status = convert(arguments); });
@@ -129,7 +161,7 @@ int run(int argc, const char* const* argv, const Locate& locate) {
   try {
     status = parse_and_run(argc, argv, locate);
   } catch (const std::exception& error) {
-    std::cerr << "optstate: " << error.what() << '\n';
+    std::cerr << "optstate: " << expression::escaped(error.what(), "\n\t") << '\n';
   }
   std::cout.flush();
   return status;

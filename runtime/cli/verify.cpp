@@ -1,3 +1,5 @@
+#include <atomic>
+#include <deque>
 #include <iostream>
 
 #include "cli/input.hpp"
@@ -7,31 +9,51 @@
 namespace optstate::cli {
 namespace {
 
-void check_finite(const std::string& entry, const detail::Trail& trail, const Value& tensor,
-                  Problems& problems) {
-  const Value values =
-      detail::info_of(tensor)->sparse ? detail::sparse_parts(tensor).values : tensor;
-  const detail::TensorInfo info = *detail::info_of(values);
-  if (!is_numeric(info.dtype) || c10::isIntegralType(info.dtype, true)) return;
-  std::int64_t nans = 0;
-  std::int64_t infinities = 0;
-  for_each_slice(detail::Box::whole(info.shape), [&](const detail::Box& box) {
-    const at::Tensor wide = widened(slice_of(values, box));
-    nans += wide.isnan().sum().item<std::int64_t>();
-    infinities += wide.isinf().sum().item<std::int64_t>();
-  });
-  if (nans + infinities == 0) return;
-  problems.push_back({.code = Code::bad_value,
-                      .path = trail.path(),
-                      .message = c10::str("has ", nans, " NaN and ", infinities, " inf among ",
-                                          info.numel(), " elements"),
-                      .entry = entry});
-}
+// Counts the elements that are not finite, in the pass that verifies them.
+class FiniteCheck {
+ public:
+  void add(const std::string& entry, const detail::Trail& trail, const Value& tensor,
+           detail::Transfer& transfer) {
+    const Value values =
+        detail::info_of(tensor)->sparse ? detail::sparse_parts(tensor).values : tensor;
+    const detail::TensorInfo info = *detail::info_of(values);
+    if (!is_numeric(info.dtype) || c10::isIntegralType(info.dtype, true)) return;
+    Count& count = counts_.emplace_back(entry, trail.path(), info.numel());
+    transfer.inspect(values, [&count](const at::Tensor& part) {
+      for_each_slice(detail::Box::whole(part.sizes()), [&](const detail::Box& box) {
+        const at::Tensor wide = widened(detail::view_of(part, box));
+        count.nans += wide.isnan().sum().item<std::int64_t>();
+        count.infinities += wide.isinf().sum().item<std::int64_t>();
+      });
+    });
+  }
+
+  void report(Problems& problems) const {
+    for (const auto& [entry, path, elements, nans, infinities] : counts_) {
+      if (nans + infinities == 0) continue;
+      problems.push_back({.code = Code::bad_value,
+                          .path = path,
+                          .message = c10::str("has ", nans.load(), " NaN and ", infinities.load(),
+                                              " inf among ", elements, " elements"),
+                          .entry = entry});
+    }
+  }
+
+ private:
+  struct Count {
+    std::string entry;
+    Path path;
+    std::int64_t elements;
+    std::atomic<std::int64_t> nans = 0;
+    std::atomic<std::int64_t> infinities = 0;
+  };
+  std::deque<Count> counts_;
+};
 
 }  // namespace
 
-int verify(const Arguments& arguments) {
-  detail::Document document = open_input(arguments.input, arguments).document;
+Verdict verdict_on(const Arguments& arguments) {
+  const detail::Document document = open_input(arguments.input, arguments).document;
   detail::Findings findings;
   Problems& problems = findings.problems;
   std::string summary;
@@ -56,25 +78,30 @@ int verify(const Arguments& arguments) {
     }
   }
   bool has_checksums = false;
-  bool is_intact = false;
-  try {
-    const Progress bar = progress_bar("verifying");
-    has_checksums = arguments.finite ? map_tensors_in(document, bar, findings.ruled)
-                                     : verify_tensors(document, bar, findings.ruled);
-    is_intact = true;
-  } catch (const Error& error) {
-    problems.insert(problems.end(), error.problems().begin(), error.problems().end());
-  }
-  for (const auto& entry : document) {
-    detail::visit_tensors(entry.second, [&](const detail::Trail& trail, const Value& tensor) {
-      if (arguments.finite && is_intact) check_finite(entry.first, trail, tensor, problems);
-    });
-  }
+  detail::collect_problems("", problems, [&] {
+    FiniteCheck finite;
+    detail::Transfer transfer(LoadMode::direct, /*verify=*/true,
+                              {.progress = progress_bar("verifying")});
+    for (const auto& entry : document) {
+      detail::visit_tensors(entry.second, [&](const detail::Trail& trail, const Value& tensor) {
+        if (const auto* stored = tensor.get_if<detail::Stored>()) transfer.verify(*stored);
+        if (arguments.finite) finite.add(entry.first, trail, tensor, transfer);
+      });
+    }
+    has_checksums = finish_reading(transfer, document, findings.ruled);
+    finite.report(problems);
+  });
   if (!problems.empty()) throw Error("", std::move(problems));
-  std::cout << arguments.input.text() << ": ok\n  "
-            << (has_checksums ? "all checksums match"
-                              : "the file has no checksums, so its tensors' bytes went unchecked")
-            << (arguments.finite ? "\n  all tensors are finite" : "") << summary << '\n';
+  return {has_checksums, summary};
+}
+
+int verify(const Arguments& arguments) {
+  const Verdict verdict = verdict_on(arguments);
+  std::cout << detail::escaped(arguments.input.text()) << ": ok\n  "
+            << (verdict.has_checksums
+                    ? "all checksums match"
+                    : "the file has no checksums, so its tensors' bytes went unchecked")
+            << (arguments.finite ? "\n  all tensors are finite" : "") << verdict.optimizers << '\n';
   return kFine;
 }
 
