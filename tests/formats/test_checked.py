@@ -106,6 +106,15 @@ def test_the_order_of_dimensions_survives_and_stock_code_reads_the_values(format
     assert all(stock[name].equal(tensor) for name, tensor in tensors.items())
 
 
+def test_a_sparse_tensor_with_column_major_indices_crosses_safetensors():
+    indices = torch.tensor([[0, 1], [1, 0], [1, 2]]).t()
+    sparse = torch.sparse_coo_tensor(indices, torch.arange(3.0), check_invariants=True)
+    optstate.write("a.safetensors", {"s": sparse})
+    command("convert", "a.safetensors", "b.optstate")
+    assert command("diff", "a.safetensors", "b.optstate") == "no differences\n"
+    assert optstate.read("a.safetensors")["s"].to_dense().equal(sparse.to_dense())
+
+
 def test_a_tied_column_major_tensor_stays_one():
     tied = torch.randn(3, 2).t()
     optstate.write("a.safetensors", {"x": tied, "y": tied})

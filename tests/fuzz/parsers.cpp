@@ -211,6 +211,19 @@ Seeds zips() {
   return seeds;
 }
 
+// Without its first tab a header has no checksums, which lets a mutation reach what they cover.
+Seeds safetensors_files() {
+  Seeds seeds = files_of(format_for(".", FileFormat::safetensors).value());
+  for (std::string bytes : Seeds(seeds))
+    seeds.push_back(bytes.replace(bytes.find('\t', 8), 1, " "));
+  return seeds;
+}
+
+Seeds dcp_metadata_files() {
+  const std::string& sealed = dcp_metadata();
+  return {sealed, sealed.substr(0, sealed.size() - kDcpSeal.size() - sizeof(std::uint32_t))};
+}
+
 bool run_expression(const std::string& text) {
   try {
     const SchemaRules& rules = rules_of(*find_schema("adamw"));
@@ -280,10 +293,9 @@ const Dict<Parser>& parsers() {
         }}},
       {"pickle", {pickles, run_pickle}},
       {"zip", {zips, as_file}},
-      {"safetensors",
-       {[] { return files_of(format_for(".", FileFormat::safetensors).value()); }, as_file}},
+      {"safetensors", {safetensors_files, as_file}},
       {"dcp",
-       {[] { return Seeds{dcp_metadata()}; },
+       {dcp_metadata_files,
         [](const std::string& bytes) {
           dcp_metadata();
           return use_file(put_file(fs::path("dcp") / kDcpMetadata, bytes).parent_path());

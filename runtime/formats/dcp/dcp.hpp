@@ -37,8 +37,7 @@ bool is_dcp(const Location& directory);
 /// Reads the metadata and all that is not a tensor. A tensor's chunk is opened when it is needed.
 Value read_dcp(const Location& directory);
 
-/// Optimizers get the keys of get_optimizer_state_dict(). A checkpoint in the directory is replaced
-/// atomically.
+/// A checkpoint in the directory is replaced atomically.
 void write_dcp(const Location& directory, const Document& document, const WorkOptions& work);
 
 }  // namespace optstate::detail

@@ -1,9 +1,7 @@
-#include <algorithm>
-
 #include "formats/byte_cursor.hpp"
 #include "formats/dcp/dcp.hpp"
+#include "formats/dcp/dcp_leaves.hpp"
 #include "formats/element_reader.hpp"
-#include "formats/layouts/python_layout.hpp"
 #include "formats/torch/pickle_opcodes.hpp"
 #include "formats/torch/torch_files.hpp"
 #include "state/pieces.hpp"
@@ -13,8 +11,6 @@ namespace optstate::detail {
 namespace {
 
 constexpr const char* kDcpModule = "torch.distributed.checkpoint.metadata";
-// DCP reads a whole chunk to use any part of it.
-constexpr std::int64_t kDcpChunkBytes = std::int64_t{64} << 20U;
 
 bool is_dcp_part(const std::string& name) {
   return name.ends_with(".distcp") || is_dcp_metadata(name);
@@ -39,71 +35,6 @@ Value tensor_properties(at::ScalarType dtype) {
                           dcp_call(kDcpModule, "_MEM_FORMAT_ENCODING", 0), false});
 }
 
-// As get_optimizer_state_dict() has it: names stand where state_dict() has ids.
-Value by_names(const StateTable& state) {
-  Value envelope = to_python(state);
-  if (!state.has_names || state.groups.empty()) return envelope;
-  Dict<std::string, Key> names;
-  for (Value& group : envelope.as<Map>().at("param_groups").as<List>()) {
-    Map& options = group.as<Map>();
-    const List& ids = options.at("params").as<List>();
-    const Value listed = options.at("param_names");
-    for (std::size_t i = 0; i < ids.size(); ++i)
-      names.insert(ids[i].as<std::int64_t>(), listed.as<List>()[i].as<std::string>());
-    options["params"] = listed;
-  }
-  Map states;
-  for (auto& [id, fields] : envelope.as<Map>().at("state").as<Map>())
-    states.insert(names.contains(id) ? Key(names.at(id)) : id, std::move(fields));
-  envelope.as<Map>()["state"] = std::move(states);
-  return envelope;
-}
-
-// DCP enters every dict, no tuple, and a list that holds a dict or a tensor.
-bool is_split_list(const Value& value) {
-  return value.is<List>() && std::ranges::any_of(value.as<List>(), [](const Value& item) {
-           return item.is<Map>() || info_of(item) || is_split_list(item);
-         });
-}
-
-// Visits each dict and each leaf, with its path and its flat key.
-template <class Visit>
-void walk_dcp(const Value& value, Tuple& path, const std::string& key, const Visit& visit) {
-  if (path.size() > kLongestDcpPath)
-    raise({.code = Code::limit,
-           .path = {key},
-           .message = c10::str("nests more than ", kMaxDepth, " deep")});
-  const auto descend = [&](const Value& child, const Value& step, const std::string& text) {
-    path.push_back(step);
-    walk_dcp(child, path, path.size() == 1 ? text : key + "." + text, visit);
-    path.pop_back();
-  };
-  if (is_split_list(value)) {
-    const List& items = value.as<List>();
-    for (std::size_t i = 0; i < items.size(); ++i) descend(items[i], i, std::to_string(i));
-    return;
-  }
-  visit(value, path, key);
-  if (!value.is<Map>()) return;
-  for (const auto& [name, child] : value.as<Map>()) descend(child, key_text(name), key_text(name));
-}
-
-// One box for a leaf that is no tensor.
-std::vector<Box> dcp_chunks(const Value& leaf) {
-  const std::optional<TensorInfo> info = info_of(leaf);
-  if (!info || info->shape.empty()) return {Box()};
-  const std::int64_t rows = info->shape[0];
-  const auto bytes = static_cast<std::int64_t>(info->bytes());
-  const std::int64_t step = std::max<std::int64_t>(rows / (1 + (bytes / kDcpChunkBytes)), 1);
-  std::vector<Box> boxes;
-  for (std::int64_t row = 0; row < rows || boxes.empty(); row += step) {
-    Box& box = boxes.emplace_back(Box::whole(info->shape));
-    box.offsets[0] = row;
-    box.sizes[0] = std::min(step, rows - row);
-  }
-  return boxes;
-}
-
 Value dcp_description(const Value& leaf) {
   const std::optional<TensorInfo> info = info_of(leaf);
   if (!info) return dcp_object("BytesStorageMetadata", {});
@@ -122,7 +53,7 @@ class DcpWriter {
  public:
   DcpWriter(const Value& root, ZipImage& data) : root_(root) {
     Dict<bool> keys;
-    walk([&](const Value& value, const Tuple& path, const std::string& key) {
+    walk_dcp(root_, [&](const Value& value, const Tuple& path, const std::string& key) {
       if (value.is<Map>()) return record_dict(value.as<Map>(), path, key);
       if (!keys.insert(key, true)) refuse_same_key(key);
       add_leaf(value, key, data);
@@ -132,7 +63,7 @@ class DcpWriter {
   std::string metadata(const std::string& data_name) && {
     const auto by_leaf = [&](auto give) {
       return [this, give](const PairSink& out) {
-        walk([&](const Value& value, const Tuple& path, const std::string& key) {
+        walk_dcp(root_, [&](const Value& value, const Tuple& path, const std::string& key) {
           if (!value.is<Map>()) give(out, value, path, key);
         });
       };
@@ -175,12 +106,6 @@ class DcpWriter {
   }
 
  private:
-  template <class Visit>
-  void walk(const Visit& visit) const {
-    Tuple path;
-    walk_dcp(root_, path, "", visit);
-  }
-
   [[noreturn]] static void refuse_same_key(const std::string& key) {
     raise({.code = Code::ambiguous, .path = {key}, .message = "is the flat key of two values"});
   }
@@ -221,15 +146,6 @@ class DcpWriter {
   List dicts_;
   Map strides_;
 };
-
-Value dcp_root(const Document& document) {
-  Document plain;
-  for (const auto& [name, entry] : document) {
-    const auto* const state = std::get_if<StateTable>(&entry);
-    plain.insert(name, state != nullptr ? Entry(by_names(*state)) : entry);
-  }
-  return root_of(plain);
-}
 
 }  // namespace
 
