@@ -55,7 +55,8 @@ struct Resumed {
 
 /// Manages the files in a directory that have names such as `step-NUMBER.optstate`
 /// (docs/format.md), and its record of them. An old checkpoint is removed only once a newer one is
-/// durable, and only if this run saved it and no writer has kept it for good. It is move-only, and only wait() is thread-safe.
+/// durable, and only if this run saved it and no writer has kept it for good. It is move-only, and
+/// only wait() is thread-safe.
 class CheckpointDirectory {
  public:
   /// Creates the directory, locks it until destruction, and removes killed saves' temporary files.
@@ -67,8 +68,9 @@ class CheckpointDirectory {
   /// Waits for a background save, as a SaveHandle does.
   ~CheckpointDirectory();
 
-  /// Loads the newest checkpoint that is neither damaged nor unhealthy. Throws Error for any other failure, such as a
-  /// mismatch with the model, and if it finds signs of a run but nothing to load.
+  /// Loads the newest checkpoint that is neither damaged nor unhealthy. Throws Error for any other
+  /// failure, such as a mismatch with the model, and if it finds signs of a run but nothing to
+  /// load.
   ///
   /// With `options.step`, it loads that step or throws. The next save then sets all later
   /// checkpoints aside: they are never removed or overwritten, and only a resume that names their

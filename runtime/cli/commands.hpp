@@ -43,6 +43,18 @@ int verify_run(const Arguments& arguments);
 /// Of a file, or of the files in a folder.
 std::uint64_t stored_size(const detail::Location& path);
 
+/// The first two, for a folder that attach() wrote.
+bool is_attached_folder(const detail::Location& path);
+int inspect_attached(const Arguments& arguments);
+int verify_attached(const Arguments& arguments);
+
+struct Verdict {
+  bool has_checksums = false;
+  std::string optimizers;  // A line for each, which starts with its line break.
+};
+/// What verify finds in one checkpoint. Throws Error unless it is valid.
+Verdict verdict_on(const Arguments& arguments);
+
 /// Says where a checkpoint's name on the command line leads.
 using Locate = std::function<detail::Location(const std::string&)>;
 

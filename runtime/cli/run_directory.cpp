@@ -43,7 +43,8 @@ std::vector<StepRow> rows_in(detail::Keeper& keeper) {
     } catch (const Error&) {
       row.health = record.contains(each) && !row.account.is_saved ? "unfinished" : "damaged";
     }
-    row.kept = std::ranges::binary_search(listed.set_aside, each) ? "set aside" : reason_of(row.account);
+    row.kept =
+        std::ranges::binary_search(listed.set_aside, each) ? "set aside" : reason_of(row.account);
   }
   return rows;
 }
@@ -61,23 +62,33 @@ int inspect_run(const Arguments& arguments) {
   const std::vector<StepRow> rows = rows_in(keeper);
   nlohmann::ordered_json steps = nlohmann::ordered_json::array();
   std::ostringstream table;
-  const auto add_line = [&](const auto& step, const auto& size, const auto& score, const auto& health, const auto& kept, const auto& run) {
-    table << std::right << std::setw(11) << step << std::setw(11) << size << std::setw(13) << score << "  "
-          << std::left << std::setw(12) << health << std::setw(16) << kept << run << '\n';
+  const auto add_line = [&](const auto& step, const auto& size, const auto& score,
+                            const auto& health, const auto& kept, const auto& run) {
+    table << std::right << std::setw(11) << step << std::setw(11) << size << std::setw(13) << score
+          << "  " << std::left << std::setw(12) << health << std::setw(16) << kept << run << '\n';
   };
   add_line("step", "size", "score", "health", "kept", "run");
   for (const auto& [generation, account, health, kept] : rows) {
     const std::uint64_t bytes = stored_size(keeper.files.place_of(generation));
-    add_line(generation.step, detail::size_text(bytes), account.score ? c10::str(*account.score) : "-", health, kept,
+    add_line(generation.step, detail::size_text(bytes),
+             account.score ? c10::str(*account.score) : "-", health, kept,
              account.run.empty() ? "unknown" : detail::escaped(account.run.substr(0, 8)));
-    steps.push_back({{"step", generation.step}, {"name", name_of(generation)}, {"file_bytes", bytes}, {"score", nullptr},
-                     {"health", health}, {"kept", kept}, {"run", account.run}});
+    steps.push_back({{"step", generation.step},
+                     {"name", name_of(generation)},
+                     {"file_bytes", bytes},
+                     {"score", nullptr},
+                     {"health", health},
+                     {"kept", kept},
+                     {"run", account.run}});
     if (account.score) steps.back()["score"] = *account.score;
   }
   if (arguments.json) {
-    std::cout << nlohmann::ordered_json{{"format", "directory"}, {"checkpoints", steps}}.dump(2) << '\n';
+    std::cout << nlohmann::ordered_json{{"format", "directory"}, {"checkpoints", steps}}.dump(2)
+              << '\n';
   } else {
-    std::cout << detail::escaped(arguments.input.text()) << ": a run's directory, " << detail::counted(rows.size(), "checkpoint") << "\n\n" << table.str();
+    std::cout << detail::escaped(arguments.input.text()) << ": a run's directory, "
+              << detail::counted(rows.size(), "checkpoint") << "\n\n"
+              << table.str();
   }
   return kFine;
 }

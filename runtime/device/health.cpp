@@ -56,7 +56,8 @@ NonFinite non_finite_in(FloatBits format, std::span<const std::byte> bytes, bool
     std::memcpy(&bits, &bytes[at], format.size);
     const std::uint64_t magnitude = bits & ~format.sign();
     if (magnitude > format.exponent) found |= kNaN;
-    if (magnitude == format.exponent) found |= is_parameter && bits != magnitude ? kMask : kInfinity;
+    if (magnitude == format.exponent)
+      found |= is_parameter && bits != magnitude ? kMask : kInfinity;
   }
   return found;
 }
@@ -68,7 +69,8 @@ HealthCheck::HealthCheck(const Image& image, const WatchedTensors& watched) {
     const auto* const tensor = extent.source.get_if<at::Tensor>();
     if (tensor == nullptr || float_bits_of(tensor->scalar_type()).size == 0) continue;
     if (const auto found = watched.find(tensor->const_data_ptr()); found != watched.end())
-      ranges_.push_back({extent.offset, extent.offset + extent.size, tensor->scalar_type(), found->second});
+      ranges_.push_back(
+          {extent.offset, extent.offset + extent.size, tensor->scalar_type(), found->second});
   }
 }
 

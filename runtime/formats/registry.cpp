@@ -117,8 +117,7 @@ void require_possible(LoadMode mode, const Location& location) {
     fail(Code::unsupported, "the mode map needs a file on the local disk; use another mode");
 }
 
-Write writer_for(const Format& format, const Location& path, Document document,
-                 Labels labels) {
+Write writer_for(const Format& format, const Location& path, Document document, Labels labels) {
   return format.writer({path, std::move(document), std::move(labels)});
 }
 

@@ -35,7 +35,6 @@ void require_plain_tensors(const Document& document);
 /// Throws Error now for tensors that no file can hold. The result shares the document's tensors;
 /// the checksums of any that are still in another file must have been verified. Ranks write a
 /// sharded checkpoint together, with save_sharded(). Only optstate's own format stores `labels`.
-Write writer_for(const Format& format, const Location& path, Document document,
-                 Labels labels = {});
+Write writer_for(const Format& format, const Location& path, Document document, Labels labels = {});
 
 }  // namespace optstate::detail

@@ -72,7 +72,8 @@ class ShardedSave {
   void write(const Document& document, const WorkOptions& work) {
     const Location path = directory_.part(rank_file_name(collective_.rank(), id_));
     try {
-      const Header header = NativeImage(document, {.watched = target_.labels.watched}).replace(path, work);
+      const Header header =
+          NativeImage(document, {.watched = target_.labels.watched}).replace(path, work);
       const Written written{static_cast<std::int64_t>(header.checksum), header.non_finite};
       collective_.exchange(written, [&](const Inbox<Written>& inbox) {
         require_all_files(inbox.size());

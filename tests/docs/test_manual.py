@@ -51,7 +51,7 @@ def test_a_page_with_files_works_word_for_word(page):
 def test_the_rehearsal_fails_without_the_scheduler_as_the_page_says():
     page = ROOT / "docs/resume.md"
     lines = files(page)["run.py"].splitlines()
-    Path("run.py").write_text("\n".join(line for line in lines if 'scheduler=' not in line))
+    Path("run.py").write_text("\n".join(line for line in lines if "scheduler=" not in line))
     (command,) = [block for block in blocks(page, "sh") if "rehearse" in block]
     said = run(sys.executable, *shlex.split(command)[1:], status=1)
     assert "scheduler that is not in the checkpoint" in said

@@ -3,7 +3,6 @@
 import io
 from concurrent.futures import ThreadPoolExecutor
 
-import optstate
 import pytest
 from store_fixtures import Run, failure
 

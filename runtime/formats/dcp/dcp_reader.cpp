@@ -1,143 +1,51 @@
-#include <limits>
-
 #include "formats/dcp/dcp.hpp"
-#include "formats/dcp/dcp_storage.hpp"
-#include "formats/torch/torch_storage.hpp"
-#include "optstate/detail/convert.hpp"
+#include "formats/dcp/dcp_metadata.hpp"
+#include "formats/element_reader.hpp"
 #include "state/failure.hpp"
-#include "state/limits.hpp"
 #include "state/pieces.hpp"
-#include "state/walk.hpp"
 
 namespace optstate::detail {
 namespace {
 
-const Map& attributes_of(const Value& object) { return object.as<Object>().state.as<Map>(); }
-
-const std::vector<Value>& sequence_of(const Value& value) {
-  return value.is<Tuple>() ? *items_of(value) : value.as<List>();
-}
-
-std::int64_t size_of(const Value& number) {
-  return to_integer(number, 0, std::numeric_limits<std::int64_t>::max());
-}
-
-c10::DimVector dimensions_of(const Value& size) {
-  const auto* const object = size.get_if<Object>();
-  const bool is_torch_size = object != nullptr && object->arguments.size() == 1;
-  c10::DimVector numbers;
-  for (const Value& number : sequence_of(is_torch_size ? object->arguments[0] : size))
-    numbers.push_back(size_of(number));
-  return numbers;
-}
-
-at::ScalarType dtype_of(const Value& properties) {
-  const Value& state = properties.as<Object>().state;
-  const std::vector<Value>* const fields = items_of(state);
-  const Value& dtype =
-      fields != nullptr && !fields->empty() ? fields->front() : state.as<Map>().at("dtype");
-  return dtype_named(dtype.as<Object>().name);
-}
-
-std::string step_text(const Value& step) {
-  const auto* const name = step.get_if<std::string>();
-  return name != nullptr ? c10::str(name->size(), ":", *name) : to_string(step) + ";";
+// DCP drops empty dicts, and so the `state` of an optimizer that has none.
+void restore_empty_states(Value& value) {
+  Map* const map = value.get_if<Map>();
+  if (map == nullptr) return;
+  for (auto& entry : *map) restore_empty_states(entry.second);
+  const Value* const groups = map->find("param_groups");
+  if (groups != nullptr && groups->is<List>()) map->insert("state", Map());
 }
 
 class DcpReader {
  public:
-  explicit DcpReader(const Location& directory)
-      : storage_(std::make_shared<DcpStorage>(directory)) {}
+  DcpReader(const Location& directory, DcpMetadata metadata)
+      : storage_(std::make_shared<DcpStorage>(directory)), about_(std::move(metadata)) {}
 
-  void add_metadata(const Input& file) {
-    if (file.size() > kMaxManifestBytes) fail(Code::limit, "it is larger than 1 GiB");
-    const std::string bytes = file.read_text(0, file.size());
-    std::string_view rest = bytes;
-    const Value root = value_of_pickle(Pickle(rest).root(), no_storages);
-    const Map& metadata = attributes_of(root);
-    for (const auto& [key, leaf] : metadata.at("state_dict_metadata").as<Map>())
-      describe(leaves_[key_text(key)], leaf.as<Object>());
-    if (const Value* paths = metadata.find("planner_data"); paths != nullptr && paths->is<Map>()) {
-      for (const auto& [key, path] : paths->as<Map>()) {
-        if (Leaf* leaf = leaves_.find(key_text(key))) leaf->path = sequence_of(path);
-      }
-    }
-    if (const Value* paths = metadata.find(kDcpIntegerKeys)) {
-      for (const Value& path : paths->as<List>()) {
-        std::string text;
-        for (const Value& step : sequence_of(path)) text += step_text(step);
-        integer_keys_.insert(std::move(text), true);
-      }
-    }
-    if (const Value* dicts = metadata.find(kDcpDicts)) dicts_ = dicts->as<List>();
-    // Its keys are objects, so it is a Map only when empty.
-    if (const auto* places = metadata.at("storage_data").get_if<Object>()) {
-      for (std::size_t i = 0; i + 1 < places->entries.size(); i += 2)
-        locate(attributes_of(places->entries[i]), attributes_of(places->entries[i + 1]));
-    }
-  }
-
-  Value root() const {
+  Value root() && {
     Value root = Map();
-    for (const auto& [key, leaf] : leaves_) {
+    for (auto& [key, kept] : about_.leaves) {
       try {
-        Value& slot = slot_at(root, leaf.path.empty() ? std::vector<Value>{key} : leaf.path);
+        const DcpLeaf leaf = std::move(kept);
+        Value& slot = slot_at(root, leaf.path.empty() ? std::vector<Key>{key} : leaf.path);
         if (!slot.is<None>()) fail(Code::bad_format, "has the path of another key");
-        slot = leaf.dtype ? tensor(leaf) : storage_->read(item_of(leaf, {}));
+        slot = leaf.dtype ? Value(tensor(key, leaf)) : storage_->read(item_of(leaf, {}));
       } catch (const Error& error) {
         Problem problem = error.problems().front();
         problem.path = {key};
         raise(problem);
       }
     }
-    for (const Value& dict : dicts_) restore_dict(root, sequence_of(dict));
+    for (const auto& [path, subclass] : about_.dicts) {
+      Value& slot = slot_at(root, path);
+      if (slot.is<None>()) slot = Map();
+      slot.as<Map>().subclass = subclass;
+    }
+    if (!about_.knows_dicts) restore_empty_states(root);
     return root;
   }
 
  private:
-  struct Leaf {
-    std::optional<at::ScalarType> dtype;  // Nothing for anything but a tensor.
-    c10::DimVector shape;
-    Dict<Box> chunks;
-    Dict<DcpItem> items;  // By the text of their offsets.
-    std::vector<Value> path;
-  };
-
-  static void describe(Leaf& leaf, const Object& description) {
-    if (description.name != "TensorStorageMetadata") return;
-    const Map& fields = description.state.as<Map>();
-    const c10::DimVector shape = dimensions_of(fields.at("size"));
-    const at::ScalarType dtype = dtype_of(fields.at("properties"));
-    if (leaf.dtype && (leaf.dtype != dtype || leaf.shape != shape))
-      fail(Code::bad_format, "two ranks describe one tensor differently");
-    leaf.dtype = dtype;
-    leaf.shape = shape;
-    checked_byte_span(dtype, shape, row_major_strides(shape));
-    for (const Value& chunk : sequence_of(fields.at("chunks"))) {
-      const Box box{dimensions_of(attributes_of(chunk).at("offsets")),
-                    dimensions_of(attributes_of(chunk).at("sizes"))};
-      if (std::ranges::count(box.sizes, 0) > 0) continue;
-      if (!lies_in(box, shape)) fail(Code::bad_format, "a chunk lies outside its tensor");
-      leaf.chunks.insert(box_text(box), box);
-    }
-  }
-
-  void locate(const Map& index, const Map& place) {
-    Leaf* const leaf = leaves_.find(index.at("fqn").as<std::string>());
-    if (leaf == nullptr) return;
-    const Value* const offsets = index.find("offset");
-    const Value* const transforms = place.find("transform_descriptors");
-    const bool has_offsets = offsets != nullptr && !offsets->is<None>();
-    DcpItem item{place.at("relative_path").as<std::string>(),
-                 {static_cast<std::uint64_t>(size_of(place.at("offset"))),
-                  static_cast<std::uint64_t>(size_of(place.at("length")))},
-                 transforms != nullptr && items_of(*transforms) && !items_of(*transforms)->empty()};
-    require_inside_directory(item.file);
-    leaf->items.insert(shape_text(has_offsets ? dimensions_of(*offsets) : c10::DimVector()),
-                       std::move(item));
-  }
-
-  static const DcpItem& item_of(const Leaf& leaf, at::IntArrayRef offsets) {
+  static const DcpItem& item_of(const DcpLeaf& leaf, at::IntArrayRef offsets) {
     const DcpItem* const item = leaf.items.find(shape_text(offsets));
     if (item == nullptr) fail(Code::bad_format, "has no place in any file");
     return *item;
@@ -162,7 +70,7 @@ class DcpReader {
     };
   }
 
-  Value tensor(const Leaf& leaf) const {
+  Stored tensor(const std::string& key, const DcpLeaf& leaf) const {
     std::vector<Box> boxes;
     std::vector<Piece> pieces;
     for (const auto& [text, box] : leaf.chunks) {
@@ -173,35 +81,27 @@ class DcpReader {
       fail(Code::bad_format, "has chunks with ", *fault);
     // Validation needs the value of a step count.
     if (c10::multiply_integers(leaf.shape) == 1) return pieces.front().open();
-    return assemble(*leaf.dtype, leaf.shape, std::move(pieces));
-  }
-
-  void restore_dict(Value& root, const std::vector<Value>& record) const {
-    if (record.size() != 2) fail(Code::bad_format, "its list of dicts is malformed");
-    std::string_view pickled = record[1].as<Bytes>().data;
-    const Value emptied = value_of_pickle(Pickle(pickled).root(), no_storages);
-    Value& slot = slot_at(root, sequence_of(record[0]));
-    if (slot.is<None>()) slot = Map();
-    slot.as<Map>().subclass = emptied.as<Map>().subclass;
+    const Stored whole = assemble(*leaf.dtype, leaf.shape, std::move(pieces));
+    return about_.strides.contains(key) ? with_recorded_strides(whole, about_.strides.at(key))
+                                        : whole;
   }
 
   // An integer indexes a list. Items arrive in any order, and DCP drops the empty ones.
-  Value& slot_at(Value& root, const std::vector<Value>& path) const {
-    if (path.size() > kMaxDepth) fail(Code::limit, "nests more than ", kMaxDepth, " deep");
+  Value& slot_at(Value& root, const std::vector<Key>& path) const {
     Value* slot = &root;
     std::string so_far;
-    for (const Value& step : path) {
+    for (const Key& step : path) {
       so_far += step_text(step);
-      if (const auto* name = step.get_if<std::string>()) {
+      if (step.is_name()) {
         if (slot->is<None>()) *slot = Map();
-        slot = &slot->as<Map>()[integer_keys_.contains(so_far)
-                                    ? Key(std::strtoll(name->c_str(), nullptr, 10))
-                                    : Key(*name)];
+        slot = &slot->as<Map>()[about_.integer_keys.contains(so_far)
+                                    ? Key(std::strtoll(step.name().c_str(), nullptr, 10))
+                                    : step];
         continue;
       }
       if (slot->is<None>()) *slot = List();
       List& items = slot->as<List>();
-      const auto index = static_cast<std::size_t>(size_of(step));
+      const auto index = static_cast<std::size_t>(step.index());
       if (index >= items.size()) {
         if (index - items.size() >= list_budget_) fail(Code::limit, "has an impossible list index");
         list_budget_ -= index + 1 - items.size();
@@ -213,20 +113,10 @@ class DcpReader {
   }
 
   std::shared_ptr<DcpStorage> storage_;
-  Dict<Leaf> leaves_;
-  Dict<bool> integer_keys_;
-  List dicts_;
-  mutable std::size_t list_budget_ = 1'000'000;
+  DcpMetadata about_;
+  // Each step of a path takes at least two bytes of the metadata.
+  mutable std::size_t list_budget_ = 1'000'000 + (about_.bytes / 2);
 };
-
-// DCP drops empty dicts, and so the `state` of an optimizer that has none.
-void restore_empty_states(Value& value) {
-  Map* const map = value.get_if<Map>();
-  if (map == nullptr) return;
-  for (auto& entry : *map) restore_empty_states(entry.second);
-  const Value* const groups = map->find("param_groups");
-  if (groups != nullptr && groups->is<List>()) map->insert("state", Map());
-}
 
 }  // namespace
 
@@ -242,14 +132,11 @@ bool is_dcp(const Location& directory) {
 Value read_dcp(const Location& directory) {
   std::vector<std::string> names = directory.list();
   if (std::ranges::count(names, kDcpMetadata) > 0) names = {kDcpMetadata};
-  DcpReader reader(directory);
+  DcpMetadata metadata;
   for (const std::string& name : names) {
-    if (is_dcp_metadata(name))
-      naming_file(name, [&] { reader.add_metadata(*directory.open_part(name)); });
+    if (is_dcp_metadata(name)) naming_file(name, [&] { metadata.add(*directory.open_part(name)); });
   }
-  Value root = reader.root();
-  restore_empty_states(root);
-  return root;
+  return DcpReader(directory, std::move(metadata)).root();
 }
 
 }  // namespace optstate::detail

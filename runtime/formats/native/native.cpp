@@ -125,7 +125,7 @@ NativeImage::NativeImage(const Document& document, const Labels& labels) {
              .manifest_size = manifest_.size(),
              .chunk_count = plan.image().chunks.size(),
              .payload_size = plan.size(),
- .non_finite = labels.non_finite};
+             .non_finite = labels.non_finite};
   if (labels.score && !std::isnan(*labels.score)) {
     header_.has_score = 1;
     header_.score = *labels.score;

@@ -78,7 +78,8 @@ std::string Keeper::run_id(const std::string& wanted) {
   if (!run_.empty()) return run_;
   run_ = wanted.empty() ? random_suffix() : wanted;
   for (const auto& [generation, account] : record_) {
-    if (account.run == run_ && account.is_saved && account.is_healthy()) tolerated_ = account.non_finite;
+    if (account.run == run_ && account.is_saved && account.is_healthy())
+      tolerated_ = account.non_finite;
   }
   return run_;
 }
@@ -88,7 +89,9 @@ std::string Keeper::take_warning() {
   const bool is_another_run = std::exchange(last_run_, {}).value_or(run_) != run_;
   if (std::exchange(is_record_lost_, false))
     return "has a damaged record, so its checkpoints now stay until you remove() them";
-  return is_another_run ? "has checkpoints that this run did not resume from, and they stay until you remove() them" : "";
+  return is_another_run ? "has checkpoints that this run did not resume from, and they stay until "
+                          "you remove() them"
+                        : "";
 }
 
 // The newest goes last, so that a run that is killed here resumes as if nothing had happened.
@@ -101,7 +104,8 @@ void Keeper::go_back_to(const Generation& generation) {
     files.bring_back(generation);
   }
   // Setting one aside may uncover an earlier one of its step.
-  for (Listing now = listed; !now.complete.empty() && now.complete.back() > generation.step; now = files.list()) {
+  for (Listing now = listed; !now.complete.empty() && now.complete.back() > generation.step;
+       now = files.list()) {
     for (const std::int64_t step : now.complete) {
       if (step > generation.step) files.set_aside(current_in(now, step));
     }
@@ -150,7 +154,8 @@ void Keeper::begin_save(const Generation& target) {
 void Keeper::end_save(const Generation& target, const std::set<std::int64_t>& damaged) {
   const std::scoped_lock lock(mutex_);
   const Listing listed = files.list();
-  if (!is_listed(target, listed)) fail(Code::io, "it was written, but the directory does not list it");
+  if (!is_listed(target, listed))
+    fail(Code::io, "it was written, but the directory does not list it");
   settle(target);
   record_[target].run = run_;  // A signal handler's save may have dropped its account.
   if (record_[target].is_healthy()) tolerated_ = record_[target].non_finite;

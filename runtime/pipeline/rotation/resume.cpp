@@ -54,19 +54,22 @@ Resumed Rotation::resume_step(std::int64_t step, Run& run, const LoadOptions& op
   const Listing listed = listing_to_resume();
   const std::optional<Generation> named = named_in(listed, step);
   if (!named) {
-    throw Error(resuming(), {{.code = Code::missing,
-                              .message = c10::str("it has no step ", step, "; it has ", steps_in(listed))}});
+    throw Error(resuming(),
+                {{.code = Code::missing,
+                  .message = c10::str("it has no step ", step, "; it has ", steps_in(listed))}});
   }
   Account account;
   on_first_rank("resume", [&] { account = keeper_->account_of(*named); });
-  Resumed resumed{step, load_file(files().place_of(*named).path(), run, Selection::all_entries, options)};
+  Resumed resumed{step,
+                  load_file(files().place_of(*named).path(), run, Selection::all_entries, options)};
   if (options.dry_run) return resumed;
   continue_from(*named, account, run);
   went_back_ = named;
   return resumed;
 }
 
-LoadReport Rotation::load_if_healthy(std::int64_t step, Run& run, const LoadOptions& options, Account& account) const {
+LoadReport Rotation::load_if_healthy(std::int64_t step, Run& run, const LoadOptions& options,
+                                     Account& account) const {
   try {
     naming_action("cannot load " + path_of(step).string(), [&] {
       on_first_rank("resume", [&] {
@@ -92,7 +95,8 @@ LoadReport Rotation::load_if_healthy(std::int64_t step, Run& run, const LoadOpti
 std::optional<Resumed> Rotation::resume_from(const Listing& listed, Run& run,
                                              const LoadOptions& options, Account& account) const {
   Resumed resumed;
-  for (auto step = listed.complete.rbegin(); step != listed.complete.rend() && !resumed.step; ++step) {
+  for (auto step = listed.complete.rbegin(); step != listed.complete.rend() && !resumed.step;
+       ++step) {
     try {
       resumed.report = load_if_healthy(*step, run, options, account);
       resumed.step = *step;
@@ -116,11 +120,13 @@ std::optional<Resumed> Rotation::resume_from(const Listing& listed, Run& run,
   }
   if (!resumed.step && !problems.empty()) {
     const bool are_damaged = std::ranges::count(problems, Code::bad_value, &Problem::code) == 0;
-    throw Error(resuming() + (are_damaged ? ", where every checkpoint is damaged" : ", where no checkpoint is healthy"),
+    throw Error(resuming() + (are_damaged ? ", where every checkpoint is damaged"
+                                          : ", where no checkpoint is healthy"),
                 std::move(problems), are_damaged ? "" : "name a step to load it all the same");
   }
   for (const Generation& each : listed.without_manifest) {
-    if (each.step > resumed.step) resumed.skipped.push_back({each.step, lack_of_manifest(files().place_of(each))});
+    if (each.step > resumed.step)
+      resumed.skipped.push_back({each.step, lack_of_manifest(files().place_of(each))});
   }
   std::ranges::sort(resumed.skipped, std::greater(), &Resumed::Skipped::step);
   return resumed;
@@ -141,23 +147,27 @@ Resumed Rotation::resume(Run run, LoadOptions options) {
     if (!resumed) continue;
     if (!resumed->step) {
       naming_action(resuming(), [&] {
-        on_first_rank("resume", [&] { require_no_earlier_run(*keeper_, listed, run.front_end.language); });
+        on_first_rank("resume",
+                      [&] { require_no_earlier_run(*keeper_, listed, run.front_end.language); });
         check_without_file(run, options);
       });
     }
     for (const auto& [step, error] : resumed->skipped) {
       passed_over_.insert(step);
       if (resumed->step)
-        run.warn({}, c10::str("resumed step ", *resumed->step, " and not ", step, ": ", to_string(error.problems().front())));
+        run.warn({}, c10::str("resumed step ", *resumed->step, " and not ", step, ": ",
+                              to_string(error.problems().front())));
     }
     if (options.dry_run && went_back_) return *std::move(resumed);
     newest_ = resumed->step;
     went_back_.reset();
-    if (resumed->step && !options.dry_run) continue_from(current_in(listed, *resumed->step), account, run);
+    if (resumed->step && !options.dry_run)
+      continue_from(current_in(listed, *resumed->step), account, run);
     return *std::move(resumed);
   }
-  throw Error(resuming(), {{.code = Code::busy,
-                            .message = "its writer removes each checkpoint before it can be opened"}});
+  throw Error(resuming(),
+              {{.code = Code::busy,
+                .message = "its writer removes each checkpoint before it can be opened"}});
 }
 
 }  // namespace optstate::detail

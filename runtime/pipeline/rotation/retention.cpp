@@ -41,7 +41,8 @@ std::vector<Generation> expired_among(const std::vector<Candidate>& own, std::in
   // The first shows where the run went bad, and the last two where it is now.
   const auto saved = std::ranges::find(unhealthy, newest, &Generation::step);
   if (saved != unhealthy.end()) std::rotate(unhealthy.begin(), saved, saved + 1);
-  if (unhealthy.size() > 3) expired.insert(expired.end(), unhealthy.begin() + 2, unhealthy.end() - 1);
+  if (unhealthy.size() > 3)
+    expired.insert(expired.end(), unhealthy.begin() + 2, unhealthy.end() - 1);
   return expired;
 }
 

@@ -14,8 +14,9 @@ struct Candidate {
   bool is_damaged;
 };
 
-/// `own` are one run's checkpoints that are not set aside, in rising order, and `newest` is the step
-/// that it has just saved. Enters each reason to stay in its account, and returns those with none.
+/// `own` are one run's checkpoints that are not set aside, in rising order, and `newest` is the
+/// step that it has just saved. Enters each reason to stay in its account, and returns those with
+/// none.
 std::vector<Generation> expired_among(const std::vector<Candidate>& own, std::int64_t newest,
                                       const DirectoryOptions& options);
 

@@ -52,7 +52,8 @@ void Rotation::on_first_rank(const char* verb, const std::function<void()>& acti
 const Ranks* Rotation::begin(Run& run, const Ranks* ranks, Storage*& storage) const {
   const Ranks* const own = options_.ranks;
   check_together(own, [&] {
-    if (ranks != nullptr && (own == nullptr || Access::connection(*ranks) != Access::connection(*own)))
+    if (ranks != nullptr &&
+        (own == nullptr || Access::connection(*ranks) != Access::connection(*own)))
       fail(Code::usage, "give the ranks to the directory, not to this call");
     if (storage != nullptr && storage != options_.storage)
       fail(Code::usage, "give the storage to the directory, not to this call");
@@ -63,14 +64,17 @@ const Ranks* Rotation::begin(Run& run, const Ranks* ranks, Storage*& storage) co
 }
 
 std::map<std::int64_t, double> Rotation::scores() const {
-  const Accounts record = files().is_writer() ? keeper_->record() : read_record(files().directory()).value_or(Accounts());
+  const Accounts record = files().is_writer()
+                              ? keeper_->record()
+                              : read_record(files().directory()).value_or(Accounts());
   std::map<std::int64_t, double> found;
   const Listing listed = files().list();
   for (const std::int64_t step : listed.complete) {
     const auto known = record.find(current_in(listed, step));
     try {
       const bool is_known = known != record.end() && !known->second.is_pending;
-      const Account account = is_known ? known->second : keeper_->account_of(current_in(listed, step));
+      const Account account =
+          is_known ? known->second : keeper_->account_of(current_in(listed, step));
       if (account.score) found[step] = *account.score;
     } catch (const Error&) {
       if (files().is_writer() || std::ranges::count(steps(), step) > 0) throw;
@@ -100,7 +104,8 @@ Generation Rotation::target_for(std::int64_t step, const Run& run, const SaveOpt
   collective.guard([&] {
     target = collective.exchange(NameStep{non_finite_in(run)}, [&](const Inbox<NameStep>& inbox) {
       NonFinite found = 0;
-      for (int rank = 0; rank < inbox.size(); ++rank) found |= static_cast<NonFinite>(inbox.from(rank).non_finite);
+      for (int rank = 0; rank < inbox.size(); ++rank)
+        found |= static_cast<NonFinite>(inbox.from(rank).non_finite);
       return std::vector{keeper_->target_for(step, options.ranks != nullptr, found)};
     });
   });
@@ -121,7 +126,8 @@ void Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool
     const bool may_exist = step <= highest_;
     target = target_for(step, run, options);
     // The step may be there as shards, since a run can resume on any number of ranks.
-    if (options.ranks == nullptr && may_exist && files().place_of(target).is_directory()) options.ranks = &alone;
+    if (options.ranks == nullptr && may_exist && files().place_of(target).is_directory())
+      options.ranks = &alone;
   });
   if (const std::string warning = keeper_->take_warning(); !warning.empty())
     run.warn({}, files().directory().text() + " " + warning);
@@ -144,7 +150,8 @@ void Rotation::note_saved(const Generation& saved) {
   newest_ = std::max(newest_.value_or(saved.step), saved.step);
   passed_over_.erase(saved.step);
   // Rank 0 has just listed the directory.
-  if (!files().is_writer() && saved != files().current(saved.step)) quietly([&] { files().list(); });
+  if (!files().is_writer() && saved != files().current(saved.step))
+    quietly([&] { files().list(); });
 }
 
 void Rotation::remove(std::int64_t step) {

@@ -40,10 +40,11 @@ class Rotation {
   Listing listing_to_resume() const;
   Resumed resume_step(std::int64_t step, Run& run, const LoadOptions& options);
   /// These give rank 0 the `account` of what they load.
-  LoadReport load_if_healthy(std::int64_t step, Run& run, const LoadOptions& options, Account& account) const;
+  LoadReport load_if_healthy(std::int64_t step, Run& run, const LoadOptions& options,
+                             Account& account) const;
   /// Nothing if a writer changed the directory meanwhile.
-  std::optional<Resumed> resume_from(const Listing& listed, Run& run,
-const LoadOptions& options, Account& account) const;
+  std::optional<Resumed> resume_from(const Listing& listed, Run& run, const LoadOptions& options,
+                                     Account& account) const;
   void continue_from(const Generation& resumed, const Account& account, const Run& run);
 
   void start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background);
@@ -54,9 +55,9 @@ const LoadOptions& options, Account& account) const;
   std::exception_ptr finish_pending();
 
   DirectoryOptions options_;
-  std::shared_ptr<Keeper> keeper_;      // A background save shares it, and so keeps the lock.
-  std::optional<std::int64_t> newest_;  // Not counting those that a resume has passed over.
-  mutable std::int64_t highest_ = -1;   // No later step has any file.
+  std::shared_ptr<Keeper> keeper_;       // A background save shares it, and so keeps the lock.
+  std::optional<std::int64_t> newest_;   // Not counting those that a resume has passed over.
+  mutable std::int64_t highest_ = -1;    // No later step has any file.
   std::optional<Generation> went_back_;  // The later ones have yet to be set aside.
   std::set<std::int64_t> passed_over_;
   std::mutex mutex_;  // Several threads may wait().

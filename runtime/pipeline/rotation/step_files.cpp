@@ -69,7 +69,8 @@ Listing StepFiles::list_once() {
   for (const Generation& each : marked) numbers[each.step] = each.number + 1;
   Listing found;
   for (const auto& [each, kind] : is_folder) {
-    const bool must_ask = directory_.traits().is_cheap_to_ask || found.complete.size() < kMostFoldersAsked;
+    const bool must_ask =
+        directory_.traits().is_cheap_to_ask || found.complete.size() < kMostFoldersAsked;
     if (marked.contains(each) || (!found.complete.empty() && found.complete.back() == each.step)) {
       found.set_aside.push_back(each);
     } else if (!kind || !must_ask || has_manifest(each)) {
@@ -105,7 +106,8 @@ void StepFiles::adopt(const Listing& listing) {
 }
 
 Generation StepFiles::first_free(Generation wanted) const {
-  while (place_of(wanted).is_taken() || place_of(wanted).is_directory() || marker_of(wanted).is_taken())
+  while (place_of(wanted).is_taken() || place_of(wanted).is_directory() ||
+         marker_of(wanted).is_taken())
     ++wanted.number;
   return wanted;
 }

@@ -34,8 +34,8 @@ std::shared_ptr<Mapping> detach_tensors(Document& document, const WorkOptions& w
   return memory;
 }
 
-Write detached_writer(Format format, const Location& path, Document document,
-                      const Labels& labels, const WorkOptions& work) {
+Write detached_writer(Format format, const Location& path, Document document, const Labels& labels,
+                      const WorkOptions& work) {
   if (format == Format::native) {
     const auto image = std::make_shared<NativeImage>(document, labels);
     const std::shared_ptr<Mapping> memory = snapshot_memory(image->payload_size());

@@ -18,7 +18,7 @@ std::shared_ptr<Mapping> detach_tensors(Document& document, const WorkOptions& w
                                         const std::function<bool(const Value&)>& skip = {});
 
 /// As writer_for(), but the result reads no live tensor.
-Write detached_writer(Format format, const Location& path, Document document,
-                      const Labels& labels, const WorkOptions& work);
+Write detached_writer(Format format, const Location& path, Document document, const Labels& labels,
+                      const WorkOptions& work);
 
 }  // namespace optstate::detail

@@ -24,7 +24,8 @@ ska::flat_hash_set<const void*> trained_among(const std::vector<Member>& members
     const NamedTensors params = is_optimizer ? about.tensors() : about.parameters();
     for (const auto& [name, local] : params.items) {
       const auto shard = about.shards.find(local.unsafeGetTensorImpl());
-      if ((shard != about.shards.end() ? shard->second.whole : local).requires_grad() || is_optimizer)
+      if ((shard != about.shards.end() ? shard->second.whole : local).requires_grad() ||
+          is_optimizer)
         trained.insert(data_of(local));
     }
   }

@@ -97,11 +97,16 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
     if (format_for(name, options.format).value_or(Format::native) != Format::native)
       fail(Code::usage, "a sharded checkpoint is a directory; convert it to get this format");
     Document document = capture_all(run, options);
-    const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks), health = HealthScope(document, run.members)](
+    const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks),
+                                health = HealthScope(document, run.members)](
                                    Document own, const WorkOptions& copying) -> Write {
       const std::shared_ptr<Mapping> memory =
           when == When::later ? detach_tensors(own, copying, snapshot_memory) : nullptr;
- const auto where = std::make_shared<const ShardedTarget>(ShardedTarget{target, options.allow_replica_drift, {.score = options.score, .watched = health.tensors_in(own)}, hooks});
+      const auto where = std::make_shared<const ShardedTarget>(
+          ShardedTarget{target,
+                        options.allow_replica_drift,
+                        {.score = options.score, .watched = health.tensors_in(own)},
+                        hooks});
       return
           [where, collective, memory, share = std::make_shared<const Share>(std::move(own), held)](
               const WorkOptions& work) { save_sharded(*where, *share, *collective, work); };
@@ -127,7 +132,9 @@ SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& op
     fail(Code::unsupported, "only optstate's own format holds a score");
   require_sole_saver(target, run);
   Document document = capture_all(run, options);
-  const Detach make_writer = [=, score = options.score, health = HealthScope(document, run.members)](Document own, const WorkOptions& copying) -> Write {
+  const Detach make_writer = [=, score = options.score,
+                              health = HealthScope(document, run.members)](
+                                 Document own, const WorkOptions& copying) -> Write {
     Labels labels{.score = score, .watched = health.tensors_in(own)};
     Write write = when == When::later
                       ? detached_writer(format, target, std::move(own), labels, copying)
@@ -245,8 +252,7 @@ Document capture_all(Run& run, const SaveOptions& options) {
   return document;
 }
 
-void save_file(const fs::path& path, Run run, const SaveOptions& options,
-               const SaveHooks& hooks) {
+void save_file(const fs::path& path, Run run, const SaveOptions& options, const SaveHooks& hooks) {
   save_then_report(path, run, options, When::now, hooks).wait();
 }
 

@@ -148,7 +148,8 @@ void bind_rotation(py::module_& module) {
                return None();
              });
            })
-      .def("remove", [](Rotation& rotation, std::int64_t step) { without_gil([&] { rotation.remove(step); }); })
+      .def("remove", [](Rotation& rotation,
+                        std::int64_t step) { without_gil([&] { rotation.remove(step); }); })
       .def("wait", wait_for<Rotation>)
       .def("steps",
            [](const Rotation& rotation) { return without_gil([&] { return rotation.steps(); }); })

@@ -139,7 +139,9 @@ class Reducer:
 
     def parameters(self) -> list[Tensor]:
         named = self._ddp.module.named_parameters()
-        return [p for name, p in named if p.requires_grad and name not in self._ddp.parameters_to_ignore]
+        return [
+            p for name, p in named if p.requires_grad and name not in self._ddp.parameters_to_ignore
+        ]
 
     def sorted_parameters(self) -> list[Tensor]:
         self.sort()
