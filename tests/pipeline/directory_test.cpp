@@ -35,7 +35,7 @@ TEST_CASE("a directory keeps the last N and every Kth, and resumes from the newe
     }
   };
   size == 0 ? train_in(nullptr) : on_all_ranks(size, [&](Ranks& ranks) { train_in(&ranks); });
-  CHECK(std::distance(fs::directory_iterator(dir / "new/runs"), {}) == 4);
+  CHECK(std::distance(fs::directory_iterator(dir / "new/runs"), {}) == 5);  // With the record.
   CheckpointDirectory directory(dir / "new/runs");
   CHECK(directory.steps() == Steps{4, 8, 9, 10});
   Run run;
@@ -123,7 +123,7 @@ TEST_CASE("a mismatch, or damage to every checkpoint, is an error and no fresh s
              ContainsSubstring("every checkpoint is damaged: 2 problems"));
 }
 
-TEST_CASE("a directory clears its own leftovers and touches nothing else") {
+TEST_CASE("a directory clears temporary files, and touches nothing that it cannot account for") {
   const TempDir dir;
   const std::string id = "0123456789abcdef";
   const Names foreign = {".best.optstate.optstate-tmp-" + id, "best.optstate",
@@ -138,7 +138,7 @@ TEST_CASE("a directory clears its own leftovers and touches nothing else") {
     save_steps(directory, {5, 6});
   }
   Names expected = foreign;
-  expected.emplace_back("step-000000006.optstate");
+  expected.insert(expected.end(), {"optstate-record", "step-000000002.optstate", "step-000000004.optstate", "step-000000006.optstate"});
   std::ranges::sort(expected);
   CHECK(dir.files() == expected);
 }
@@ -179,7 +179,7 @@ TEST_CASE("after a failed background save, the next one is written and then repo
   CHECK(directory.steps() == Steps{4});
 }
 
-TEST_CASE("shards whose manifest is lost are reported, and stay until a newer step is durable") {
+TEST_CASE("shards whose manifest is lost stop a fresh start, and stay until their own run has moved on") {
   const TempDir dir;
   Ranks alone({}, 0, 1);
   Run run(&alone);
@@ -188,11 +188,9 @@ TEST_CASE("shards whose manifest is lost are reported, and stay until a newer st
   fs::remove(shards / "manifest.optstate");
   const fs::path shard = *fs::directory_iterator(shards);
 
-  CheckpointDirectory directory(dir / "runs", {.keep_last = 9, .ranks = &alone});
-  const Resumed resumed = directory.resume(run.checkpoint);
-  CHECK_FALSE(resumed.step);
-  REQUIRE(resumed.skipped.size() == 1);
-  CHECK_THAT(resumed.skipped[0].error.what(), ContainsSubstring("07.optstate: it has no manifest"));
+  CheckpointDirectory directory(dir / "runs", {.keep_last = 1, .ranks = &alone});
+  CHECK_THAT(error_of([&] { directory.resume(run.checkpoint); }).what(),
+             ContainsSubstring("07.optstate has shards, but no manifest"));
   directory.save(1, run.at(1).checkpoint);
   const SaveOptions stop{.progress = [](auto, auto) { return false; }};
   CHECK(error_of([&] { directory.save(7, run.at(7).checkpoint, stop); }).code() == Code::cancelled);

@@ -47,6 +47,7 @@ TEST_CASE("the best checkpoints stay across restarts, and so does the newest") {
                                       {1, 3, 4}, {1, 3, 5}, {1, 6},    {1, 6, 7}};
   for (std::int64_t step = 0; step < std::ssize(scores); ++step) {
     place.run({.keep_last = 1, .keep_best = 2}, [&](CheckpointDirectory& directory, Run& run) {
+      directory.resume(run.checkpoint);
       const SaveOptions options{.score = scores[step]};
       in_background ? directory.save_async(step, run.at(step).checkpoint, options)
                     : directory.save(step, run.at(step).checkpoint, options);
@@ -59,7 +60,7 @@ TEST_CASE("the best checkpoints stay across restarts, and so does the newest") {
   CHECK(place.state_at(6) == 6);
 }
 
-TEST_CASE("a step that is saved again has its new score, and a damaged score counts as none") {
+TEST_CASE("a step that is saved again has its new score, and the record outlasts a damaged score") {
   const TempDir dir;
   Run run;
   {
@@ -75,7 +76,7 @@ TEST_CASE("a step that is saved again has its new score, and a damaged score cou
   }
   CheckpointDirectory directory(dir / "runs", {.keep_last = 1, .keep_best = 1});
   directory.save(4, run.checkpoint, {.score = 9});
-  CHECK(directory.steps() == StepList{3, 4});
+  CHECK(directory.steps() == StepList{2, 4});
   CHECK(error_of([&] { run.checkpoint.save(dir / "a.pt", {.score = 1}); }).code() ==
         Code::unsupported);
 }

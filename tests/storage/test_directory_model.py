@@ -81,7 +81,7 @@ class Model:
         self.restart(resumes=True)
 
     def current(self):
-        """By step. A run that saved a step again, or another run that did, hides the earlier one."""
+        """By step. A later checkpoint of a step hides an earlier one."""
         return dict(sorted({each.step: each for each in self.saved if not each.is_aside}.items()))
 
     def sound(self):
