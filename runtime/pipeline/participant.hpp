@@ -45,6 +45,8 @@ struct Description {
   std::vector<std::pair<at::Tensor, std::vector<std::string>>> to_name{};
   bool has_wrapped_names = false;
 
+  /// Whether it is no optimizer, and yet trains its `tensors` as one does.
+  bool steps = false;
   /// The optimizer that it is, and those that it drives, as numbers that only this process knows.
   std::uintptr_t identity = 0;
   std::vector<std::uintptr_t> drives{};

@@ -47,7 +47,10 @@ class Run:
         for param in self.named.values():
             param.grad = None
         loss = (self.model(self.batch) - 1).square().mean()
-        loss.backward(create_graph=self.needs_graph)
+        if hasattr(self.optimizer, "fp32_params"):  # It takes new gradients in no other way.
+            self.optimizer.backward(loss)
+        else:
+            loss.backward(create_graph=self.needs_graph)
         if isinstance(self.optimizer, torch.optim.SparseAdam):
             for param in self.named.values():
                 param.grad = param.grad.to_sparse()

@@ -57,6 +57,47 @@ def test_the_short_form_resumes_exactly(format, accumulation, is_live):
     assert_same(run.train(7), expected)
 
 
+class Masters:
+    """Steps like an optimizer but is none, and trains fp32 copies of a bf16 model."""
+
+    def __init__(self, model):
+        self.model = model
+        self.inner = optim.AdamW([p.detach().float() for p in model.parameters()], 0.1)
+        self.state_dict, self.load_state_dict = self.inner.state_dict, self.inner.load_state_dict
+
+    def zero_grad(self):
+        self.model.zero_grad()
+
+    def step(self):
+        pairs = list(
+            zip(self.model.parameters(), self.inner.param_groups[0]["params"], strict=True)
+        )
+        for param, master in pairs:
+            master.grad = param.grad.float()
+        self.inner.step()
+        for param, master in pairs:
+            param.data.copy_(master)
+
+
+@pytest.mark.parametrize("adds_inner", [False, True])
+@pytest.mark.parametrize("is_live", [False, True])
+def test_masters_resume_in_the_middle_of_an_accumulation(adds_inner, is_live):
+    def build():
+        run = Run(net().bfloat16(), accumulation=3)
+        run.model.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+        run.optimizer = Masters(run.model)
+        added = run.optimizer.inner if adds_inner else run.optimizer
+        run.checkpoint = optstate.Checkpoint(model=run.model, optim=added, progress=run.progress)
+        return run
+
+    (run := build()).train(4)
+    run.checkpoint.save("run")
+    expected = run.train(7)
+    run = run if is_live else build()
+    run.checkpoint.load("run")
+    assert_same(run.train(7), expected)
+
+
 def names_in(checkpoint, entry="optimizer"):
     checkpoint.save("names.pt")
     groups = torch.load("names.pt", weights_only=True)[entry]["param_groups"]

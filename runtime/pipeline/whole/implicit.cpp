@@ -80,6 +80,10 @@ class LooseTensors final : public ModuleParticipant {
   }
 };
 
+bool trains(const Member& member) {
+  return member.about.role == Role::optimizer || member.about.steps;
+}
+
 NamedTensors loose_tensors_of(const Member& optimizer, const std::vector<Member>& members) {
   std::unordered_set<const void*> held;
   bool has_module = false;
@@ -97,6 +101,21 @@ NamedTensors loose_tensors_of(const Member& optimizer, const std::vector<Member>
   return loose;
 }
 
+// Where an optimizer trains copies, gradients gather on the module's own parameters.
+Member with_untrained_params(Member module, const std::vector<Member>& members) {
+  std::unordered_set<const void*> trained;
+  for (const Member& member : members) {
+    const NamedTensors params = trains(member) ? member.about.tensors() : NamedTensors();
+    for (const auto& item : params.items) trained.insert(item.second.unsafeGetTensorImpl());
+  }
+  NamedTensors own = module.about.parameters();
+  std::erase_if(own.items, [&](const auto& item) {
+    return trained.contains(item.second.unsafeGetTensorImpl());
+  });
+  module.about.tensors = [own] { return own; };
+  return module;
+}
+
 }  // namespace
 
 std::vector<Member> implicit_members(const Run& run,
@@ -109,14 +128,22 @@ std::vector<Member> implicit_members(const Run& run,
                      .is_implicit = true});
     added.back().about = added.back().participant->describe();
   };
+  bool trains_copies = false;
   bool wants_generators = run.has_global_generators;
   for (const Member& member : run.members) {
     // Skipping a generator that was added must not bring it back in this way.
     if (!member.loads && member.about.role == Role::generator) wants_generators = false;
-    if (!member.loads || member.about.role != Role::optimizer) continue;
-    if (const NamedTensors loose = loose_tensors_of(member, run.members); !loose.items.empty())
+    if (!member.loads || !trains(member)) continue;
+    if (const NamedTensors loose = loose_tensors_of(member, run.members); !loose.items.empty()) {
       add(kLooseTensorsEntry, &member, std::make_shared<LooseTensors>(loose));
+      trains_copies = true;
+    }
     add(kGradientsEntry, &member, gradients_of(member, run.front_end));
+  }
+  for (const Member& member : run.members) {
+    if (trains_copies && member.loads && member.about.role == Role::module)
+      add(kGradientsEntry, &member,
+          gradients_of(with_untrained_params(member, run.members), run.front_end));
   }
   if (wants_generators && !added.empty()) {
     add(kGeneratorsEntry, nullptr, std::make_shared<GlobalGenerators>(run.front_end));

@@ -98,6 +98,7 @@ detail::Description PythonEntry::description_of(const py::object& about) {
           [get = share(about.attr("parameters"))] {
             return forwarding([&] { return named_tensors_in((*get)()); });
           },
+      .steps = about.attr("steps").cast<bool>(),
       .identity = about.attr("identity").cast<std::uintptr_t>(),
       .drives = about.attr("drives").cast<std::vector<std::uintptr_t>>(),
       .is_driven = about.attr("is_driven").cast<bool>(),

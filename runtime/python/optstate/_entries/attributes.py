@@ -44,7 +44,7 @@ def _kind_of(holder: object, name: str, value: object) -> str:
     if name not in training.used or isinstance(value, str):
         return "setting"
     if _is_scalar(value):
-        if name in built.computed_from_arguments:
+        if name in built.computed_from_arguments and name not in training.counted:
             return "setting"
         return "progress" if name in training.assigned else "unknown"
     if name not in built.copied_from_arguments or generator_entry_for(value):

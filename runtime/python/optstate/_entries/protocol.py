@@ -60,6 +60,8 @@ class Description:
     has_replicas: bool = False
     """Whether other processes train copies of it."""
     is_per_process: bool = False
+    steps: bool = False
+    """Whether it is no optimizer, and yet trains its tensors as one does."""
 
 
 class Saved(NamedTuple):

@@ -1,8 +1,12 @@
 """Any object with state_dict() and load_state_dict()."""
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+from torch import Tensor
+from torch.nn import Parameter
 
 from .._values.subclasses import snapshot
 from .attributes import Attributes
@@ -92,10 +96,19 @@ class _SteppingEntry(StatefulEntry):
     """Steps like an optimizer but is none, so its attributes are watched like an optimizer's."""
 
     @cached_property
-    def _attributes(self) -> Attributes:
+    def _params(self) -> dict[str, Tensor]:
         holders = (self.target, *(inner.optimizer for inner in inner_optimizers(self.target)))
         params = (param for holder in holders for param in params_of(holder))
-        return Attributes(self.target, {f"parameter {i}": p for i, p in enumerate(params)})
+        return {f"parameter {i}": param for i, param in enumerate(params)}
+
+    @cached_property
+    def _attributes(self) -> Attributes:
+        return Attributes(self.target, self._params)
+
+    def describe(self) -> Description:
+        first_names = {p: name for name, p in reversed(self._params.items())}
+        plain = {name: p for p, name in first_names.items() if type(p) in (Tensor, Parameter)}
+        return replace(super().describe(), tensors=plain, steps=True)
 
     def attributes(self) -> StateDict:
         return self._attributes.described()
