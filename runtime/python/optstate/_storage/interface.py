@@ -15,7 +15,7 @@ class Source(Protocol):
 class Sink(Protocol):
     part_size: int
     is_sequential: bool
-    confirms_itself: bool
+    confirms_itself: bool  # Read after publish().
 
     def write(self, offset: int, data: memoryview, /) -> None: ...
     def publish(self) -> None: ...
