@@ -212,8 +212,7 @@ TEST_CASE("a rename that cannot replace its target fails the save, and loses no 
   CHECK(version_in(dir / "state") == 2);
 }
 
-TEST_CASE("where no folder can be renamed, a kill leaves one whole checkpoint",
-          "[forks]") {
+TEST_CASE("where no folder can be renamed, a kill leaves one whole checkpoint", "[forks]") {
   struct MountedBucket : FailingOs {
     using FailingOs::FailingOs;
     int fsync(int /*fd*/) override { return 0; }
