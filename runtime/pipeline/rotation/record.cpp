@@ -70,7 +70,16 @@ void write_record(const Location& directory, const Accounts& record) {
     accounts.insert(name_of(generation), value_of(account));
   Document document;
   document.insert(kAccounts, Value(std::move(accounts)));
-  NativeImage(document).replace(directory / kRecordName, {});
+  const NativeImage image(document);
+  const Location place = directory / kRecordName;
+  try {
+    image.replace(place, {});
+  } catch (const Error& error) {
+    if (error.code() != Code::unsupported) throw;
+    // This store replaces no file. A kill in between loses the record, which only keeps too much.
+    place.remove();
+    image.replace(place, {});
+  }
 }
 
 }  // namespace optstate::detail

@@ -112,7 +112,9 @@ Generation StepFiles::first_free(Generation wanted) const {
   return wanted;
 }
 
-void StepFiles::set_aside(const Generation& generation) const { marker_of(generation).replace(""); }
+void StepFiles::set_aside(const Generation& generation) const {
+  if (!marker_of(generation).is_taken()) marker_of(generation).replace("");
+}
 
 void StepFiles::bring_back(const Generation& generation) const {
   marker_of(generation).remove();
