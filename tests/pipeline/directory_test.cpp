@@ -138,7 +138,8 @@ TEST_CASE("a directory clears temporary files, and touches nothing that it canno
     save_steps(directory, {5, 6});
   }
   Names expected = foreign;
-  expected.insert(expected.end(), {"optstate-record", "step-000000002.optstate", "step-000000004.optstate", "step-000000006.optstate"});
+  expected.insert(expected.end(), {"optstate-record", "step-000000002.optstate",
+                                   "step-000000004.optstate", "step-000000006.optstate"});
   std::ranges::sort(expected);
   CHECK(dir.files() == expected);
 }
@@ -179,7 +180,8 @@ TEST_CASE("after a failed background save, the next one is written and then repo
   CHECK(directory.steps() == Steps{4});
 }
 
-TEST_CASE("shards whose manifest is lost stop a fresh start, and stay until their own run has moved on") {
+TEST_CASE(
+    "shards whose manifest is lost stop a fresh start, and stay until their own run has moved on") {
   const TempDir dir;
   Ranks alone({}, 0, 1);
   Run run(&alone);

@@ -42,6 +42,13 @@ for batches in (0, 1, 4):
 resumes("accumulating", DistributedDataParallel, 3, 4)
 resumes("shards", lambda model: fully_shard(model, mesh=mesh), 3, 4)
 
+unsynced = Run(fully_shard(net(), mesh=mesh), accumulation=3)
+unsynced.model.set_requires_gradient_sync(False)
+unsynced.train(1)
+unsynced.checkpoint.save("unsynced")
+with pytest.raises(optstate.Error, match="unsynced_gradients: were in FSDP"):
+    unsynced.checkpoint.load("unsynced")
+
 with_loader = optstate.Checkpoint(order=torch.Generator())
 if rank == 0:
     run.checkpoint.save("first")

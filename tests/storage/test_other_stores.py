@@ -44,7 +44,7 @@ def test_a_file_object_is_used_from_its_position_on(format, size):
 def test_an_open_file_s_name_picks_the_format():
     with open("run.pt", "wb") as file:
         Run(1).checkpoint.save(file)
-        assert torch.load("run.pt").keys() == {"model", "optimizer"}
+        assert torch.load("run.pt").keys() == {"model", "optimizer", "optstate_random"}
     with gzip.open("run.gz", "wb") as file:
         Run(1).checkpoint.save(file)
     with gzip.open("run.gz") as file:

@@ -164,6 +164,20 @@ def default_group_timeout() -> timedelta:
 # Modules
 
 
+def has_unsynced_gradients(module: nn.Module) -> bool:
+    """FSDP2 keeps them apart from `.grad` while its gradient sync is off."""
+    if not hasattr(type(module), "_get_fsdp_state"):
+        return False
+    state = type(module)._get_fsdp_state(module)  # type: ignore[attr-defined]
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    return any(
+        param.unsharded_accumulated_grad is not None
+        or getattr(getattr(param, "_unsharded_param", None), "grad", None) is not None
+        for group in filter(None, groups)
+        for param in group.fsdp_params
+    )
+
+
 def load_hooks_of(module: nn.Module) -> list[Hook]:
     return [
         *module._load_state_dict_pre_hooks.values(),
@@ -244,7 +258,7 @@ def put_first_before_step(optimizer: Optimizer, hook: Hook) -> bool:
 
 def after_every_step(hook: Hook) -> None:
     """This way of keeping torch.compile out of it does not import the compiler."""
-    register_optimizer_step_post_hook(torch._disable_dynamo(hook))
+    register_optimizer_step_post_hook(torch._disable_dynamo(hook))  # type: ignore[attr-defined]
 
 
 def has_scheduler(optimizer: object) -> bool:

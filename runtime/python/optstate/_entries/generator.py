@@ -14,7 +14,7 @@ from .registry import Added, kind
 @kind(turn=40)
 def _accept(added: Added) -> MakeEntry | None:
     entry = entry_for_generator(added.target)
-    return entry and (lambda: copy.copy(entry))
+    return None if entry is None else lambda: copy.copy(entry)
 
 
 def entry_for_generator(source: Any) -> "GeneratorEntry | None":

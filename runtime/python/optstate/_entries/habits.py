@@ -3,14 +3,21 @@
 import dis
 import functools
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 _NOT_TRAINING = {
     *("__init__", "__post_init__", "__getstate__", "__setstate__", "__repr__", "__str__"),
     *("state_dict", "load_state_dict", "_load_from_state_dict", "set_extra_state"),
 }
+
+
+def cached_by_class(function: _Function) -> _Function:
+    """Unlike functools.cache, it keeps the signature, in which mypy takes a class for hashable."""
+    return cast(_Function, functools.cache(function))
 
 
 class Habits(NamedTuple):
@@ -64,7 +71,7 @@ def _habits_in(codes: Iterable[CodeType]) -> Habits:
     return Habits(*map(frozenset, (used, assigned, counted, computed, copied)))
 
 
-@functools.cache
+@cached_by_class
 def habits_of(cls: type, start: str | None = None) -> Habits:
     """Of the method `start` and all that it calls, or else of all that may run during training."""
     methods = _methods_of(cls)

@@ -192,7 +192,8 @@ class ModuleEntry(Entry):
         older = {}
         versions = self._plain_versions()
         for name in (name for name, part in self._names.parts.items() if sees_saved_version(part)):
-            live = versions.get(name, {})
+            live: StateDict = versions.get(name, {})
+            version: StateDict
             if saved.versions is not None:
                 version = saved.versions.get(name, live)
             else:

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from .. import _core
 from .._results import Problem
-from .._torch import chunks_of, is_dtensor, local_of, unsaved_buffers_of
+from .._torch import chunks_of, has_unsynced_gradients, is_dtensor, local_of, unsaved_buffers_of
 from .habits import habits_of
 from .protocol import Remarks, StateDict
 
 _KEY = "optstate_unsaved"
+_UNSYNCED = "unsynced_gradients"
 _Parts = Mapping[str, nn.Module]
 
 
@@ -92,6 +93,8 @@ class Unsaved:
                 record[name] = mark
             elif buffer.numel() == 1 and name in self._at_first and not buffer.is_complex():
                 record[name] = {"count": local_of(buffer).item()}
+        if any(map(has_unsynced_gradients, parts.values())):
+            record[_UNSYNCED] = {}
         return {name: {_KEY: item} for name, item in record.items()}
 
     def compare(self, parts: _Parts, versions: StateDict, remarks: Remarks) -> StateDict:
@@ -99,6 +102,9 @@ class Unsaved:
         saved = {k: v[_KEY] for k, v in versions.items() if isinstance(v, dict) and _KEY in v}
         counts = {name: item["count"] for name, item in saved.items() if "count" in item}
         known = set()
+        if _UNSYNCED in saved:
+            why = "were in FSDP, and are not in the file; save after a step, or with the sync on"
+            remarks.changes.append(Problem("missing", (_UNSYNCED,), why))
         for name, kind, value in _numbers(parts) if saved else ():
             known.add(name)
             if kind == "mode" and saved.get(name, {}).get("mode", value) != value:

@@ -1,7 +1,8 @@
 """Seeing through the wrappers that frameworks put around an optimizer, a scheduler or a module."""
 
-import functools
 from typing import Any
+
+from .habits import cached_by_class
 
 # By class name, so that no package is imported: the attribute that holds the wrapped object.
 # These keep no state of their own.
@@ -23,7 +24,7 @@ MODULE_WRAPPERS = {
 }
 
 
-@functools.cache
+@cached_by_class
 def wrapped_module_in(cls: type) -> tuple[str | None, bool]:
     known = (MODULE_WRAPPERS[c.__name__] for c in cls.__mro__ if c.__name__ in MODULE_WRAPPERS)
     return next(known, (None, False))
