@@ -184,6 +184,12 @@ def test_a_rename_is_trimmed_or_refused():
         assert "--rename: '" in optstate("convert", "in.pt", "x.pt", "--rename", rule, status=2)
 
 
+def test_a_pattern_at_any_depth_takes_the_last_of_many_matches():
+    torch.save({"a." * 20_000 + "w": torch.ones(1)}, "in.pt")
+    optstate("convert", "in.pt", "out.pt", "--rename", "**.a=**.b")
+    assert list(torch.load("out.pt")) == ["a." * 19_999 + "b.w"]
+
+
 def test_verify_finds_nan_in_a_file_larger_than_its_memory():
     tensors = {str(i): torch.ones(1 << 23) for i in range(16)}
     tensors["15"][-1] = float("nan")

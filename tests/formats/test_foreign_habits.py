@@ -158,6 +158,22 @@ def test_a_libtorch_module_s_children_load_under_dotted_names():
     assert_same(live.state_dict(), saved.state_dict())
 
 
+def test_a_module_s_own_dict_is_not_taken_for_a_child():
+    class Counting(torch.nn.Linear):
+        def get_extra_state(self):
+            return self.extra
+
+        def set_extra_state(self, state):
+            self.extra = state
+
+    live = Counting(1, 1, bias=False)
+    live.extra = {"seen": torch.zeros(2)}
+    saved = {"weight": torch.ones(1, 1), "_extra_state": {"seen": torch.ones(2)}}
+    torch.save({"model": saved}, "in.pt")
+    optstate.Checkpoint().add("model", live).load("in.pt")
+    assert live.extra["seen"].tolist() == [1, 1]
+
+
 def test_a_zip_of_checkpoints_names_them():
     with zipfile.ZipFile("ppo.zip", "w") as file:
         for name in ("data", "policy.pth", "policy.optimizer.pth"):

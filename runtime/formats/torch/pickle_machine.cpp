@@ -43,12 +43,15 @@ class Machine {
   }
   void push(Kind kind, Nodes items = {}) { stack_.push_back(make(kind, std::move(items))); }
 
+  void push_shared(PickleNode*& node, Kind kind, std::int64_t number = 0) {
+    if (node == nullptr) node = &nodes_.emplace_back(PickleNode{.kind = kind, .integer = number});
+    stack_.push_back(node);
+  }
+
   void push_number(Kind kind, std::int64_t number) {
     const bool small = kind == Kind::integer && number >= 0 && number < std::ssize(small_integers_);
     PickleNode* fresh = nullptr;
-    PickleNode*& node = small ? small_integers_.at(static_cast<std::size_t>(number)) : fresh;
-    if (node == nullptr) node = &nodes_.emplace_back(PickleNode{.kind = kind, .integer = number});
-    stack_.push_back(node);
+    push_shared(small ? small_integers_.at(static_cast<std::size_t>(number)) : fresh, kind, number);
   }
 
   template <class Length>
@@ -121,7 +124,13 @@ class Machine {
     push(kind, std::move(parts));
   }
 
+  void remember(std::size_t key) {
+    if (key == memo_in_order_.size()) memo_in_order_.emplace_back();
+    (key < memo_in_order_.size() ? memo_in_order_[key] : memo_[key]) = top();
+  }
+
   void recall(std::uint32_t key) {
+    if (key < memo_in_order_.size()) return stack_.push_back(memo_in_order_[key]);
     const auto found = memo_.find(key);
     require_in_pickle(found != memo_.end(), "it refers to something that it has not stored");
     stack_.push_back(found->second);
@@ -129,9 +138,9 @@ class Machine {
 
   bool push_scalar(Opcode op) {
     switch (op) {
-      case Opcode::none: push(Kind::none); break;
-      case Opcode::newtrue: push_number(Kind::boolean, 1); break;
-      case Opcode::newfalse: push_number(Kind::boolean, 0); break;
+      case Opcode::none: push_shared(none_, Kind::none); break;
+      case Opcode::newtrue: push_shared(true_, Kind::boolean, 1); break;
+      case Opcode::newfalse: push_shared(false_, Kind::boolean); break;
       case Opcode::binint: push_number(Kind::integer, in_.read<std::int32_t>()); break;
       case Opcode::binint1: push_number(Kind::integer, in_.read<std::uint8_t>()); break;
       case Opcode::binint2: push_number(Kind::integer, in_.read<std::uint16_t>()); break;
@@ -157,7 +166,7 @@ class Machine {
 
   bool push_container(Opcode op) {
     switch (op) {
-      case Opcode::empty_tuple: push(Kind::tuple); break;
+      case Opcode::empty_tuple: push_shared(empty_tuple_, Kind::tuple); break;
       case Opcode::tuple1: push(Kind::tuple, pop_last(1)); break;
       case Opcode::tuple2: push(Kind::tuple, pop_last(2)); break;
       case Opcode::tuple3: push(Kind::tuple, pop_last(3)); break;
@@ -200,9 +209,9 @@ class Machine {
       case Opcode::pop: pop(); break;
       case Opcode::pop_mark: pop_to_mark(); break;
       case Opcode::dup: stack_.push_back(top()); break;
-      case Opcode::binput: memo_[in_.read<std::uint8_t>()] = top(); break;
-      case Opcode::long_binput: memo_[in_.read<std::uint32_t>()] = top(); break;
-      case Opcode::memoize: memo_.emplace(static_cast<std::uint32_t>(memo_.size()), top()); break;
+      case Opcode::binput: remember(in_.read<std::uint8_t>()); break;
+      case Opcode::long_binput: remember(in_.read<std::uint32_t>()); break;
+      case Opcode::memoize: remember(memo_in_order_.size() + memo_.size()); break;
       case Opcode::binget: recall(in_.read<std::uint8_t>()); break;
       case Opcode::long_binget: recall(in_.read<std::uint32_t>()); break;
       case Opcode::append: extend(Kind::list, pop_last(1)); break;
@@ -227,7 +236,12 @@ class Machine {
   std::deque<PickleNode>& nodes_;
   Nodes stack_;
   std::vector<std::size_t> marks_;
-  ska::flat_hash_map<std::uint32_t, PickleNode*> memo_;
+  std::deque<PickleNode*> memo_in_order_;  // Python's keys count up from 0.
+  ska::flat_hash_map<std::size_t, PickleNode*> memo_;
+  PickleNode* none_ = nullptr;
+  PickleNode* true_ = nullptr;
+  PickleNode* false_ = nullptr;
+  PickleNode* empty_tuple_ = nullptr;
   std::array<PickleNode*, 256> small_integers_{};
 };
 
