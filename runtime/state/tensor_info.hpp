@@ -39,7 +39,7 @@ struct StoredTensor {
 
   /// A sparse COO tensor has this in place of strides and an offset.
   std::shared_ptr<const StoredSparse> sparse{};
-  /// A tensor that lies in several places has these in place of a payload, and is row-major.
+  /// A tensor that lies in several places has these, with dense strides, in place of a payload.
   std::shared_ptr<const std::vector<Piece>> pieces{};
 
   /// From the first element to the end of the last.
