@@ -192,6 +192,9 @@ int diff(const Arguments& arguments) {
     a = detail::with_entries(std::move(a));
     b = detail::with_entries(std::move(b));
   }
+  // Another program's file has none.
+  if (!a.contains(detail::kGeneratorsEntry)) b.erase(detail::kGeneratorsEntry);
+  if (!b.contains(detail::kGeneratorsEntry)) a.erase(detail::kGeneratorsEntry);
   drop_unused_generators(a);
   drop_unused_generators(b);
   Differ differ;
