@@ -84,8 +84,8 @@ void simulate_saves(const fs::path& directory, int size) {
     offer = {.layout = share.layout(), .options = share.options()};
     offers.push_back(detail::encode_message(offer));
     const detail::NativeImage image(share.document({}, {}));
-    checksums.push_back(
-        static_cast<std::int64_t>(image.replace(directory / detail::rank_file_name(rank, id), {})));
+    checksums.push_back(static_cast<std::int64_t>(
+        image.replace(directory / detail::rank_file_name(rank, id), {}).checksum));
   }
   ::sync();
   const std::vector fingerprints(size, detail::encode_message(detail::Fingerprints()));

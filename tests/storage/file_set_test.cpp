@@ -69,7 +69,7 @@ int version_in(const std::filesystem::path& folder, int size = 1) {
 
 TEST_CASE("whichever call fails, a folder's save leaves the old checkpoint or the new one") {
   const auto [code, lasting] =
-      GENERATE(table<int, bool>({{EIO, false}, {ENOSPC, true}, {EINTR, false}}));
+      GENERATE(Catch::Generators::table<int, bool>({{EIO, false}, {ENOSPC, true}, {EINTR, false}}));
   const int old = GENERATE(0, 1);
   NeverSyncs quickly;
   for (int call = 0;; ++call) {
@@ -282,7 +282,7 @@ TEST_CASE("a leader that cannot even stage its files fails the other ranks") {
 }
 
 TEST_CASE("a folder's list is refused if it is damaged or newer, and can still be replaced") {
-  const auto [list, code] = GENERATE(table<const char*, Code>(
+  const auto [list, code] = GENERATE(Catch::Generators::table<const char*, Code>(
       {{"", Code::damaged},
        {R"({"version": 1, "files": []})", Code::damaged},
        {R"({"version": 1, "files": {"weights": {"bytes": "9"}}})", Code::damaged},

@@ -157,10 +157,10 @@ TEST_CASE("a publish that the store drops fails the save, and nothing older is r
     return Value(Map{{"w", middle}});
   };
   const auto [format, dropped] =
-      GENERATE(table<FileFormat, const char*>({{FileFormat::optstate, "a"},
-                                               {FileFormat::torch, "a"},
-                                               {FileFormat::dcp, "__0"},
-                                               {FileFormat::dcp, ".metadata"}}));
+      GENERATE(Catch::Generators::table<FileFormat, const char*>({{FileFormat::optstate, "a"},
+                                                                  {FileFormat::torch, "a"},
+                                                                  {FileFormat::dcp, "__0"},
+                                                                  {FileFormat::dcp, ".metadata"}}));
   const WriteOptions options{.format = format, .storage = &storage};
   write("a", tree(1), options);
   storage.dropped = dropped;
