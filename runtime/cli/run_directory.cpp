@@ -37,6 +37,7 @@ std::vector<StepRow> rows_in(detail::Keeper& keeper) {
   std::vector<StepRow> rows;
   for (const detail::Generation& each : all) {
     StepRow& row = rows.emplace_back(StepRow{each, keeper.account_of(each), "healthy", ""});
+    if (row.account.run.empty()) row.health = "unknown";
     if (!row.account.is_healthy()) row.health = "not finite";
     try {
       detail::labels_of(keeper.files.place_of(each));
@@ -70,8 +71,9 @@ int inspect_run(const Arguments& arguments) {
   add_line("step", "size", "score", "health", "kept", "run");
   for (const auto& [generation, account, health, kept] : rows) {
     const std::uint64_t bytes = stored_size(keeper.files.place_of(generation));
-    add_line(generation.step, detail::size_text(bytes),
-             account.score ? c10::str(*account.score) : "-", health, kept,
+    add_line(generation.number == 1 ? c10::str(generation.step)
+                                    : c10::str(generation.step, ".", generation.number),
+             detail::size_text(bytes), account.score ? c10::str(*account.score) : "-", health, kept,
              account.run.empty() ? "unknown" : detail::escaped(account.run.substr(0, 8)));
     steps.push_back({{"step", generation.step},
                      {"name", name_of(generation)},

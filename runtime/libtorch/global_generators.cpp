@@ -1,5 +1,6 @@
 #include "libtorch/global_generators.hpp"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 
 #include "optstate/saver.hpp"
@@ -25,6 +26,13 @@ Dict<at::Generator> default_generators(const std::vector<Participant*>& particip
   return generators;
 }
 
+// Whether it has given a number since it was seeded.
+bool is_used(at::Generator generator) {
+  const std::scoped_lock lock(generator.mutex());
+  const at::mt19937_data_pod state = generator.get<at::CPUGeneratorImpl>()->engine().data();
+  return state.left_ != 1 || state.next_ != 0;
+}
+
 }  // namespace
 
 FrontEnd libtorch_front_end(const std::vector<Member>& members) {
@@ -32,8 +40,11 @@ FrontEnd libtorch_front_end(const std::vector<Member>& members) {
   for (const Member& member : members) participants.push_back(member.participant);
   const auto get = [participants] {
     Map states;
-    for (const auto& [name, generator] : default_generators(participants))
-      states.insert(name, Map{{"state", Saver<at::Generator>::save(generator)}});
+    for (const auto& [name, generator] : default_generators(participants)) {
+      Map fields{{"state", Saver<at::Generator>::save(generator)}};
+      if (generator.device().is_cpu()) fields.insert("is_used", is_used(generator));
+      states.insert(name, std::move(fields));
+    }
     return states;
   };
   const auto set = [participants](const Map& states) {

@@ -101,7 +101,8 @@ bool Run::has_modules() const {
 
 bool Run::has_own_state() const {
   return std::ranges::any_of(members, [](const Member& each) {
-    return each.about.role == Role::state || each.about.role == Role::generator;
+    return each.about.role == Role::state || each.about.role == Role::generator ||
+           each.about.role == Role::implied;
   });
 }
 

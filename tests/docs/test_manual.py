@@ -54,7 +54,7 @@ def test_the_rehearsal_fails_without_the_scheduler_as_the_page_says():
     Path("run.py").write_text("\n".join(line for line in lines if "scheduler=" not in line))
     (command,) = [block for block in blocks(page, "sh") if "rehearse" in block]
     said = run(sys.executable, *shlex.split(command)[1:], status=1)
-    assert "scheduler that is not in the checkpoint" in said
+    assert "lr" in said and "the likely cause is a scheduler" in said
 
 
 @pages_with("fbs")

@@ -240,3 +240,34 @@ def test_another_number_of_workers_is_refused_by_the_load():
         optstate.Error, match="data: was saved with num_workers=2, and cannot go on"
     ):
         Run(("distributed", 0)).checkpoint.load("run")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("generator", [None, "own", "seeded for each epoch"])
+@pytest.mark.parametrize("batches", [0, 3, 4, 6])
+def test_starting_a_resumed_epoch_draws_from_no_generator(batches, generator, workers):
+    def build():
+        torch.manual_seed(0)
+        own = generator and torch.Generator().manual_seed(1)
+        loader = StatefulDataLoader(range(8), 2, True, num_workers=workers, generator=own)
+        model, progress = torch.nn.Linear(1, 1), {"epoch": 0, "seen": []}
+        entries = {"model": model, "optimizer": torch.optim.SGD(model.parameters())}
+        return loader, progress, optstate.Checkpoint(**entries, loader=loader, progress=progress)
+
+    def train(loader, progress, after_batch):
+        for epoch in range(progress["epoch"], 3):
+            progress["epoch"] = epoch
+            if generator == "seeded for each epoch":
+                loader.generator.manual_seed(epoch)
+            for batch in loader:
+                progress["seen"].append((batch.tolist(), torch.rand(()).item()))
+                after_batch()
+        return list(progress["seen"])
+
+    loader, progress, checkpoint = build()
+    save_if_due = lambda: len(progress["seen"]) == batches and checkpoint.save("run")  # noqa: E731
+    save_if_due()
+    expected = train(loader, progress, save_if_due)
+    for loader, progress, checkpoint in ((loader, progress, checkpoint), build()):  # noqa: B020
+        checkpoint.load("run")
+        assert train(loader, progress, lambda: None) == expected

@@ -42,6 +42,19 @@ for batches in (0, 1, 4):
 resumes("accumulating", DistributedDataParallel, 3, 4)
 resumes("shards", lambda model: fully_shard(model, mesh=mesh), 3, 4)
 
+accumulating = Run(DistributedDataParallel(net()), accumulation=3)
+accumulating.checkpoint = optstate.Checkpoint(
+    model=accumulating.model, optimizer=accumulating.optimizer
+)
+with accumulating.model.no_sync():
+    accumulating.train(1)
+if rank == 0:
+    accumulating.checkpoint.save("own-gradients")
+dist.barrier()
+if rank > 0:
+    with pytest.raises(optstate.Error, match="gradients.*was saved by rank 0 of 3"):
+        accumulating.checkpoint.load("own-gradients")
+
 unsynced = Run(fully_shard(net(), mesh=mesh), accumulation=3)
 unsynced.model.set_requires_gradient_sync(False)
 unsynced.train(1)

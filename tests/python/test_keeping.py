@@ -59,7 +59,7 @@ def test_a_run_that_went_bad_keeps_and_resumes_its_last_healthy_steps(dtype, val
     bad = run.optimizer.state[run.model.bias]["exp_avg"] if in_state else run.model.bias.data
     bad[-1] = value
     assert run.save(range(4, 12), keep_every=5) == [1, 2, 3, 4, 10, 11]
-    with pytest.warns(match="resumed step 3 and not .*not finite"):
+    with pytest.warns(match="resumed step 3, and passed over step .*not finite"):
         resumed = run.resume()
     assert (resumed.step, list(resumed.skipped)) == (3, [11, 10, 4])
     assert run.model.bias.isfinite().all()
@@ -130,6 +130,21 @@ def test_what_was_kept_stays_under_other_options_until_it_is_removed():
         assert directory.steps() == [50, 100, 103, 104]
 
 
+def test_a_step_that_is_saved_again_with_no_score_keeps_its_score():
+    run = Run()
+    with CheckpointDirectory("run", keep_last=1, keep_best=1) as directory:
+        for step, score in [(1, 0.1), (1, None), (2, 0.5), (3, 0.5)]:
+            directory.save(step, run.checkpoint, score=score)
+        assert directory.scores() == {1: 0.1, 3: 0.5}
+
+
+def test_a_resume_warns_of_a_newer_step_that_is_gone():
+    (run := Run()).save([1, 2])
+    os.remove("run/step-000000002.optstate")
+    with pytest.warns(match="step 2 was saved in .*, and is gone"):
+        assert run.resume().step == 1
+
+
 def test_a_restart_with_the_same_options_leaves_nothing_behind():
     for step in range(5, 61, 5):
         (run := Run()).resume()
@@ -180,7 +195,7 @@ def test_a_return_to_a_step_that_was_set_aside_survives_a_failed_save():
 def test_the_refusal_beside_other_checkpoints_shows_the_lines_that_carry_the_run_over(name):
     old, run = Run(), Run()
     os.mkdir("run")
-    torch.save({}, "run/step-20.pt")
+    torch.save({}, "run/epoch-20.pt")
     old.checkpoint.save(f"run/{name}")
     with CheckpointDirectory("run") as directory:
         with pytest.raises(optstate.Error, match="2 checkpoints") as refusal:
@@ -195,6 +210,7 @@ def test_weights_data_and_logs_are_no_sign_of_a_run():
     os.makedirs("run/logs")
     for name in ("resnet50.pt", "train_000.bin", "model-00001-of-00002.safetensors", "step5.txt"):
         torch.save(Run().model.state_dict(), f"run/{name}")
+    torch.save(torch.ones(3), "run/sample_100.pt")
     assert not Run().resume()
     Run().checkpoint.save("run/model.pt")
     with pytest.raises(optstate.Error, match=r"model\.pt"):
@@ -272,7 +288,7 @@ def test_the_command_shows_and_verifies_a_whole_directory():
     os.truncate("run/step-000000040.optstate", 5000)
     rows = json.loads(command("inspect", "--json", "run"))["checkpoints"]
     assert [(row["step"], row["score"], row["health"], row["kept"]) for row in rows] == [
-        (5, 25, "healthy", "until removed"),
+        (5, 25, "unknown", "until removed"),
         (10, 25, "healthy", "for good"),
         (35, 0, "healthy", "among the best"),
         (40, None, "damaged", "for good"),

@@ -1,8 +1,10 @@
 """What a run depends on and no state_dict() holds is restored, or else checked."""
 
 import io
+import logging
 import random
 from collections import deque
+from types import SimpleNamespace
 
 import optstate
 import pytest
@@ -47,6 +49,28 @@ def test_a_constant_buffer_is_checked_and_a_cache_is_not(path):
     other = optstate.Checkpoint(model=nn.ModuleDict({"rotary": Rotary(base=3.0)}))
     refused(other, '(?s)model: rotary.inv_freq: is a buffer .*"model/rotary.inv_freq"', path)
     assert "inv_freq" in other.load(path, allow_changes=["model/rotary.inv_freq"]).notes[0]
+
+
+class Annealing(nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+        self.temperature, self.longest = 2.0, 0
+
+    def cool(self):
+        self.temperature = max(self.temperature * 0.9, 0.5)
+
+    def forward(self, x):
+        self.cool()
+        self.longest = max(self.longest, len(x))  # As the size of a cache, which is not saved.
+        return x
+
+
+def test_a_number_that_forward_computes_from_its_old_value_is_restored():
+    source, target = Annealing(), Annealing()
+    source(torch.ones(3))
+    optstate.Checkpoint(model=source).save("run")
+    optstate.Checkpoint(model=target).load("run")
+    assert (target.temperature, target.longest) == (1.8, 0)
 
 
 class Merging(nn.Linear):
@@ -101,12 +125,15 @@ class KeepsMuch(optim.SGD):
         self.scaler, self.noise = Scaler(), random.Random(0)
         self.rank_updates, self.recent = 0, deque(maxlen=2)
         self.total, self.slow = torch.zeros(()), {}
+        self.tally, self.log = SimpleNamespace(steps=0), logging.getLogger(f"run {id(self)}")
 
     @torch.no_grad()
     def step(self):
         self.rank_updates += 1
         self.scaler.update()
-        self.recent.append(self.noise.random())
+        self.tally.steps += 1
+        self.log.debug("step")
+        self.recent.append(self.noise.random() / self.tally.steps)
         self.total.add_(sum(self.recent) / self.rank_updates)
         for p in self.param_groups[0]["params"]:
             self.slow.setdefault(p, p.clone()).lerp_(p, self.strength)

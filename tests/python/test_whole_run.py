@@ -57,6 +57,34 @@ def test_the_short_form_resumes_exactly(format, accumulation, is_live):
     assert_same(run.train(7), expected)
 
 
+@formats
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("zeroes_first", [False, True])
+def test_gradients_that_are_zeroed_and_kept_go_on_moving_a_skipped_branch(
+    format, is_live, zeroes_first
+):
+    def build():
+        return Run(nn.ModuleList([nn.Linear(90, 90), nn.Linear(90, 90)]))
+
+    def train(run, branches):
+        for branch in branches:
+            if zeroes_first:
+                run.optimizer.zero_grad(set_to_none=False)
+            run.model[branch](torch.ones(90)).sum().backward()
+            run.optimizer.step()
+            if not zeroes_first:
+                run.optimizer.zero_grad(set_to_none=False)
+        return [p.detach().clone() for p in run.model.parameters()]
+
+    train(run := build(), [0, 1, 0])
+    run.checkpoint.save("run", format=format)
+    assert set(optstate.read("run")["optstate_gradients.optimizer"].values()) == {"zeros"}
+    expected = train(run, [0, 0])
+    run = run if is_live else build()
+    run.checkpoint.load("run")
+    assert_same(train(run, [0, 0]), expected)
+
+
 class Masters:
     """Steps like an optimizer but is none, and trains fp32 copies of a bf16 model."""
 

@@ -115,9 +115,10 @@ TEST_CASE("whichever request fails, the store keeps a whole checkpoint and the r
                       [&](Ranks& ranks) {
                         Ranks* const used = size == 0 ? nullptr : &ranks;
                         Run run(used);
-                        CheckpointDirectory("runs",
-                                            {.keep_last = 1, .ranks = used, .storage = &storage})
-                            .save(step, run.at(step).checkpoint);
+                        CheckpointDirectory directory(
+                            "runs", {.keep_last = 1, .ranks = used, .storage = &storage});
+                        directory.resume(run.checkpoint);
+                        directory.save(step, run.at(step).checkpoint);
                       })
           .front();
     };
@@ -137,7 +138,10 @@ TEST_CASE("whichever request fails, the store keeps a whole checkpoint and the r
     CHECK(run.is_exact());
     CHECK(found_no_damage(resumed));
     CHECK(save_step(3).empty());
-    CHECK(storage.list("runs").size() == 1);
+    const auto is_step = [](const std::string& name) {
+      return name.find(".optstate") != std::string::npos && !name.ends_with(".set-aside");
+    };
+    CHECK(std::ranges::count_if(storage.list("runs"), is_step) == 1);
     if (count < failing) break;
   }
 }

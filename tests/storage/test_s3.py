@@ -24,6 +24,7 @@ from store_fixtures import LARGE, MIB, Run, failure
 
 pytest_plugins = ["store_fixtures"]
 
+RECORD = "optstate-record"
 DENIED = (403, "AccessDenied", "Access Denied")
 SIZES = pytest.mark.parametrize(("size", "commit"), [(10, "put"), (LARGE, "complete")])
 
@@ -375,7 +376,7 @@ def test_credentials_appear_in_no_message_and_no_object(store):
     with store.directory() as directory:
         directory.save(1, Run(1).checkpoint)
         texts += [str(store.client.cat_file(f"{store.folder}/{key}")) for key in store.objects()]
-    assert len(texts) == 5
+    assert len(texts) == 6
     assert not [secret for secret in hidden for text in texts if secret in text]
 
 
@@ -389,7 +390,7 @@ def test_a_directory_rotates_and_resumes_past_damage(store):
         directory.wait()
         assert reader.steps() == [4, 5]
         assert directory.path_of(5) == f"{store.url}/step-000000005.optstate"
-    assert store.objects() == ["step-000000004.optstate", "step-000000005.optstate"]
+    assert store.objects() == [RECORD, "step-000000004.optstate", "step-000000005.optstate"]
     store.client.pipe_file(reader.path_of(5), store.client.cat_file(reader.path_of(5))[:-9])
     target = Run(2)
     resumed = reader.resume(target.checkpoint)
@@ -440,7 +441,7 @@ def test_a_writer_that_was_cut_off_loses_its_directory_and_changes_nothing(
         store.proxy.heal()
         failure("busy", old.save, 2, Run(2).checkpoint)
         old.close()
-        assert store.objects() == [".optstate-lock", "step-000000001.optstate"]
+        assert store.objects() == [".optstate-lock", RECORD, "step-000000001.optstate"]
         new.save(2, Run(3).checkpoint)
 
 
@@ -448,7 +449,7 @@ def test_a_lease_survives_a_lost_answer(store):
     store.proxy.spoil("put", "lose answer", key=".optstate-lock")
     with store.directory() as directory:
         directory.save(1, Run(1).checkpoint)
-    assert store.objects() == ["step-000000001.optstate"]
+    assert store.objects() == [RECORD, "step-000000001.optstate"]
 
 
 def test_a_forked_child_leaves_its_parent_s_lease_and_connections_alone(store):
@@ -481,7 +482,7 @@ directory.save_async(1, run.checkpoint)
     tests = Path(__file__).parent
     path = os.pathsep.join([str(tests), str(tests.parent), *sys.path])
     assert run(sys.executable, "-c", program, env={**os.environ, "PYTHONPATH": path}) == ""
-    assert store.objects() == ["run.optstate", "step-000000001.optstate"]
+    assert store.objects() == [RECORD, "run.optstate", "step-000000001.optstate"]
     store.assert_holds(Run(1, size=LARGE))
 
 

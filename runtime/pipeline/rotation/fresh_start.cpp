@@ -30,11 +30,14 @@ std::optional<std::int64_t> number_in(const std::string& name, bool may_end_a_wo
   return number;
 }
 
-bool holds_an_optimizer(const Location& file) {
+// A file that has a number in its name may do without an optimizer, but one tensor is only data.
+bool holds_a_run(const Location& file, bool is_numbered) {
   bool found = false;
   quietly([&] {
-    for (const auto& item : open_checkpoint(file).document)
-      found = found || std::holds_alternative<StateTable>(item.second);
+    for (const auto& [name, entry] : open_checkpoint(file).document) {
+      const Value* const value = std::get_if<Value>(&entry);
+      found = found || value == nullptr || (is_numbered && value->is<Map>());
+    }
   });
   return found;
 }
@@ -53,7 +56,8 @@ std::vector<std::pair<std::int64_t, std::string>> foreign_checkpoints(const Loca
     const std::optional<std::int64_t> step = number_in(name, has_word);
     const bool is_sign =
         format_for(name) && !name.ends_with(".bin")
-            ? has_word || step || (may_open-- > 0 && holds_an_optimizer(directory / name))
+            ? has_word || (step && !found.empty()) ||
+                  (may_open-- > 0 && holds_a_run(directory / name, step.has_value()))
             : has_word && step && (directory / name).is_directory();
     if (is_sign) found.emplace_back(step.value_or(0), name);
   }
@@ -92,7 +96,8 @@ void require_no_earlier_run(const Keeper& keeper, const Listing& listed, Languag
   const char* const end = language == Language::cpp ? ";" : "";
   refuse(c10::str("it holds ", counted(foreign.size(), "checkpoint"),
                   " that no CheckpointDirectory saved, such as ", name),
-         c10::str("to start afresh, use another directory; to carry that run over, do this once:\n "
+         c10::str("to start afresh, use another directory; to carry that run over, do this once "
+                  "(for bare weights, load_entry):\n "
                   " checkpoint.load(",
                   std::quoted((directory / name).text()), ")", end, "\n  directory.save(", step,
                   ", checkpoint)", end));

@@ -53,6 +53,7 @@ void Keeper::settle(const Generation& saved) {
   Account account = account_of(saved);
   account.is_saved = true;
   account.is_pending = false;
+  account.is_for_good = account.is_for_good && account.is_healthy();
   record_[saved] = account;
 }
 

@@ -155,8 +155,14 @@ Resumed Rotation::resume(Run run, LoadOptions options) {
     for (const auto& [step, error] : resumed->skipped) {
       passed_over_.insert(step);
       if (resumed->step)
-        run.warn({}, c10::str("resumed step ", *resumed->step, " and not ", step, ": ",
-                              to_string(error.problems().front())));
+        run.warn({}, c10::str("resumed step ", *resumed->step, ", and passed over step ", step,
+                              ": ", to_string(error.problems().front())));
+    }
+    for (const auto& [each, later] : keeper_->record()) {
+      if (each.step > resumed->step && later.is_saved && later.is_healthy() &&
+          !is_listed(each, listed) && files().is_writer())
+        run.warn({}, c10::str("step ", each.step, " was saved in ", files().directory().text(),
+                              ", and is gone"));
     }
     if (options.dry_run && went_back_) return *std::move(resumed);
     newest_ = resumed->step;

@@ -123,6 +123,11 @@ void Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool
         fail(Code::usage, "a CheckpointDirectory holds only optstate's own format");
     });
     run.front_end.set_run_id(keeper_->run_id(run.front_end.run_id));
+    if (!options.score && step == newest_ && files().is_writer()) {
+      const Accounts record = keeper_->record();
+      if (const auto old = record.find(files().current(step)); old != record.end())
+        options.score = old->second.score;
+    }
     const bool may_exist = step <= highest_;
     target = target_for(step, run, options);
     // The step may be there as shards, since a run can resume on any number of ranks.

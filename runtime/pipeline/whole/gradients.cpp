@@ -1,8 +1,11 @@
 #include "pipeline/whole/gradients.hpp"
 
+#include <ATen/ops/zeros_like.h>
+
 #include <algorithm>
 
 #include "pipeline/load/staging.hpp"
+#include "pipeline/whole/processes.hpp"
 #include "schema/check_tensor.hpp"
 #include "state/walk.hpp"
 
@@ -13,9 +16,23 @@ namespace {
 // of addresses could not tell a new gradient from a freed one, and a weak reference makes
 // Module.to() fail.
 constexpr std::int64_t kUsedVersion = 1 << 30;
+// For one that an earlier step has used too, so the program zeroes gradients and keeps them.
+constexpr std::int64_t kReusedVersion = kUsedVersion + (1 << 29);
+
+// In a gradient's place. A step passes over a parameter that has none, but not over zeros.
+constexpr const char* kZeros = "zeros";
 
 std::int64_t version_of(const at::Tensor& tensor) {
   return tensor.is_inference() ? 0 : tensor._version();
+}
+
+void set_version(const at::Tensor& tensor, std::int64_t version) {
+  if (!tensor.is_inference())
+    c10::VariableVersion(tensor.unsafeGetTensorImpl()->version_counter()).set_version(version);
+}
+
+bool is_zero(const at::Tensor& tensor) {
+  return !(tensor.is_sparse() ? tensor._values() : tensor).any().item<bool>();
 }
 
 class Gradients final : public Participant {
@@ -27,7 +44,7 @@ class Gradients final : public Participant {
 
   Entry capture(const SaveOptions& /*options*/) override {
     Map gradients;
-    bool may_all_be_zeroed = true;
+    bool are_zeros = true;
     for_each_param([&](const std::string& name, const at::Tensor& local, const at::Tensor& whole) {
       const at::Tensor& gradient = whole.grad();
       if (!gradient.defined() || version_of(gradient) == kUsedVersion) return;
@@ -37,30 +54,40 @@ class Gradients final : public Participant {
         remarks_.warnings = {"the gradient of " + name + " is no plain tensor, and is not saved"};
         return;
       }
-      may_all_be_zeroed = may_all_be_zeroed && version_of(gradient) == kUsedVersion + 1;
-      gradients.insert(name, part.detach());
+      const std::int64_t version = version_of(gradient);
+      are_zeros =
+          are_zeros &&
+          (version == kReusedVersion ||
+           ((version == kUsedVersion + 1 || version == kReusedVersion + 1) && is_zero(part)));
+      if (version == kReusedVersion && part.is_sparse()) return;
+      gradients.insert(name, version == kReusedVersion ? Value(kZeros) : Value(part.detach()));
     });
-    // zero_grad() may leave zeros behind.
-    const auto is_zero = [](const auto& item) {
-      const auto& tensor = item.second.template as<at::Tensor>();
-      return !(tensor.is_sparse() ? tensor._values() : tensor).any().template item<bool>();
-    };
-    return may_all_be_zeroed && std::ranges::all_of(gradients, is_zero) ? Map() : gradients;
+    if (!are_zeros) return gradients;
+    Map zeros;
+    for (const auto& [name, gradient] : gradients) {
+      if (!gradient.is<at::Tensor>() || !gradient.as<at::Tensor>().is_sparse())
+        zeros.insert(name, kZeros);
+    }
+    return zeros;
   }
 
   void plan(Entry& saved, Load& load) override {
     Map& gradients = std::get<Value>(saved).as<Map>();
     Problems collisions;  // The optimizer itself reports those, and any name that does not match.
+    bool has_checked_origin = !load.origin.is_another_rank();
     apply_renames(gradients, load.renamer(), collisions);
     for_each_param([&](const std::string& name, const at::Tensor& local, const at::Tensor& whole) {
       const Value* const value = gradients.find(name);
       const std::optional<TensorInfo> info = value != nullptr ? info_of(*value) : std::nullopt;
+      if (info && !std::exchange(has_checked_origin, true)) check_origin(load);
       if (value != nullptr && value->is<None>())
         load.warn(
             "each rank had its own gradients, which load only on as many ranks; the "
             "unfinished accumulation is dropped");
       if (info && info->shape == load.resizes.future_of(local).sizes()) {
         restore(*value, local, whole, Trail(name), load);
+      } else if (value != nullptr && *value == Value(kZeros) && !must_stay(whole.grad(), load)) {
+        give_zeros(local, whole, load);
       } else if (whole.grad().defined()) {
         drop(whole, load);
       }
@@ -97,6 +124,24 @@ class Gradients final : public Participant {
     });
   }
 
+  void give_zeros(const at::Tensor& local, const at::Tensor& whole, Load& load) const {
+    if (!load.wants_data() || !is_plain_dense(local) ||
+        load.resizes.future_of(local).sizes() != local.sizes())
+      return drop(whole, load);
+    const at::Tensor& live = whole.grad();
+    const bool fits = live.defined() && !live.requires_grad() && !live.is_sparse();
+    const at::Tensor zeros = fits ? live
+                             : whole.is_same(local)
+                                 ? at::zeros_like(local)
+                                 : front_end_.shard_like(whole, at::zeros_like(local));
+    const at::Tensor part = whole.is_same(local) ? zeros : front_end_.local_of(zeros, whole);
+    load.commits.emplace_back([whole, zeros, part] {
+      if (part.defined()) part.zero_();
+      whole.mutable_grad() = zeros;
+      set_version(zeros, kReusedVersion);
+    });
+  }
+
   void restore(Value saved, const at::Tensor& local, const at::Tensor& whole, const Trail& trail,
                Load& load) const {
     if (load.options.allow_casts && can_cast(info_of(saved)->dtype, local.scalar_type()))
@@ -128,8 +173,11 @@ void mark_gradient_as_used(const at::Tensor& param) {
   if (!param.is_leaf()) return;
   const at::Tensor& gradient = param.grad();
   // Autograd may have saved one that is part of a graph, with its version.
-  if (!gradient.defined() || gradient.is_inference() || gradient.requires_grad()) return;
-  c10::VariableVersion(gradient.unsafeGetTensorImpl()->version_counter()).set_version(kUsedVersion);
+  if (!gradient.defined() || gradient.requires_grad()) return;
+  const std::int64_t version = version_of(gradient);
+  // A wrapper's step marks it again, with nothing in between.
+  if (version != kUsedVersion)
+    set_version(gradient, version < kUsedVersion ? kUsedVersion : kReusedVersion);
 }
 
 std::shared_ptr<Participant> gradients_of(const Member& optimizer, const FrontEnd& front_end) {

@@ -6,6 +6,7 @@ Each is progress, a setting or unknown. runtime/pipeline/attributes.hpp says wha
 from collections.abc import Callable, Container, Iterator, Mapping
 from enum import Enum
 from functools import partial
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
@@ -35,7 +36,8 @@ def _is_scalar(value: object) -> bool:
 
 
 def _kind_of(holder: object, name: str, value: object) -> str:
-    if is_dataclass_object(holder) and not isinstance(value, str):
+    is_record = is_dataclass_object(holder) or type(holder) is SimpleNamespace
+    if is_record and not isinstance(value, str):
         return "progress"  # Any code may have set it.
     cls = type(holder)
     training, built = habits_of(cls), habits_of(cls, "__init__")
@@ -75,7 +77,8 @@ class Attributes:
     def _is_helper(self, holder: object, name: str, value: object) -> bool:
         is_object = hasattr(value, "__dict__") and not isinstance(value, Enum | dict | Tensor)
         is_built_here = name not in habits_of(type(holder), "__init__").copied_from_arguments
-        is_optimizer_s = hasattr(holder, "zero_grad") and _package_of(value) == _package_of(holder)
+        is_related = _package_of(value) == _package_of(holder) or type(value) is SimpleNamespace
+        is_optimizer_s = hasattr(holder, "zero_grad") and is_related
         return is_object and is_built_here and is_optimizer_s
 
     def _own(self, holder: object) -> Iterator[tuple[str, object]]:

@@ -1,6 +1,8 @@
 """A text for any value, which changes whenever the value does."""
 
 import hashlib
+import itertools
+import logging
 import random
 from collections import deque
 from collections.abc import Mapping
@@ -22,7 +24,7 @@ def _text(value: Any, names: Mapping[int, str], depth: int) -> str:
     if type(value) is int and value in names:
         return names[value]
     if value is None or isinstance(
-        value, bool | int | float | complex | str | bytes | Enum | torch.dtype
+        value, bool | int | float | complex | str | bytes | Enum | torch.dtype | itertools.count
     ):
         return repr(value)
     if isinstance(value, Tensor):
@@ -43,7 +45,7 @@ def _text(value: Any, names: Mapping[int, str], depth: int) -> str:
         return hashlib.sha256(value.tobytes()).hexdigest()
     if hasattr(value, "bit_generator"):
         return repr(value.bit_generator.state)
-    if depth > _DEEPEST or callable(value) or isinstance(value, Optimizer):
+    if depth > _DEEPEST or callable(value) or isinstance(value, Optimizer | logging.Logger):
         return "..."
     if isinstance(value, Mapping):
         items = (

@@ -14,7 +14,7 @@ from .._torch import device_generators, is_used
 from .numpy_generator import NumpyEntry
 
 _TWISTER_WORDS = 624  # As a position, it says that none has been taken since the seed.
-_FROM_ENTROPY = (2**31, 623)  # NumPy's first word and position when nobody gave it a seed.
+_FROM_ENTROPY = 2**31  # NumPy's first word when nobody gave it a seed.
 
 
 def _long(device: str) -> str:
@@ -47,7 +47,7 @@ def saved_generators() -> dict[str, Any]:
         if isinstance(state, tuple):
             saved["numpy"] = {
                 "state": [state[0], _packed(state[1]), *state[2:]],
-                "is_used": state[2] != _TWISTER_WORDS and (state[1][0], state[2]) != _FROM_ENTROPY,
+                "is_used": state[2] != _TWISTER_WORDS and int(state[1][0]) != _FROM_ENTROPY,
             }
     return saved
 

@@ -24,7 +24,7 @@ class Habits(NamedTuple):
     used: frozenset[str]
     assigned: frozenset[str]
     counted: frozenset[str]
-    """Assigned by an operator such as +=."""
+    """Assigned by an operator such as +=, or from its old value and no argument."""
     computed_from_arguments: frozenset[str]
     copied_from_arguments: frozenset[str]
 
@@ -61,9 +61,11 @@ def _habits_in(codes: Iterable[CodeType]) -> Habits:
                     for each in statement
                     if each.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
                 ]
-                if statement and statement[-1].opname == "SWAP":
+                has_arguments = any(x.argval not in ("self", ("self", "self")) for x in loads)
+                reads_it = any((x.opname, x.argval) == ("LOAD_ATTR", name) for x in statement)
+                if reads_it and (statement[-1].opname == "SWAP" or not has_arguments):
                     counted.add(name)
-                if any(each.argval not in ("self", ("self", "self")) for each in loads):
+                if has_arguments:
                     computed.add(name)
                     copied.update([name] if loads == statement else [])
             ends = instruction.opname.startswith(("STORE_", "POP_TOP", "RESUME"))

@@ -42,9 +42,11 @@ class _LoaderEntry(StatefulEntry):
         self._given = state
         self.write(state)
         settle(self.target)
+        self._taken = pending_state_of(self.target)
+        self.restore_draws(attributes)
 
     def confirm(self) -> Evidence:
-        return Evidence(self._given, pending_state_of(self.target))
+        return Evidence(self._given, self._taken)
 
     def undo(self) -> None:
         self._as_it_was()

@@ -109,7 +109,9 @@ class Unsaved:
             known.add(name)
             if kind == "mode" and saved.get(name, {}).get("mode", value) != value:
                 why = f"is {value}, and was {not value} when the weights were saved"
-                cure = "call eval() or train() as the saving run had, and then load"
+                cure = (
+                    "first call eval(), train() or the adapter's unmerge, to match the saving run"
+                )
                 remarks.changes.append(Problem("bad_value", (name,), f"{why}; {cure}"))
         for name, buffer in _buffers(parts) if saved else ():
             known.update([name] if buffer.numel() == 1 else [])

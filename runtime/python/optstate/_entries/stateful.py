@@ -11,7 +11,15 @@ from torch.nn import Parameter
 from .._values.subclasses import snapshot
 from .attributes import Attributes
 from .holdings import changes_in, has_taken, held_by
-from .lazy_loaders import loaders_in, only_read, pending_state_of, remember, settle
+from .lazy_loaders import (
+    is_torchdata_loader,
+    loaders_in,
+    only_read,
+    pending_state_of,
+    remember,
+    settle,
+)
+from .loader_generators import draws_of, restore_draws
 from .module_unsaved import EMPTY_STATE, shows_state
 from .optimizer_inner import inner_optimizers, params_of
 from .protocol import Description, Entry, Evidence, MakeEntry, Saved, StateDict, StatePlan
@@ -61,6 +69,18 @@ class StatefulEntry(Entry):
         with only_read(self.loaders):
             return require_no_shards(self.read())
 
+    def _drawing_loaders(self) -> dict[str, Any]:
+        return {f"loader {i}": x for i, x in enumerate(filter(is_torchdata_loader, self.loaders))}
+
+    def attributes(self) -> StateDict:
+        loaders = self._drawing_loaders().items()
+        return {name: {"kind": "progress", "value": draws_of(each)} for name, each in loaders}
+
+    def restore_draws(self, attributes: StateDict) -> None:
+        for name, loader in self._drawing_loaders().items():
+            if name in attributes and pending_state_of(loader) is not None:
+                restore_draws(loader, attributes[name]["value"])
+
     def plan(self, saved: Saved) -> StatePlan:
         self._put_back = list(map(remember, self.loaders))
         live = self.capture()
@@ -79,6 +99,7 @@ class StatefulEntry(Entry):
         self._waiting = [loader for loader, old in pairs if pending_state_of(loader) is not old]
         for loader in self._waiting:
             settle(loader)
+        self.restore_draws(attributes)
 
     def confirm(self) -> Evidence | None:
         # One that keeps a state for later may report its old one, or start when it is asked.
