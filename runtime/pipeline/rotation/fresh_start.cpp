@@ -56,8 +56,8 @@ std::vector<std::pair<std::int64_t, std::string>> foreign_checkpoints(const Loca
     const std::optional<std::int64_t> step = number_in(name, has_word);
     const bool is_sign =
         format_for(name) && !name.ends_with(".bin")
-            ? has_word || (step && !found.empty()) ||
-                  (may_open-- > 0 && holds_a_run(directory / name, step.has_value()))
+            ? has_word || (may_open-- > 0 ? holds_a_run(directory / name, step.has_value())
+                                          : step && !found.empty())
             : has_word && step && (directory / name).is_directory();
     if (is_sign) found.emplace_back(step.value_or(0), name);
   }
