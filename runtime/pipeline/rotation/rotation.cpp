@@ -102,7 +102,9 @@ Generation Rotation::target_for(std::int64_t step, const Run& run, const SaveOpt
   Collective collective(options.ranks, {"save", files().directory().path().filename()});
   Generation target;
   collective.guard([&] {
-    target = collective.exchange(NameStep{non_finite_in(run)}, [&](const Inbox<NameStep>& inbox) {
+    // One that a resume has passed over needs no protection.
+    const NameStep own{passed_over_.contains(step) ? 0 : non_finite_in(run)};
+    target = collective.exchange(own, [&](const Inbox<NameStep>& inbox) {
       NonFinite found = 0;
       for (int rank = 0; rank < inbox.size(); ++rank)
         found |= static_cast<NonFinite>(inbox.from(rank).non_finite);
