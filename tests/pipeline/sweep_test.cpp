@@ -14,8 +14,8 @@ std::ptrdiff_t entries_under(const fs::path& path) {
 }
 
 TEST_CASE("whichever call fails, a sharded save leaves the old checkpoint or the new one") {
-  const auto [code, lasting] = GENERATE(
-      table<int, bool>({{EIO, false}, {ENOSPC, true}, {EINTR, false}, {kShortTransfer, true}}));
+  const auto [code, lasting] = GENERATE(Catch::Generators::table<int, bool>(
+      {{EIO, false}, {ENOSPC, true}, {EINTR, false}, {kShortTransfer, true}}));
   const Removals removals = code == EIO ? Removals::fail : Removals::work;
   for (int call = 0;; ++call) {
     CAPTURE(code, lasting, call);
