@@ -32,6 +32,7 @@ dependencies:
   - matplotlib-base=3.11
   - s3fs=2026.9
   - seaweedfs=4.18
+  - minio-server=2025.01
   # Linters, sanitizers and fuzzers
   - clang-tools=22.1
   - clangxx=22.1

@@ -65,6 +65,7 @@ NonFinite non_finite_in(FloatBits format, std::span<const std::byte> bytes, bool
 }  // namespace
 
 HealthCheck::HealthCheck(const Image& image, const WatchedTensors& watched) {
+  if (watched.empty()) return;
   for (const Extent& extent : image.extents) {
     const auto* const tensor = extent.source.get_if<at::Tensor>();
     if (tensor == nullptr || float_bits_of(tensor->scalar_type()).size == 0) continue;

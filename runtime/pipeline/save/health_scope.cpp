@@ -35,9 +35,10 @@ ska::flat_hash_set<const void*> trained_among(const std::vector<Member>& members
 
 }  // namespace
 
-HealthScope::HealthScope(const Document& document, const std::vector<Member>& members) {
-  const ska::flat_hash_set<const void*> trained = trained_among(members);
-  for (const Member& member : members) {
+HealthScope::HealthScope(const Document& document, const Run& run) {
+  if (!run.is_checkpoint) return;
+  const ska::flat_hash_set<const void*> trained = trained_among(run.members);
+  for (const Member& member : run.members) {
     if (member.about.role == Role::optimizer) optimizers_.push_back(member.name);
     if (member.about.role != Role::module) continue;
     std::vector<bool>& is_trained = modules_[member.name];
@@ -48,6 +49,9 @@ HealthScope::HealthScope(const Document& document, const std::vector<Member>& me
 
 WatchedTensors HealthScope::tensors_in(const Document& document) const {
   WatchedTensors watched;
+  std::size_t count = 0;
+  for (const auto& module : modules_) count += module.second.size();
+  watched.reserve(3 * count);  // Most optimizers keep two tensors for each.
   for (const auto& [name, is_trained] : modules_) {
     auto next = is_trained.begin();
     for (const auto& item : std::get<Value>(document.at(name)).as<Map>()) {
@@ -70,7 +74,7 @@ NonFinite non_finite_in(Run run) {
   });
   run.front_end.warn = [](const std::string&) {};
   const Document document = capture_all(run, {});
-  const WatchedTensors watched = HealthScope(document, run.members).tensors_in(document);
+  const WatchedTensors watched = HealthScope(document, run).tensors_in(document);
   PayloadPlan plan;
   visit_tensors(document, [&](const Trail&, const Value& tensor) {
     if (watched.count(data_of(tensor)) > 0) plan.add(tensor);

@@ -9,8 +9,8 @@ namespace optstate::detail {
 /// It knows them by their places, so it also finds their copies.
 class HealthScope {
  public:
-  /// The document is what the members have just captured.
-  HealthScope(const Document& document, const std::vector<Member>& members);
+  /// The document is what the run has just captured. Only a Checkpoint has a health.
+  HealthScope(const Document& document, const Run& run);
 
   WatchedTensors tensors_in(const Document& document) const;
 

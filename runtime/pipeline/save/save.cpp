@@ -98,7 +98,7 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
       fail(Code::usage, "a sharded checkpoint is a directory; convert it to get this format");
     Document document = capture_all(run, options);
     const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks),
-                                health = HealthScope(document, run.members)](
+                                health = HealthScope(document, run)](
                                    Document own, const WorkOptions& copying) -> Write {
       const std::shared_ptr<Mapping> memory =
           when == When::later ? detach_tensors(own, copying, snapshot_memory) : nullptr;
@@ -132,8 +132,7 @@ SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& op
     fail(Code::unsupported, "only optstate's own format holds a score");
   require_sole_saver(target, run);
   Document document = capture_all(run, options);
-  const Detach make_writer = [=, score = options.score,
-                              health = HealthScope(document, run.members)](
+  const Detach make_writer = [=, score = options.score, health = HealthScope(document, run)](
                                  Document own, const WorkOptions& copying) -> Write {
     Labels labels{.score = score, .watched = health.tensors_in(own)};
     Write write = when == When::later
