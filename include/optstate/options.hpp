@@ -65,8 +65,10 @@ struct LoadOptions {
 
   Renames renames{};
 
-  /// Where to load from in a file that holds more: an entry's name, or a dotted path.
-  std::string key{};
+  /// Where to load from in a file that holds more: an entry's name, or a dotted path. Given
+  /// to Checkpoint::add(), it is where that entry lies in the formats of other programs, also in a
+  /// save, and "" is their top level.
+  std::optional<std::string> key{};
   /// For a file with no parameter names: the names, in the order of its ids.
   std::vector<std::string> names{};
   /// For a file with no parameter names: match by order. Every shape is still checked.
@@ -121,7 +123,7 @@ struct SaveOptions {
   /// the call returns, also by a background save.
   const Ranks* ranks = nullptr;
 
-  /// With `ranks`, and in a CheckpointDirectory, only optstate's own format is allowed.
+  /// With `ranks`, it is optstate's own or dcp. A CheckpointDirectory takes only the first.
   FileFormat format = FileFormat::automatic;
 
   /// Where ranks hold replicas that must be equal and are not, as can happen under tensor

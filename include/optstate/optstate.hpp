@@ -6,6 +6,7 @@
 #include "optstate/checkpoint_directory.hpp"
 #include "optstate/combined.hpp"
 #include "optstate/error.hpp"
+#include "optstate/export.hpp"
 #include "optstate/flat.hpp"
 #include "optstate/keyed.hpp"
 #include "optstate/load_schema.hpp"

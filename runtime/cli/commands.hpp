@@ -25,6 +25,8 @@ struct Arguments {
   std::filesystem::path names_file;
   Renames renames;
   FileFormat format = FileFormat::automatic;
+  std::optional<at::ScalarType> dtype;
+  std::optional<std::uint64_t> max_shard_size;
   bool json = false;
   bool finite = false;
   bool stats = false;
@@ -34,6 +36,7 @@ int inspect(const Arguments& arguments);
 int verify(const Arguments& arguments);
 int diff(const Arguments& arguments);
 int convert(const Arguments& arguments);
+int export_folder(const Arguments& arguments);
 
 /// A CheckpointDirectory's, which inspect and verify take as a whole.
 bool is_run_directory(const detail::Location& path);

@@ -50,20 +50,6 @@ void name_parameters(detail::StateTable& state, const std::filesystem::path& nam
   }
 }
 
-// The writer may reorder their elements, and would then fetch each anew for every chunk.
-void fetch_remote_unless_row_major(Document& document) {
-  detail::Transfer transfer(LoadMode::direct, /*verify=*/true, {});
-  Document fetched = document;
-  detail::replace_tensors(fetched, [&](const Value& tensor) -> Value {
-    const detail::TensorInfo info = *detail::info_of(tensor);
-    const bool streams = !detail::is_remote(tensor) || info.sparse ||
-                         detail::is_row_major(info.shape, detail::strides_of(tensor));
-    return streams ? tensor : transfer.place(tensor, {});
-  });
-  finish_reading(transfer, document);
-  document = std::move(fetched);
-}
-
 }  // namespace
 
 int convert(const Arguments& arguments) {
@@ -96,8 +82,7 @@ int convert(const Arguments& arguments) {
     }
   }
   if (!arguments.renames.empty() && renamed == 0 && problems.empty()) {
-    problems.push_back({.code = Code::usage,
-                        .message = "--rename matches no name; it replaces whole leading segments"});
+    problems.push_back({.code = Code::usage, .message = kUnusedRename});
   }
   if (!problems.empty()) throw Error("", std::move(problems));
   verify_tensors(document, progress_bar("verifying"), findings.ruled);

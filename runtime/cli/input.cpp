@@ -23,11 +23,14 @@ using detail::Document;
 
 Document read_merged(const detail::Opened& opened, const std::string& key, Unmerged unmerged) {
   Problems apart;
-  Document document = detail::merge_sharded(opened, apart);
+  const bool unites = unmerged == Unmerged::first_rank;
+  Document document =
+      detail::merge_sharded(opened, apart, unites ? detail::Copies::united : detail::Copies::apart);
   detail::keep_those_under(key, apart);
-  if (unmerged == Unmerged::refuse) detail::require_merged(apart);
+  if (unmerged != Unmerged::keep_apart) detail::require_merged(apart);
   for (const Problem& problem : apart)
-    std::cerr << "note: kept apart: " << to_string(problem) << '\n';
+    std::cerr << (unites ? "note: taken from the first rank: " : "note: kept apart: ")
+              << to_string(problem) << '\n';
   return document;
 }
 
@@ -146,6 +149,19 @@ void map_tensors_in(Document& document, const Progress& progress) {
   });
   finish_reading(transfer, document);
   document = std::move(mapped);
+}
+
+void fetch_remote_unless_row_major(Document& document) {
+  detail::Transfer transfer(LoadMode::direct, /*verify=*/true, {});
+  Document fetched = document;
+  detail::replace_tensors(fetched, [&](const Value& tensor) -> Value {
+    const detail::TensorInfo info = *detail::info_of(tensor);
+    const bool streams = !detail::is_remote(tensor) || info.sparse ||
+                         detail::is_row_major(info.shape, detail::strides_of(tensor));
+    return streams ? tensor : transfer.place(tensor, {});
+  });
+  finish_reading(transfer, document);
+  document = std::move(fetched);
 }
 
 Progress progress_bar(std::string label) {

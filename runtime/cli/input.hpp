@@ -13,8 +13,12 @@ namespace optstate::cli {
 
 using Ruled = std::vector<detail::RuledTensor>;
 
-/// What to do about shards that cannot be merged.
-enum class Unmerged : std::uint8_t { refuse, keep_apart };
+/// What to do about shards that cannot be merged. The last refuses them too, and takes the first
+/// rank's copy of a value that differs between ranks.
+enum class Unmerged : std::uint8_t { refuse, keep_apart, first_rank };
+
+inline constexpr const char* kUnusedRename =
+    "--rename matches no name; it replaces whole leading segments";
 
 /// The part that --key selects. If that is one optimizer, in any layout, it is a StateTable.
 detail::Opened open_input(const detail::Location& path, const Arguments& arguments,
@@ -39,6 +43,9 @@ std::optional<Schema> check_rules(const std::string& key, const detail::StateTab
 /// the tensors into views of a mapping, but for those that are in pieces, or large and remote.
 void verify_tensors(const detail::Document& document, const Progress& progress, const Ruled& ruled);
 void map_tensors_in(detail::Document& document, const Progress& progress);
+
+/// A writer may reorder their elements, and would then fetch each anew for every chunk.
+void fetch_remote_unless_row_major(detail::Document& document);
 
 /// Runs a transfer's first pass, and throws as those do. Returns whether all had checksums.
 bool finish_reading(detail::Transfer& transfer, const detail::Document& document,

@@ -7,6 +7,7 @@
 #include "cli/names_file.hpp"
 #include "expression/names.hpp"
 #include "expression/text.hpp"
+#include "formats/huggingface/folder_writer.hpp"
 #include "formats/registry.hpp"
 #include "optstate/load_schema.hpp"
 #include "state/failure.hpp"
@@ -58,6 +59,14 @@ Rename parse_rename(const std::string& rule) {
                                               : Rename::pattern(from, to);
 }
 
+std::uint64_t parse_size_option(const std::string& text) {
+  try {
+    return detail::parse_shard_size(text);
+  } catch (const Error& error) {
+    throw CLI::ValidationError("--max-shard-size", error.what());
+  }
+}
+
 // A file that could not be read may be sound.
 int verify_any(const Arguments& arguments) {
   const std::string input = arguments.input.text();
@@ -79,7 +88,8 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
   std::string second;
   CLI::App app(
       "Looks into, checks, compares and converts checkpoints. Reads optstate, torch.save, "
-      "torch::save and safetensors files, and sharded optstate and DCP directories, told by "
+      "torch::save and safetensors files, sharded optstate and DCP directories, and Hugging Face "
+      "folders, told by "
       "content. Nothing in a file is ever executed.",
       "optstate");
   app.require_subcommand(1);
@@ -109,8 +119,18 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
   converting->add_option("IN", first)->required();
   converting->add_option("OUT", second, "Ends in .optstate, .pt or .safetensors")->required();
   std::string to;
-  converting->add_option("--to", to, "Write OUT as a PyTorch Distributed Checkpoint directory")
-      ->check(CLI::IsMember({"dcp"}, CLI::ignore_case));
+  converting
+      ->add_option("--to", to,
+                   "Write OUT as a PyTorch Distributed Checkpoint directory, or as a folder of "
+                   "weights for from_pretrained()")
+      ->transform(CLI::IsMember({"dcp", "huggingface"}, CLI::ignore_case));
+  std::string dtype;
+  converting->add_option("--dtype", dtype, "For huggingface: cast floating-point tensors to this")
+      ->transform(CLI::IsMember({"float16", "bfloat16", "float32", "float64"}, CLI::ignore_case));
+  std::string shard_size;
+  converting
+      ->add_option("--max-shard-size", shard_size, "For huggingface: the most in one file (5GB)")
+      ->type_name("SIZE");
   converting
       ->add_option("--names", arguments.names_file,
                    "For a file with no parameter names: one on each line, in its order")
@@ -130,10 +150,21 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
     app.parse(argc, argv);
     arguments.input = locate(first);
     if (!second.empty()) arguments.second = locate(second);
-    if (!to.empty()) arguments.format = FileFormat::dcp;
-    if (converting->parsed() && !detail::format_for(arguments.second.path(), arguments.format))
+    if (to == "dcp") arguments.format = FileFormat::dcp;
+    if (converting->parsed() && to.empty() && !detail::format_for(arguments.second.path()))
       throw CLI::ValidationError(
-          "OUT", "it must end in .optstate, .pt or .safetensors, unless --to dcp is given");
+          "OUT", "it must end in .optstate, .pt or .safetensors, unless --to is given");
+    for (const char* option : {"--dtype", "--max-shard-size"}) {
+      if (to != "huggingface" && converting->count(option) > 0)
+        throw CLI::ValidationError(option, "it is for --to huggingface");
+    }
+    for (const char* option : {"--names", "--optimizer", "--schema"}) {
+      if (to == "huggingface" && converting->count(option) > 0)
+        throw CLI::ValidationError(option, "it is for an optimizer, and not for weights");
+    }
+    if (!dtype.empty()) arguments.dtype = detail::dtype_named(dtype);
+    if (converting->count("--max-shard-size") > 0)
+      arguments.max_shard_size = parse_size_option(shard_size);
     for (const std::string& rule : renames) arguments.renames.push_back(parse_rename(rule));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kFine : kWrongUsage;
@@ -149,8 +180,9 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
           is_attached_folder(arguments.input) ? inspect_attached(arguments) : inspect(arguments);
     });
   if (converting->parsed())
-    detail::naming_action("cannot convert " + input + " to " + arguments.second.text(),
-                          [&] { status = convert(arguments); });
+    detail::naming_action("cannot convert " + input + " to " + arguments.second.text(), [&] {
+      status = to == "huggingface" ? export_folder(arguments) : convert(arguments);
+    });
   return status;
 }
 

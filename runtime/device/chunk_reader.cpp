@@ -53,6 +53,7 @@ ChunkReader::ChunkReader(std::vector<ReadJob> jobs, Mappings mappings, bool veri
       verify_(verify),
       work_(std::move(work)) {
   plan();
+  for (Chunk& chunk : chunks_) trim(chunk);
   keep_if_few();
   for (const Chunk& chunk : chunks_) {
     total_ += chunk.size * ((is_in_pass(chunk, false) ? 1 : 0) + (is_in_pass(chunk, true) ? 1 : 0));
@@ -84,6 +85,20 @@ void ChunkReader::plan() {
     chunk.jobs = std::span(jobs_by_chunk_).last(chunk.jobs.size() + 1);
     (use.job->overwrites ? chunk.overwrites : chunk.fills_new) = true;
   }
+}
+
+// With no checksum to cover it, a rank has no use for the bytes around its slices.
+void ChunkReader::trim(Chunk& chunk) {
+  if (chunk.payload->checksum != Checksum::none || chunk.jobs.empty() || !chunk.inspected.empty())
+    return;
+  std::uint64_t begin = chunk.offset + chunk.size;
+  std::uint64_t end = chunk.offset;
+  for (const ReadJob* const job : chunk.jobs) {
+    begin = std::min(begin, std::max(job->source->offset, chunk.offset));
+    end = std::max(end, job->source->offset + job->source->byte_span());
+  }
+  chunk.size = std::min(end, chunk.offset + chunk.size) - begin;
+  chunk.offset = begin;
 }
 
 // Remote bytes for live tensors are then fetched once, and no request can fail in mid-overwrite.

@@ -66,6 +66,7 @@ class ChunkReader {
   };
 
   void plan();
+  static void trim(Chunk& chunk);
   void keep_if_few();
   bool continues(const Task& task, const Chunk& chunk) const;
   bool is_verified(const Chunk& chunk) const;

@@ -1,6 +1,5 @@
 #include "device/gather.hpp"
 
-#include "device/piece.hpp"
 #include "device/transfer.hpp"
 #include "state/pieces.hpp"
 #include "storage/payload.hpp"
@@ -31,22 +30,23 @@ Box box_from(at::IntArrayRef shape, at::IntArrayRef strides, std::int64_t first,
   return box;
 }
 
-void gather_pieces(const Stored& source, at::IntArrayRef strides, std::uint64_t offset,
-                   std::span<std::byte> out, Ring& ring) {
-  const std::size_t item_size = c10::elementSize(source->dtype);
+void gather_boxes(const Stored& source, const StoredAs& as, std::uint64_t offset,
+                  std::span<std::byte> out, Ring& ring) {
+  const std::size_t item_size = c10::elementSize(as.dtype);
   while (!out.empty()) {
-    const Box box = box_from(source->shape, strides, static_cast<std::int64_t>(offset / item_size),
-                             static_cast<std::int64_t>(out.size() / item_size));
+    const Box box =
+        box_from(source->shape, as.strides, static_cast<std::int64_t>(offset / item_size),
+                 static_cast<std::int64_t>(out.size() / item_size));
     const auto bytes = out.first(static_cast<std::size_t>(box.numel()) * item_size);
     const Stored part = window(source, box).as<Stored>();
-    if (part->pieces) {
-      const at::Tensor all = tensor_over(borrowed_storage(bytes), part->dtype, box.sizes, strides);
-      for (const Piece& piece : *part->pieces) {
+    if (part->pieces || part->dtype != as.dtype) {
+      const at::Tensor all = tensor_over(borrowed_storage(bytes), as.dtype, box.sizes, as.strides);
+      for (const Piece& piece : pieces_at(part, Box::whole(box.sizes))) {
         std::optional<Mapping> mapping;
         ring.copy(view_of(all, piece.box), elements_of(piece.open(), mapping));
       }
     } else {
-      gather_stored(part, strides, 0, bytes, ring);
+      gather_stored(part, as, 0, bytes, ring);
     }
     offset += bytes.size();
     out = out.subspan(bytes.size());
@@ -55,16 +55,15 @@ void gather_pieces(const Stored& source, at::IntArrayRef strides, std::uint64_t 
 
 }  // namespace
 
-void gather_stored(const Stored& source, at::IntArrayRef strides, std::uint64_t offset,
+void gather_stored(const Stored& source, const StoredAs& as, std::uint64_t offset,
                    std::span<std::byte> out, Ring& ring) {
-  if (source->pieces) {
-    gather_pieces(source, strides, offset, out, ring);
-  } else if (same_layout(source->shape, source->strides, strides)) {
+  if (source->pieces || source->dtype != as.dtype) {
+    gather_boxes(source, as, offset, out, ring);
+  } else if (same_layout(source->shape, source->strides, as.strides)) {
     source->payload->file->read(source->offset + offset, out);
   } else {
     std::optional<Mapping> mapping;
-    copy_piece(Direction::out_of_tensor, elements_of(source, mapping), {source->dtype, strides},
-               offset, out, ring);
+    copy_piece(Direction::out_of_tensor, elements_of(source, mapping), as, offset, out, ring);
   }
 }
 

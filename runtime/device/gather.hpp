@@ -3,15 +3,15 @@
 #include <cstdint>
 #include <span>
 
-#include "device/ring.hpp"
+#include "device/piece.hpp"
 #include "state/tensor_info.hpp"
 
 namespace optstate::detail {
 
-/// Fills `out` with the bytes from `offset` on that `source` would have under the dense `strides`.
-/// Verifies nothing, and holds no more than `out` in memory, except that a remote tensor whose
-/// order changes is fetched whole.
-void gather_stored(const Stored& source, at::IntArrayRef strides, std::uint64_t offset,
+/// Fills `out` with the bytes from `offset` on that `source` would have if it were stored `as`
+/// that. Verifies nothing, and holds no more than `out` in memory, except that a remote tensor
+/// whose order changes is fetched whole.
+void gather_stored(const Stored& source, const StoredAs& as, std::uint64_t offset,
                    std::span<std::byte> out, Ring& ring);
 
 }  // namespace optstate::detail

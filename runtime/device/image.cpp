@@ -30,10 +30,12 @@ void assemble_chunk(const Image& image, const Block& chunk, std::span<std::byte>
     const std::span<std::byte> out = buffer.subspan(begin - chunk.offset, end - begin);
     const std::uint64_t offset = begin - extent->offset;
     if (const auto* tensor = extent->source.get_if<at::Tensor>()) {
-      copy_piece(Direction::out_of_tensor, *tensor, {tensor->scalar_type(), extent->strides},
-                 offset, out, ring);
+      copy_piece(Direction::out_of_tensor, *tensor,
+                 {extent->cast_to.value_or(tensor->scalar_type()), extent->strides}, offset, out,
+                 ring);
     } else if (const auto* stored = extent->source.get_if<Stored>()) {
-      gather_stored(*stored, extent->strides, offset, out, ring);
+      gather_stored(*stored, {extent->cast_to.value_or((*stored)->dtype), extent->strides}, offset,
+                    out, ring);
     } else {
       std::memcpy(out.data(), extent->source.as<Bytes>().data.data() + offset, out.size());
     }
@@ -91,12 +93,13 @@ std::uint64_t total_bytes(const Image& image) {
 
 }  // namespace
 
-Extent extent_of(const Value& tensor, bool row_major) {
+Extent extent_of(const Value& tensor, bool row_major, std::optional<at::ScalarType> cast_to) {
   const TensorInfo info = *info_of(tensor);
   Extent extent{.source = tensor,
                 .strides = Dims(row_major ? row_major_strides(info.shape)
-                                          : dense_strides(info.shape, strides_of(tensor)))};
-  extent.size = checked_byte_span(info.dtype, info.shape, extent.strides);
+                                          : dense_strides(info.shape, strides_of(tensor))),
+                .cast_to = cast_to};
+  extent.size = checked_byte_span(cast_to.value_or(info.dtype), info.shape, extent.strides);
   return extent;
 }
 

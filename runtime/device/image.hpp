@@ -20,10 +20,12 @@ struct Extent {
   Value source{};
   /// The dense strides that a tensor is written with.
   Dims strides{};
+  /// And the dtype, if that is not its own.
+  std::optional<at::ScalarType> cast_to{};
 };
 
 /// At offset zero. Unless `row_major`, the tensor keeps its order of dimensions.
-Extent extent_of(const Value& tensor, bool row_major);
+Extent extent_of(const Value& tensor, bool row_major, std::optional<at::ScalarType> cast_to = {});
 Extent extent_of_bytes(std::string bytes);
 
 /// Extents are in order and do not overlap; what lies between them is zero. Chunks are in order,

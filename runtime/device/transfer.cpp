@@ -53,7 +53,8 @@ at::Tensor Transfer::place(const Value& source, const Target& target) {
   const TensorInfo info = *info_of(source);
   if (const auto* tensor = source.get_if<at::Tensor>()) require_plain(*tensor);
   if (target.device.is_meta())
-    fail(Code::unsupported, "belongs on the meta device, which holds no data");
+    fail(Code::unsupported,
+         "belongs on the meta device, which holds no data; call to_empty() first");
   if (info.sparse) return place_sparse(source, target);
   const at::Tensor& live = target.live;
   const bool reusable = (mode_ == LoadMode::automatic || mode_ == LoadMode::in_place) &&

@@ -1,4 +1,6 @@
 #include "formats/dcp/dcp.hpp"
+#include "formats/huggingface/folder.hpp"
+#include "formats/huggingface/folder_writer.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/native/native.hpp"
 #include "formats/registry.hpp"
@@ -95,6 +97,15 @@ std::span<const Format> all_formats() {
        .option = FileFormat::dcp,
        .writer = plain_writer<write_dcp>,
        .keys_are_text = true},
+      {.name = "huggingface",
+       .has_magic = starts_as_json,
+       .has_index = is_weights_folder,
+       .set = &kWeightsSet,
+       .read =
+           [](const ToRead& in) {
+             return in.file ? read_indexed_weights(in.location.parent(), read_weight_map(*in.file))
+                            : read_weights_folder(in.location);
+           }},
   });
   return kTable;
 }

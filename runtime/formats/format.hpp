@@ -30,7 +30,8 @@ struct Format {
   };
 
   std::string_view name;
-  /// A file is told by up to 64 bytes from its start, and a directory by its index.
+  /// A file is told by up to 64 bytes from its start, and a directory by its index. With both,
+  /// the path may also be that of the index.
   bool (*has_magic)(std::string_view start) = nullptr;
   bool (*has_index)(const Location& directory) = nullptr;
   const SetLayout* set = nullptr;

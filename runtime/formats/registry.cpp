@@ -39,8 +39,9 @@ std::optional<Format> format_of_directory(const Location& path) {
   std::vector<std::string> names = path.list();
   const auto is_part = [](const std::string& listed) {
     const std::string name = target_of_temporary(listed).value_or(listed);
-    return find_format([&](const Format& each) { return each.set && each.set->is_part(name); })
-        .has_value();
+    // Weights with no index are checkpoints of their own.
+    return !name.ends_with(".safetensors") &&
+           find_format([&](const Format& each) { return each.set && each.set->is_part(name); });
   };
   if (std::ranges::any_of(names, is_part)) {
     fail(Code::io,
@@ -48,7 +49,7 @@ std::optional<Format> format_of_directory(const Location& path) {
          "none");
   }
   std::erase_if(names, [&](const std::string& name) {
-    if (format_for(name)) return false;
+    if (format_for(name) || name.ends_with(".index.json")) return false;
     const auto has_index = [&](const Format& each) {
       return each.set && (path / name / each.set->index).is_taken();
     };
@@ -97,6 +98,14 @@ Opened open_checkpoint(const Location& given, OptimizerDicts dicts) {
   Document document;
   ReadingPass::run([&](ReadingPass&) { document = format->read({path, file, dicts}); });
   return {*format, std::move(document), path};
+}
+
+Document read_part(const Location& directory, const std::string& name,
+                   const std::shared_ptr<OpenFiles>& pool) {
+  const std::shared_ptr<Input> file = directory.open_part(name, pool);
+  const Format format = format_of_file(*file);
+  if (format.is_directory()) fail(Code::bad_format, "it is JSON, and holds no tensors");
+  return format.read({directory / name, file, OptimizerDicts::to_tables});
 }
 
 // Problems that follow from damage may stand beside it.

@@ -16,6 +16,10 @@ struct Opened {
 /// Tells the format by content. Throws an Error that says what else the path seems to hold.
 Opened open_checkpoint(const Location& given, OptimizerDicts dicts = OptimizerDicts::to_tables);
 
+/// A file that an index names, of any format that is one file.
+Document read_part(const Location& directory, const std::string& name,
+                   const std::shared_ptr<OpenFiles>& pool);
+
 /// Whether a load failed because of its file's bytes, and changed nothing.
 bool is_damage(const Error& error);
 

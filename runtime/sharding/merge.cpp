@@ -8,9 +8,17 @@
 namespace optstate::detail {
 namespace {
 
-std::string name_of_copy(const std::string& name, const Item& item, const SavedPart& part) {
+std::string name_of_copy(const std::string& name, const Item& item, const SavedPart& part,
+                         Copies copies) {
   if (item.shape) return part_name(name, part.box);
-  return item.is_per_rank() ? c10::str(name, "@", part.rank) : name;
+  return item.is_per_rank() && copies == Copies::apart ? c10::str(name, "@", part.rank) : name;
+}
+
+void add_missing_keys(Value& into, const Value& other) {
+  if (!into.is<Map>() || !other.is<Map>()) return;
+  for (const auto& [key, value] : other.as<Map>()) {
+    if (!into.as<Map>().insert(key, value)) add_missing_keys(into.as<Map>().at(key), value);
+  }
 }
 
 Problem differing(Path path) {
@@ -21,7 +29,7 @@ Problem differing(Path path) {
 
 // One state if the item can be merged, else one for each part.
 Dict<ParamState> merged_item(const SavedEntry& saved, const std::string& name, const Item& item,
-                             const Schema* schema, Problems& apart) {
+                             const Schema* schema, Problems& apart, Copies copies) {
   try {
     if (item.shape)
       return {{name, saved.read_box(name, item, *item.shape, Box::whole(*item.shape), schema)}};
@@ -33,15 +41,15 @@ Dict<ParamState> merged_item(const SavedEntry& saved, const std::string& name, c
   }
   Dict<ParamState> parts;
   for (const SavedPart& part : *item.parts)
-    parts.insert(name_of_copy(name, item, part), saved.read(name, item, part));
+    parts.insert(name_of_copy(name, item, part, copies), saved.read(name, item, part));
   return parts;
 }
 
-Entry merged_module(const SavedEntry& saved, Problems& apart) {
+Entry merged_module(const SavedEntry& saved, Problems& apart, Copies copies) {
   Map tensors;
   tensors.subclass = saved.module_class(0);
   for (const auto& [name, item] : saved.index().items) {
-    for (const auto& [own_name, state] : merged_item(saved, name, item, nullptr, apart))
+    for (const auto& [own_name, state] : merged_item(saved, name, item, nullptr, apart, copies))
       tensors.insert(own_name, module_value(state));
   }
   for (const auto& [name, item] : saved.index().items) {
@@ -63,7 +71,7 @@ Entry merged_optimizer(const SavedEntry& saved, Problems& apart) {
   Dict<std::vector<std::string>> names;
   for (const auto& [name, item] : index.items) {
     for (auto& [own_name, param] :
-         merged_item(saved, name, item, schema ? &*schema : nullptr, apart)) {
+         merged_item(saved, name, item, schema ? &*schema : nullptr, apart, Copies::apart)) {
       if (own_name == name) param.aliases = item.aliases;
       names[name].push_back(own_name);
       state.params.insert(own_name, std::move(param));
@@ -87,7 +95,7 @@ Entry merged_optimizer(const SavedEntry& saved, Problems& apart) {
 
 }  // namespace
 
-Document merge_sharded(const Opened& opened, Problems& apart) {
+Document merge_sharded(const Opened& opened, Problems& apart, Copies copies) {
   ShardedSource source(opened);
   Document document;
   for (const auto& [name, index] : source.index().entries) {
@@ -96,13 +104,17 @@ Document merge_sharded(const Opened& opened, Problems& apart) {
     if (index.split == Split::by_param) {
       document.insert(name, merged_optimizer(saved, apart));
     } else if (index.split == Split::by_tensor) {
-      document.insert(name, merged_module(saved, apart));
+      document.insert(name, merged_module(saved, apart, copies));
     } else {
       if (index.rest->is_per_rank()) apart.push_back(differing({}));
       if (index.rest->is_per_rank() && is_optimizer(index.split))
         apart.back().code = Code::unsupported;
-      for (const SavedPart& part : *index.rest->parts)
-        document.insert(name_of_copy(name, *index.rest, part), saved.file_of(part));
+      for (const SavedPart& part : *index.rest->parts) {
+        const Entry& own = saved.file_of(part);
+        if (!document.insert(name_of_copy(name, *index.rest, part, copies), own) &&
+            index.split == Split::not_at_all)
+          add_missing_keys(std::get<Value>(document.at(name)), std::get<Value>(own));
+      }
     }
     if (name == kGeneratorsEntry) apart.resize(earlier);  // Ranks are meant to differ in those.
     for (std::size_t i = earlier; i < apart.size(); ++i) apart[i].entry = name;

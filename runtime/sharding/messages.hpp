@@ -10,7 +10,7 @@
 namespace optstate::detail {
 
 /// Raise it with any change to this file. Ranks of different versions refuse each other.
-inline constexpr std::int64_t kProtocolVersion = 4;
+inline constexpr std::int64_t kProtocolVersion = 5;
 
 using Numbers = std::vector<std::int64_t>;
 
@@ -172,6 +172,60 @@ struct Written {
   std::int64_t checksum = 0;
   std::int64_t non_finite = 0;
   static auto fields(auto& m) { return std::tie(m.checksum, m.non_finite); }
+};
+
+// An export. A rank's tensors go by their positions in its offer.
+
+struct WeightPart {
+  std::string name{};
+  std::int64_t dtype = 0;  // As it is to be written.
+  Numbers shape{};
+  Numbers place{};  // The offsets, and then the sizes.
+  bool is_buffer = false;
+  static auto fields(auto& m) { return std::tie(m.name, m.dtype, m.shape, m.place, m.is_buffer); }
+};
+
+struct OfferWeights {
+  static constexpr const char* kRound = "weights";
+  using Reply = Numbers;    // Those that other ranks hold too.
+  std::string directory{};  // Its last name.
+  std::vector<WeightPart> parts{};
+  static auto fields(auto& m) { return std::tie(m.directory, m.parts); }
+};
+
+struct WeightSource {
+  Numbers place{};
+  std::int64_t rank = 0;
+  bool is_handed_over = false;
+  std::int64_t at = 0;  // If so, an offset in that rank's scratch file. Else a position.
+  static auto fields(auto& m) { return std::tie(m.place, m.rank, m.is_handed_over, m.at); }
+};
+
+struct PlannedWeight {
+  std::string name{};
+  std::int64_t dtype = 0;
+  Numbers shape{};
+  std::vector<WeightSource> sources{};  // In the order of their offsets.
+  static auto fields(auto& m) { return std::tie(m.name, m.dtype, m.shape, m.sources); }
+};
+
+struct PlannedFile {
+  std::string name{};
+  std::vector<PlannedWeight> weights{};
+  static auto fields(auto& m) { return std::tie(m.name, m.weights); }
+};
+
+struct CompareWeights {
+  static constexpr const char* kRound = "compare";
+  struct Reply {
+    std::string id{};
+    bool is_single = false;  // Whether there is only one file.
+    Numbers handed_over{};   // For each: its position, and its offset in the scratch file.
+    std::vector<PlannedFile> files{};
+    static auto fields(auto& m) { return std::tie(m.id, m.is_single, m.handed_over, m.files); }
+  };
+  Numbers fingerprints{};
+  static auto fields(auto& m) { return std::tie(m.fingerprints); }
 };
 
 /// What a rank brings to a Meeting, which is no round.

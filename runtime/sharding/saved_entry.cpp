@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/dcp/dcp_ranks.hpp"
 #include "formats/native/native.hpp"
 #include "formats/sharded/sharded_files.hpp"
 #include "sharding/live_tensor.hpp"
@@ -22,11 +23,12 @@ const Entry& ShardedSource::entry_in(int rank, const std::string& name) {
         Document document = read_native(file);
         if (static_cast<std::int64_t>(read_header(*file).checksum) != index_.checksums.at(rank))
           fail(Code::damaged, "the file is not the one that the manifest was written for");
+        attach_dcp_items(document, directory_, pool_);
         files_.emplace(rank, std::move(document));
       });
     }
   } catch (const Error&) {
-    if (committed_id(directory_).value_or(index_.id) == index_.id) throw;
+    if (committed_id(directory_).value_or(index_.id) == index_.id || is_dcp(directory_)) throw;
     fail(Code::busy, "it was replaced or removed while it was being opened; load it again");
   }
   const Entry* const entry = files_.at(rank).find(name);

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "formats/dcp/dcp_ranks.hpp"
+#include "formats/layouts/select.hpp"
 #include "formats/native/native.hpp"
 #include "formats/sharded/sharded_files.hpp"
+#include "sharding/merge.hpp"
 #include "sharding/save_plan.hpp"
 #include "state/failure.hpp"
 #include "state/interruption.hpp"
@@ -45,7 +48,7 @@ class ShardedSave {
       : target_(target),
         directory_(target.directory),
         collective_(collective),
-        files_(directory_, kShardedSet) {}
+        files_(directory_, target.dcp_keys ? kDcpSet : kShardedSet) {}
 
   // Returns what this rank writes.
   Document plan(const Share& share, int max_threads) {
@@ -54,13 +57,11 @@ class ShardedSave {
     const Fingerprints fingerprints{share.fingerprints(earlier->shared, max_threads)};
     const Fingerprints::Reply reply = collective_.exchange(fingerprints, [&](const auto& inbox) {
       orders_ = earlier->plan.assign_writers(inbox, random_suffix());
-      if (!orders_.drifted.empty() && !target_.allow_replica_drift) {
-        throw Error("", orders_.drifted,
-                    "declare it on the Ranks if it is a shard, or name each rank's own apart; "
-                    "for replicas that have drifted, allow_replica_drift saves the first");
-      }
+      if (!orders_.drifted.empty() && !target_.allow_replica_drift)
+        throw Error("", orders_.drifted, kDriftHint);
       if (target_.hooks.starting) target_.hooks.starting();
       files_.begin();
+      if (target_.dcp_keys) require_room_for_dcp(directory_);
       return std::move(orders_.replies);
     });
     id_ = reply.id;
@@ -70,11 +71,8 @@ class ShardedSave {
   }
 
   void write(const Document& document, const WorkOptions& work) {
-    const Location path = directory_.part(rank_file_name(collective_.rank(), id_));
     try {
-      const Header header =
-          NativeImage(document, {.watched = target_.labels.watched}).replace(path, work);
-      const Written written{static_cast<std::int64_t>(header.checksum), header.non_finite};
+      const Written written = write_own_files(document, work);
       collective_.exchange(written, [&](const Inbox<Written>& inbox) {
         require_all_files(inbox.size());
         for (int rank = 0; rank < inbox.size(); ++rank) {
@@ -85,18 +83,22 @@ class ShardedSave {
       });
     } catch (...) {
       // Unless the round's outcome is unknown, it has failed or will, and no manifest names the
-      // file.
-      if (!collective_.is_cut_off()) quietly([&] { path.remove(); });
+      // files.
+      if (!collective_.is_cut_off()) remove_files_of(collective_.rank());
       throw;
     }
   }
 
   void commit() {
     const Uninterruptible briefly;
-    files_.commit(rank_files(collective_.size(), id_), [&] {
-      write_shard_manifest(directory_, std::move(orders_.index).finish(id_, checksums_),
-                           {target_.labels.score, non_finite_});
-    });
+    const Document manifest = std::move(orders_.index).finish(id_, checksums_);
+    if (target_.dcp_keys) {
+      commit_dcp_ranks(directory_, files_, manifest, merged_for_dcp(manifest));
+    } else {
+      files_.commit(rank_files(collective_.size(), id_), [&] {
+        write_shard_manifest(directory_, manifest, {target_.labels.score, non_finite_});
+      });
+    }
     if (orders_.drifted.empty()) return;
     const Error note("optstate: " + directory_.text() + " has only the first rank's copy",
                      orders_.drifted);
@@ -104,6 +106,34 @@ class ShardedSave {
   }
 
  private:
+  Written write_own_files(const Document& document, const WorkOptions& work) const {
+    const int rank = collective_.rank();
+    if (target_.dcp_keys)
+      return {static_cast<std::int64_t>(write_dcp_rank(directory_, rank, id_, document, work))};
+    const Header header = NativeImage(document, {.watched = target_.labels.watched})
+                              .replace(directory_.part(rank_file_name(rank, id_)), work);
+    return {static_cast<std::int64_t>(header.checksum), header.non_finite};
+  }
+
+  void remove_files_of(int rank) const {
+    for (const std::string& name :
+         target_.dcp_keys ? dcp_rank_files(rank, id_) : NameSet{rank_file_name(rank, id_)})
+      quietly([&] { (directory_ / name).remove(); });
+  }
+
+  Document merged_for_dcp(const Document& manifest) const {
+    try {
+      Problems apart;
+      Document whole =
+          merge_sharded({Format::sharded, manifest, directory_}, apart, Copies::united);
+      require_merged(std::move(apart));
+      return placed_at_keys(std::move(whole), *target_.dcp_keys);
+    } catch (const Error&) {
+      for (int rank = 0; rank < collective_.size(); ++rank) remove_files_of(rank);
+      throw;
+    }
+  }
+
   void offer(const Share& share, EarlierSave& earlier) {
     // Only the last part of the path, since machines may mount the file system in different places.
     Offer offer{.directory = (directory_.path() / "").lexically_normal().parent_path().filename(),

@@ -23,7 +23,13 @@ struct ShardedTarget {
   bool allow_replica_drift;
   Labels labels;
   SaveHooks hooks;
+  /// Set for a DCP directory: the keys of those entries that do not lie under their names.
+  std::optional<Dict<std::string>> dcp_keys{};
 };
+
+inline constexpr const char* kDriftHint =
+    "declare it on the Ranks if it is a shard, or name each rank's own apart; for replicas that "
+    "have drifted, allow_replica_drift saves the first";
 
 /// Writes this rank's part of a checkpoint; call it inside `collective.guard()`.
 void save_sharded(const ShardedTarget& target, const Share& share, Collective& collective,

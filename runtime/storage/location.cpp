@@ -17,9 +17,9 @@ Location::Location(fs::path path, Storage* storage)
   path_ = name;
 }
 
-Location Location::part(const std::string& name) const {
+Location Location::part(const std::string& name, FileRole role) const {
   Location child = *this / name;
-  child.role_ = FileRole::part;
+  child.role_ = role;
   return child;
 }
 

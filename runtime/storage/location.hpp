@@ -22,7 +22,7 @@ class Location {
   Location parent() const { return {path_.parent_path(), storage()}; }
   Location operator/(const std::string& name) const { return {path_ / name, storage()}; }
   /// The same for a file that becomes part of a checkpoint only once its index names it.
-  Location part(const std::string& name) const;
+  Location part(const std::string& name, FileRole role = FileRole::part) const;
 
   /// One that stays true if the working directory changes. Refuses a URL or `~` as a local path.
   Location absolute() const { return {volume_->absolute(path_), storage()}; }

@@ -31,6 +31,8 @@ struct Payload {
   std::vector<Block> blocks{};
   /// If set, it must be called for a block before that is read: it inflates it, once.
   std::function<void(const Block&)> unpack{};
+  /// Where it is known: the zip in `file` that holds the only block, as an item of DCP.
+  Block dcp_item{};
 };
 
 }  // namespace optstate::detail

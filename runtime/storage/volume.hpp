@@ -12,8 +12,9 @@ namespace optstate::detail {
 class OpenFiles;
 
 enum class Links : std::uint8_t { follow, keep };
-/// A part belongs to a checkpoint only once an index names it.
-enum class FileRole : std::uint8_t { whole, part };
+/// A part belongs to a checkpoint only once an index names it. Scratch is read by other ranks and
+/// then removed, so it need not be durable.
+enum class FileRole : std::uint8_t { whole, part, scratch };
 
 /// Location states each contract. The defaults need only the functions of Storage, and so serve
 /// any store. The local disk overrides what it does better.

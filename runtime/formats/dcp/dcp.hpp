@@ -28,6 +28,9 @@ inline constexpr const char* kDcpStrides = "optstate_strides";
 /// pickle, so a program that rewrites the metadata drops them.
 inline constexpr std::string_view kDcpSeal = "optstate-crc32";
 
+/// How the manifest's name starts in a directory that ranks wrote.
+inline constexpr const char* kDcpManifestStart = "manifest-";
+
 /// An entry's name, and a step for each level inside it.
 inline constexpr std::size_t kLongestDcpPath = kMaxDepth + 1;
 
@@ -36,6 +39,13 @@ bool is_dcp(const Location& directory);
 
 /// Reads the metadata and all that is not a tensor. A tensor's chunk is opened when it is needed.
 Value read_dcp(const Location& directory);
+
+/// Throws Error for a directory whose checkpoint would hide one of DCP.
+void require_room_for_dcp(const Location& directory);
+
+/// Writes the file `name` with all that is not an item of the directory yet. Returns the metadata.
+std::string write_dcp_data(const Location& directory, const std::string& name,
+                           const Document& document, const WorkOptions& work);
 
 /// A checkpoint in the directory is replaced atomically.
 void write_dcp(const Location& directory, const Document& document, const WorkOptions& work);

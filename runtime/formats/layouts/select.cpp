@@ -128,6 +128,24 @@ Document with_entries(Document document) {
   return entries;
 }
 
+Document placed_at_keys(Document document, const Dict<std::string>& keys) {
+  Document placed;
+  const auto place = [&](const std::string& key, Entry entry) {
+    if (!placed.insert(key, std::move(entry)))
+      fail(Code::ambiguous, "two entries would lie at the key '", key, "'");
+  };
+  for (auto& [name, entry] : document) {
+    const std::string& key = keys.contains(name) ? keys.at(name) : name;
+    Value* const value = std::get_if<Value>(&entry);
+    if (key.empty() && !name.empty() && value != nullptr && value->is<Map>()) {
+      for (auto& [inner, item] : value->as<Map>()) place(key_text(inner), std::move(item));
+    } else {
+      place(key.empty() ? name : key, std::move(entry));
+    }
+  }
+  return placed;
+}
+
 std::vector<std::string> optimizer_keys(const Document& document) {
   std::vector<std::string> keys;
   if (const std::optional<Value> whole = as_one_dict(document)) {

@@ -19,6 +19,10 @@ Value tree_at(Document document, const std::string& key);
 /// If the root entry is a dict, its items become the entries.
 Document with_entries(Document document);
 
+/// An entry that has one of these `keys` gets it for its name. For the empty key, the items of its
+/// dict become entries. Throws Error where two would get one name.
+Document placed_at_keys(Document document, const Dict<std::string>& keys);
+
 /// The dotted paths of all optimizers, however deep and in whichever layout.
 std::vector<std::string> optimizer_keys(const Document& document);
 

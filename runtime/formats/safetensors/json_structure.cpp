@@ -117,7 +117,7 @@ Document document_of_structure(const Json& structure, const TensorFinder& find_t
   return document;
 }
 
-Json parse_json(std::string_view text) {
+Json parse_json(std::string_view text, const char* subject) {
   // Counted beforehand, since nlohmann's depth callback takes quadratic time on large objects.
   int depth = 0;
   bool in_string = false;
@@ -130,7 +130,7 @@ Json parse_json(std::string_view text) {
       fail(Code::limit, "values nest more than ", kMaxDepth, " deep");
   }
   Json parsed = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!parsed.is_object()) fail(Code::damaged, "its header is damaged: it is not a JSON object");
+  if (!parsed.is_object()) fail(Code::damaged, subject, " is damaged: it is not a JSON object");
   return parsed;
 }
 

@@ -28,6 +28,6 @@ std::string structure_of(const Document& document, const TensorNamer& name_tenso
 Document document_of_structure(const Json& structure, const TensorFinder& find_tensor);
 
 /// Throws Error for text that is not JSON, or that nests too deeply.
-Json parse_json(std::string_view text);
+Json parse_json(std::string_view text, const char* subject = "its header");
 
 }  // namespace optstate::detail

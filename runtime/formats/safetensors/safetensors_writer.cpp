@@ -68,18 +68,9 @@ std::string lay_out(const Document& document, Image& data, std::vector<Block>& r
                   header.empty() ? "}" : "},", header.dump().substr(1));
 }
 
-}  // namespace
-
-void write_safetensors(const Location& target, const Document& document, const WorkOptions& work) {
-  Image data;
-  std::vector<Block> runs;
-  std::string rest;
-  try {
-    rest = lay_out(document, data, runs);
-  } catch (const Json::type_error&) {
-    fail(Code::unsupported,
-         "it has a name or a string that is not UTF-8, which safetensors cannot hold");
-  }
+// `rest` is the header from the end of its checksums on.
+void write_sealed(const Location& target, Image& data, const std::vector<Block>& runs,
+                  std::string rest, const WorkOptions& work) {
   data.cut_evenly();
   const Cache cache = cache_for_writing(data.size());
   const std::uint64_t unpadded = 8 + kSealedFrom + (runs.size() * kCrcDigits) + rest.size();
@@ -110,6 +101,38 @@ void write_safetensors(const Location& target, const Document& document, const W
     write_header(crcs);
     if (write_data() != crcs) refuse_changed_tensors();
   });
+}
+
+}  // namespace
+
+void write_safetensors(const Location& target, const Document& document, const WorkOptions& work) {
+  Image data;
+  std::vector<Block> runs;
+  std::string rest;
+  try {
+    rest = lay_out(document, data, runs);
+  } catch (const Json::type_error&) {
+    fail(Code::unsupported,
+         "it has a name or a string that is not UTF-8, which safetensors cannot hold");
+  }
+  write_sealed(target, data, runs, std::move(rest), work);
+}
+
+void write_plain_safetensors(const Location& target, std::vector<PlainTensor> tensors,
+                             const WorkOptions& work) {
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const PlainTensor& each) { return c10::elementSize(each.dtype); });
+  Image data;
+  std::vector<Block> runs;
+  Json header = Json::object();
+  for (const auto& [name, dtype, shape, bands] : tensors) {
+    const std::uint64_t start = data.size();
+    for (const Value& band : bands) data.append(extent_of(band, /*row_major=*/true, dtype));
+    const Block place{start, data.size() - start};
+    header[name] = describe_tensor(name, {dtype, shape}, place);
+    add_runs(runs, place);
+  }
+  write_sealed(target, data, runs, R"(","format":"pt"},)" + header.dump().substr(1), work);
 }
 
 }  // namespace optstate::detail

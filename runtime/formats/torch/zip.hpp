@@ -52,6 +52,8 @@ class ZipImage {
   Block add_zip(std::vector<std::pair<std::string, Extent>> entries);
   /// Durably and atomically.
   void replace(const Location& target, const WorkOptions& work);
+  /// Where each tensor lies, with its CRC once the file has been written.
+  const std::vector<Block>& tensors() const { return tensors_; }
 
  private:
   /// Ends the extent that `pending_` has gathered.

@@ -130,6 +130,7 @@ void ZipImage::replace(const Location& target, const WorkOptions& work) {
   image_.cut_evenly();
   const auto for_each_field = [&](const std::vector<uint32_t>& crcs, const auto& enter) {
     for (std::size_t i = 0; i < crcs.size(); ++i) {
+      tensors_[i].checksum = crcs[i];
       for (const uint64_t offset : crc_fields_[i])
         enter(offset, std::as_bytes(std::span(&crcs[i], 1)));
     }

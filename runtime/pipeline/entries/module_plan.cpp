@@ -134,7 +134,9 @@ class ModulePlanner {
                     Trail(name));
       return;
     }
-    if (live.is_meta()) fail(Code::unsupported, "belongs on the meta device, which holds no data");
+    if (live.is_meta())
+      fail(Code::unsupported,
+           "belongs on the meta device, which holds no data; call to_empty() first");
     given_[name] = is_resized ? in_future_shape(saved, live) : saved;
     if (!own->second) own->second = given_.at(name);
   }

@@ -15,16 +15,17 @@ namespace optstate::detail {
 Document DistributedLoad::select_sharded(const Opened& opened) {
   const Index& index = source_.emplace(opened).index();
   identity_ = index.id;
+  const std::string key = options_.key.value_or("");
   Document document;
   for (const auto& [name, entry] : index.entries) {
-    if (!options_.key.empty() && name != options_.key) continue;
+    if (!key.empty() && name != key) continue;
     // Each stand-in says which entry it stands for, wherever the pairing puts it.
     const Entry stand_in =
         is_optimizer(entry.split) ? Entry(table_of({.kind = name})) : Value(name);
-    document.insert(options_.key.empty() ? name : kRootEntry, stand_in);
+    document.insert(key.empty() ? name : kRootEntry, stand_in);
   }
-  if (document.empty() && !options_.key.empty())
-    fail(Code::missing, "it has no entry '", options_.key,
+  if (document.empty() && !key.empty())
+    fail(Code::missing, "it has no entry '", key,
          "'; in a sharded checkpoint a key is an entry's name");
   return document;
 }

@@ -5,11 +5,11 @@
 namespace optstate::detail {
 
 void require_entry_options(const LoadOptions& own) {
-  if (own.mode != LoadMode::automatic || !own.verify_payload || own.dry_run || !own.key.empty() ||
+  if (own.mode != LoadMode::automatic || !own.verify_payload || own.dry_run ||
       own.max_threads != 0 || own.progress || own.ranks != nullptr || own.step ||
       own.storage != nullptr || !own.skip.empty())
     fail(Code::usage,
-         "mode, verify_payload, dry_run, key, max_threads, progress, ranks, step, storage and skip "
+         "mode, verify_payload, dry_run, max_threads, progress, ranks, step, storage and skip "
          "concern a whole load, and no single entry");
 }
 
@@ -25,6 +25,7 @@ void apply_entry_options(const LoadOptions& own, LoadOptions& options) {
   for (const auto by_name : {&LoadOptions::policies, &LoadOptions::shape_policies}) {
     for (const auto& [name, policy] : own.*by_name) (options.*by_name)[name] = policy;
   }
+  if (own.key) options.key = own.key;
   if (!own.names.empty()) options.names = own.names;
   options.renames.insert(options.renames.begin(), own.renames.begin(), own.renames.end());
   options.allow_changes.insert(options.allow_changes.end(), own.allow_changes.begin(),

@@ -6,9 +6,12 @@
 
 #include <algorithm>
 
+#include "formats/dcp/dcp_ranks.hpp"
 #include "formats/layouts/select.hpp"
 #include "formats/registry.hpp"
+#include "formats/sharded/sharded_files.hpp"
 #include "optstate/save_handle.hpp"
+#include "pipeline/entry_keys.hpp"
 #include "pipeline/load/changes.hpp"
 #include "pipeline/load/distributed_load.hpp"
 #include "pipeline/load/unmatched.hpp"
@@ -86,9 +89,13 @@ class Driver {
 
   // Each entry renames, matches, validates and places its state. Nothing live changes.
   void plan(Opened opened) {
+    if (std::optional<Opened> sharded = as_written_by_ranks(opened);
+        sharded && goes_by_names(*sharded))
+      opened = *std::move(sharded);
     const Format format = opened.format;
-    Document document =
-        with_entries_for(selected(std::move(opened)), run_.members, selection_, options_);
+    Document document = with_entries_for(
+        taken_from_keys(selected(std::move(opened)), format, run_.members, options_), run_.members,
+        selection_, options_);
     const Place here = options_.ranks != nullptr
                            ? Place{options_.ranks->rank(), options_.ranks->size()}
                            : run_.front_end.place;
@@ -120,12 +127,23 @@ class Driver {
     load.require_no_problems();
   }
 
+  // Any other key is a path in what DCP itself would read.
+  bool goes_by_names(const Opened& sharded) const {
+    const Index index = index_in(sharded.document);
+    const auto is_saved = [&](const auto& keyed) {
+      const auto& [name, key] = keyed;
+      return index.entries.contains(name) && (key == name || !index.entries.contains(key));
+    };
+    return std::ranges::all_of(keys_of(run_.members), is_saved) &&
+           (!options_.key || index.entries.contains(*options_.key));
+  }
+
   Document selected(Opened opened) {
     if (opened.format == Format::sharded) {
       if (!ranks_) ranks_.emplace(path_, options_);
       return ranks_->select_sharded(opened);
     }
-    Document document = select(std::move(opened.document), options_.key);
+    Document document = select(std::move(opened.document), options_.key.value_or(""));
     if (ranks_) ranks_->note_unsharded(document);
     return document;
   }

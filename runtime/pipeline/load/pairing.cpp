@@ -28,7 +28,7 @@ bool is_bare(const Document& document, const std::vector<const Member*>& members
   const Value* const named = root->as<Map>().find(members.front()->name);
   const bool is_module = members.front()->about.role == Role::module;
   if (named != nullptr && (named->is<Map>() || !is_module)) return false;
-  return is_module || !options.key.empty();
+  return is_module || !options.key.value_or("").empty();
 }
 
 // torch::save nests a module's children, which then pass for entries.

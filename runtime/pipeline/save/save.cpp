@@ -2,9 +2,11 @@
 
 #include "device/scalars.hpp"
 #include "device/value_checks.hpp"
+#include "formats/layouts/select.hpp"
 #include "formats/registry.hpp"
 #include "optstate/detail/access.hpp"
 #include "pipeline/attributes.hpp"
+#include "pipeline/entry_keys.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/detach.hpp"
 #include "pipeline/save/health_scope.hpp"
@@ -69,6 +71,11 @@ std::vector<HeldEntry> describe_held(const std::vector<Member>& members, const D
   return held;
 }
 
+void require_room_for_score(const Format& format, const SaveOptions& options) {
+  if (options.score && !format.holds_labels)
+    fail(Code::unsupported, "only optstate's own format holds a score");
+}
+
 enum class When : std::uint8_t { now, later };
 
 // `make_writer` detaches the tensors if the save is for later.
@@ -94,8 +101,12 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
   collective->guard([&] {
     // Lightning names its sharded checkpoints' directories in this way too.
     const fs::path name = target.path().extension() == ".ckpt" ? fs::path() : target.path();
-    if (format_for(name, options.format).value_or(Format::native) != Format::native)
+    const Format format = format_for(name, options.format).value_or(Format::native);
+    if (format != Format::native && options.format != FileFormat::dcp)
       fail(Code::usage, "a sharded checkpoint is a directory; convert it to get this format");
+    require_room_for_score(format, options);
+    const auto dcp_keys =
+        format == Format::native ? std::nullopt : std::optional(keys_of(run.members));
     Document document = capture_all(run, options);
     const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks),
                                 health = HealthScope(document, run)](
@@ -106,7 +117,8 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
           ShardedTarget{target,
                         options.allow_replica_drift,
                         {.score = options.score, .watched = health.tensors_in(own)},
-                        hooks});
+                        hooks,
+                        dcp_keys});
       return
           [where, collective, memory, share = std::make_shared<const Share>(std::move(own), held)](
               const WorkOptions& work) { save_sharded(*where, *share, *collective, work); };
@@ -128,13 +140,14 @@ SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& op
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
   if (!target.path().has_filename() && !format.is_directory())
     fail(Code::io, "the path names no file");
-  if (options.score && !format.holds_labels)
-    fail(Code::unsupported, "only optstate's own format holds a score");
+  require_room_for_score(format, options);
   require_sole_saver(target, run);
   Document document = capture_all(run, options);
-  const Detach make_writer = [=, score = options.score, health = HealthScope(document, run)](
+  const Detach make_writer = [=, score = options.score, keys = keys_of(run.members),
+                              health = HealthScope(document, run)](
                                  Document own, const WorkOptions& copying) -> Write {
     Labels labels{.score = score, .watched = health.tensors_in(own)};
+    if (format != Format::native) own = placed_at_keys(std::move(own), keys);
     Write write = when == When::later
                       ? detached_writer(format, target, std::move(own), labels, copying)
                       : writer_for(format, target, std::move(own), std::move(labels));

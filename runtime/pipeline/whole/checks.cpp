@@ -120,7 +120,7 @@ void check_without_file(Run run, LoadOptions options) {
     }
     options.dry_run = true;
     options.ranks = nullptr;
-    options.key.clear();
+    options.key.reset();
     options.skip.clear();
     load_document("", [&] { return std::move(document); }, run, Selection::all_entries, options);
     collective.agree();

@@ -13,6 +13,7 @@
 #include "pipeline/load/load.hpp"
 #include "pipeline/rotation/rotation.hpp"
 #include "pipeline/save/background_save.hpp"
+#include "pipeline/save/export_run.hpp"
 #include "pipeline/save/save.hpp"
 #include "pipeline/whole/gradients.hpp"
 #include "python/binding/folders.hpp"
@@ -86,6 +87,14 @@ void bind_files(py::module_& module) {
     const auto options = options_from<LoadOptions>(keywords, storage);
     return python_report(PythonRun(run).call(
         [&](const Run& whole) { return detail::load_file(path, whole, selection, options); }));
+  });
+  module.def("export", [](const fs::path& path, const py::object& storage, py::handle run,
+                          const py::dict& keywords) {
+    const auto settings = options_from<detail::ExportSettings>(keywords, storage);
+    PythonRun(run).call([&](const Run& lone) {
+      detail::export_run(path, lone, settings);
+      return None();
+    });
   });
   module.def("load_tree", [](const std::string& label, py::handle tree, py::handle run,
                              const py::dict& keywords) {

@@ -1,7 +1,9 @@
 #include "python/binding/options.hpp"
 
 #include <pybind11/stl.h>
+#include <torch/csrc/Dtype.h>
 
+#include "formats/huggingface/folder_writer.hpp"
 #include "optstate/ranks.hpp"
 #include "python/binding/storage.hpp"
 
@@ -54,6 +56,17 @@ void convert(py::handle given, const std::string& /*name*/, Renames& out) {
                                 : (how == "pattern" ? Rename::pattern : Rename::prefix)(from, to));
 }
 
+void convert(py::handle given, const std::string& /*name*/, std::optional<at::ScalarType>& out) {
+  if (given.is_none()) return;
+  if (!THPDtype_Check(given.ptr())) throw py::cast_error();
+  out = reinterpret_cast<THPDtype*>(given.ptr())->scalar_type;
+}
+
+// The only unsigned option is a size.
+void convert(py::handle given, const std::string& name, std::uint64_t& out) {
+  detail::naming_action(name, [&] { out = detail::parse_shard_size(py::str(given)); });
+}
+
 template <class Options, class Field>
 void for_each_field(Options& options, const Field& field) {
   field("max_threads", options.max_threads);
@@ -70,6 +83,14 @@ void for_each_field(Options& options, const Field& field) {
     field("allow_replica_drift", options.allow_replica_drift);
     field("overlap", options.overlap);
     field("score", options.score);
+  }
+  if constexpr (std::same_as<Options, detail::ExportSettings>) {
+    field("dtype", options.dtype);
+    field("max_shard_size", options.max_shard_size);
+    field("config", options.config);
+    field("generation_config", options.generation_config);
+    field("tied_on_loading", options.tied_on_loading);
+    field("allow_replica_drift", options.allow_replica_drift);
   }
   if constexpr (std::same_as<Options, LoadOptions>) {
     field("dry_run", options.dry_run);
@@ -117,6 +138,7 @@ HeldOptions<Options> options_from(const py::dict& keywords, const py::object& st
 
 template HeldOptions<LoadOptions> options_from(const py::dict&, const py::object&);
 template HeldOptions<SaveOptions> options_from(const py::dict&, const py::object&);
+template HeldOptions<detail::ExportSettings> options_from(const py::dict&, const py::object&);
 template HeldOptions<ReadOptions> options_from(const py::dict&, const py::object&);
 template HeldOptions<WriteOptions> options_from(const py::dict&, const py::object&);
 

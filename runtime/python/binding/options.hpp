@@ -11,7 +11,7 @@ struct HeldOptions : Options {
   std::shared_ptr<Storage> owned_storage;
 };
 
-/// For the four kinds of options. `storage` may be None. The result borrows the ranks.
+/// For each kind of options. `storage` may be None. The result borrows the ranks.
 /// Raises TypeError or ValueError.
 template <class Options>
 HeldOptions<Options> options_from(const py::dict& keywords, const py::object& storage);

@@ -4,6 +4,7 @@ from . import _torch  # noqa: F401  # isort: skip
 
 from ._api.checkpoint import Checkpoint, load, save, save_async
 from ._api.directory import CheckpointDirectory
+from ._api.export import export
 from ._api.handle import SaveHandle
 from ._api.options import LoadOptions, ReadOptions, SaveOptions, WriteOptions
 from ._api.ranks import Ranks
@@ -36,6 +37,7 @@ __all__ = [
     "WriteOptions",
     "__version__",
     "attach",
+    "export",
     "flatten",
     "infer_schema",
     "load",

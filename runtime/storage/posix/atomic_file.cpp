@@ -71,8 +71,8 @@ void copy_permissions(const struct stat& old, const Descriptor& file) {
 
 class AtomicFile final : public Output {
  public:
-  AtomicFile(fs::path target, bool is_whole, bool replaces)
-      : is_whole_(is_whole),
+  AtomicFile(fs::path target, FileRole role, bool replaces)
+      : role_(role),
         replaces_(replaces),
         target_(std::move(target)),
         temporary_(temporary_for(target_)) {}
@@ -84,7 +84,7 @@ class AtomicFile final : public Output {
   }
 
   void create(const std::optional<struct stat>& model, std::uint64_t size) {
-    file_ = File::create(temporary_, model ? 0600 : 0666);
+    file_ = File::create(temporary_, model || role_ == FileRole::scratch ? 0600 : 0666);
     if (model) copy_permissions(*model, file_->descriptors()->buffered);
     if (size > 0) file_->reserve(size);
   }
@@ -94,7 +94,7 @@ class AtomicFile final : public Output {
   }
 
   void publish() override {
-    file_->sync_and_close();
+    role_ == FileRole::scratch ? file_->close() : file_->sync_and_close();
     try {
       if (!rename_path(temporary_, target_)) fail(Code::io, "its temporary file was removed");
     } catch (const Error& error) {
@@ -103,8 +103,11 @@ class AtomicFile final : public Output {
       throw;
     }
     stays_ = true;
+    if (role_ == FileRole::scratch) return;
     sync_directory(target_.parent_path(),
-                   is_whole_ ? "the new file is in place, but may not outlast a power loss: " : "");
+                   role_ == FileRole::whole
+                       ? "the new file is in place, but may not outlast a power loss: "
+                       : "");
   }
 
  private:
@@ -118,7 +121,7 @@ class AtomicFile final : public Output {
          kept.string(), ", so rename that once no program has the old one open");
   }
 
-  bool is_whole_;
+  FileRole role_;
   bool replaces_;
   fs::path target_;
   fs::path temporary_;
@@ -128,14 +131,15 @@ class AtomicFile final : public Output {
 
 }  // namespace
 
-std::unique_ptr<Output> atomic_file(const fs::path& path, std::uint64_t size, bool is_whole) {
+std::unique_ptr<Output> atomic_file(const fs::path& path, std::uint64_t size, FileRole role) {
+  const bool is_whole = role == FileRole::whole;
   if (!path.has_filename()) fail(Code::io, "the path names no file");
-  const fs::path target = final_target(path);
+  const fs::path target = is_whole ? final_target(path) : fs::absolute(path);
   const std::optional<struct stat> old = status_of(target);
   if (old && !S_ISREG(old->st_mode))
     fail(Code::io, S_ISDIR(old->st_mode) ? "it is a directory" : "it is not a regular file");
   if (is_whole) quietly([&] { remove_killed_saves(target, size); });
-  auto file = std::make_unique<AtomicFile>(target, is_whole, old.has_value());
+  auto file = std::make_unique<AtomicFile>(target, role, old.has_value());
   file->create(old || is_whole ? old : earlier_part(target), size);
   return file;
 }

@@ -2,17 +2,19 @@
 
 #include <filesystem>
 
-#include "storage/output.hpp"
 #include "storage/posix/temporary_name.hpp"
+#include "storage/volume.hpp"
 
 namespace optstate::detail {
 
 /// A temporary sibling of `path`, with room for `size` bytes. publish() syncs it, renames it over
 /// `path` and syncs the directory; without that, it is removed. The old file is never touched,
-/// since tensors may map it. A symlink's target is what gets replaced, and keeps its mode and
-/// group. If it `is_whole`, what killed saves to it left goes first. If not, it takes the mode and
-/// group of an earlier part, and no message says that the checkpoint is in place.
+/// since tensors may map it. The new one keeps its mode and group.
+///
+/// For a whole file, a symlink's target is what gets replaced, and what killed saves to it left
+/// goes first. A part replaces the link itself, whose target other folders may share. A new part
+/// takes the mode and group of an earlier one. Scratch is private, and is not synced.
 std::unique_ptr<Output> atomic_file(const std::filesystem::path& path, std::uint64_t size,
-                                    bool is_whole);
+                                    FileRole role);
 
 }  // namespace optstate::detail

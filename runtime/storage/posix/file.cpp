@@ -175,6 +175,10 @@ void File::reserve(std::uint64_t size) {
 
 void File::sync_and_close() {
   if (retrying([&] { return os().fsync(own_->buffered.get()); }) != 0) fail_with_errno("fsync");
+  close();
+}
+
+void File::close() {
   own_->direct.close();
   own_->buffered.close();
 }

@@ -95,6 +95,7 @@ class File final : public Input {
   /// Claims the space at once, so a full disk fails early and parallel writes need not extend it.
   void reserve(std::uint64_t size);
   void sync_and_close();
+  void close();
 
  private:
   template <class Byte, class Call>

@@ -85,8 +85,8 @@ class Disk final : public Volume {
 
   std::unique_ptr<Output> output(const Name& name, std::uint64_t size, FileRole role) override {
     // An NFS client may remember that the directory was absent. Creating it asks the server.
-    if (role == FileRole::part) os().mkdir(name.parent_path().c_str());
-    return atomic_file(name, size, /*is_whole=*/role == FileRole::whole);
+    if (role != FileRole::whole) os().mkdir(name.parent_path().c_str());
+    return atomic_file(name, size, role);
   }
 
   void make_directory(const Name& name) override { detail::make_directory(name); }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+import torch
 from torch import Tensor
 
 from .._results import Rename
@@ -31,11 +32,14 @@ class WriteOptions(_Shared, total=False):
     format: Literal["automatic", "optstate", "torch", "safetensors", "dcp"]
 
 
-class ReadOptions(_Shared, total=False):
-    """The keyword arguments of read(). Each means what it does in a load."""
-
+class _Reading(_Shared, total=False):
     mode: Literal["automatic", "direct", "map", "in_place"]
     verify_payload: bool
+
+
+class ReadOptions(_Reading, total=False):
+    """The keyword arguments of read(). Each means what it does in a load."""
+
     key: str
 
 
@@ -50,9 +54,21 @@ class SaveOptions(WriteOptions, _Collective, total=False):
     """What a CheckpointDirectory's `keep_best` goes by. Lower is better, and NaN counts as none."""
 
 
+class ExportOptions(_Shared, _Collective, total=False):
+    """The keyword arguments of export(). docs/interop.md describes each."""
+
+    dtype: torch.dtype | None
+    max_shard_size: int | str
+    """In bytes, or as text such as "5GB"."""
+    config: str
+    """The text of config.json, in place of the model's own. If it is empty, none is written."""
+    allow_replica_drift: bool
+
+
 class EntryOptions(TypedDict, total=False):
     """The load options that Checkpoint.add() also takes, for one entry."""
 
+    key: str
     allow_missing: bool
     allow_unexpected: bool
     allow_regrouping: bool
@@ -70,7 +86,7 @@ class EntryOptions(TypedDict, total=False):
     allow_changes: Sequence[str]
 
 
-class LoadOptions(ReadOptions, EntryOptions, _Collective, total=False):
+class LoadOptions(_Reading, EntryOptions, _Collective, total=False):
     """The keyword arguments of a load. docs/options.md describes each."""
 
     dry_run: bool

@@ -1,0 +1,110 @@
+#include "pipeline/entry_keys.hpp"
+
+#include "formats/layouts/python_layout.hpp"
+#include "formats/layouts/select.hpp"
+#include "pipeline/load/pairing.hpp"
+#include "pipeline/run.hpp"
+#include "state/walk.hpp"
+
+namespace optstate::detail {
+namespace {
+
+// A dict or an optimizer beside a module's tensors is an entry of its own.
+bool suits_top_level(const Member& member, const std::string& name, const Entry& entry) {
+  const Value* const value = std::get_if<Value>(&entry);
+  if (member.about.role != Role::module || name.ends_with("_extra_state") ||
+      (value != nullptr && !value->is<Map>()))
+    return true;
+  return value != nullptr && std::ranges::any_of(member.about.tensors().items, [&](auto& item) {
+           return is_among(item.first, {name});
+         });
+}
+
+// The only module that the file lacks by name, if the top level has tensors of that.
+const Member* module_on_top(const Document& document, const std::vector<Member>& members) {
+  const auto is_absent = [&](const Member& member) {
+    return member.loads && !member.is_implicit && member.about.role == Role::module &&
+           !document.contains(member.name) && !options_for(member, {}).key;
+  };
+  if (std::ranges::count_if(members, is_absent) != 1) return nullptr;
+  const Member& module = *std::ranges::find_if(members, is_absent);
+  const auto is_there = [&](const NamedTensors::Item& item) {
+    const Value* const value = std::get_if<Value>(document.find(item.first));
+    return value != nullptr && info_of(*value);
+  };
+  return std::ranges::any_of(module.about.tensors().items, is_there) ? &module : nullptr;
+}
+
+}  // namespace
+
+Dict<std::string> keys_of(const std::vector<Member>& members) {
+  Dict<std::string> keys;
+  for (const Member& member : members) {
+    const std::optional<std::string> key = options_for(member, {}).key;
+    if (key && !member.is_implicit) keys.insert(member.name, *key);
+  }
+  return keys;
+}
+
+Document taken_from_keys(Document document, const Format& format,
+                         const std::vector<Member>& members, const LoadOptions& options) {
+  Dict<std::string> keys = keys_of(members);
+  if (std::ranges::none_of(keys, [](const auto& item) { return item.second.empty(); })) {
+    if (const Member* const module = module_on_top(document, members))
+      keys.insert(module->name, "");
+  }
+  if (keys.empty()) return document;
+  const Value* const root = std::get_if<Value>(document.find(kRootEntry));
+  // A state_dict's class has its modules' versions.
+  const auto root_class = root != nullptr && root->is<Map>() ? root->as<Map>().subclass : nullptr;
+  const bool is_own = format == Format::native || format == Format::sharded;
+  document = with_entries(std::move(document));
+  Document found;
+  Document rest = document;
+  Problems problems;
+  std::vector<const Member*> on_top;
+  for (const Member& member : members) {
+    const std::string* const key = keys.find(member.name);
+    const bool has_name = is_own && document.contains(member.name);
+    if (key != nullptr && key->empty() && !has_name && format != Format::sharded) {
+      on_top.push_back(&member);
+      continue;
+    }
+    Problems absent;
+    if (key != nullptr && !key->empty()) {
+      collect_problems(member.name, absent,
+                       [&] { found.insert(member.name, select(document, *key).at(kRootEntry)); });
+      for (const auto& [name, entry] : document) {
+        if (absent.empty() && is_among(*key, {name})) rest.erase(name);
+      }
+    }
+    if (!absent.empty() && !has_name) {
+      if (member.loads && !options_for(member, options).allow_missing)
+        problems.push_back(absent.front());
+    } else if (document.contains(member.name)) {
+      found.insert(member.name, document.at(member.name));
+      rest.erase(member.name);
+    }
+  }
+  if (!problems.empty()) throw Error("", std::move(problems));
+  for (const Member* const member : on_top) {
+    Document own;
+    Document others;
+    for (auto& [name, entry] : rest) {
+      const bool is_taken = !is_implicit_entry(name) && !is_among(name, options.skip) &&
+                            suits_top_level(*member, name, entry);
+      (is_taken ? own : others).insert(name, std::move(entry));
+    }
+    rest = std::move(others);
+    if (own.empty()) continue;
+    Value taken = root_of(own);
+    if (root_class && taken.is<Map>()) taken.as<Map>().subclass = root_class;
+    found.insert(member->name, std::move(taken));
+  }
+  // A member whose key leads nowhere must not get what happens to have its name.
+  for (auto& [name, entry] : rest)
+    found.insert(keys.contains(name) ? name + " (by name)" : name, std::move(entry));
+  return found;
+}
+
+}  // namespace optstate::detail
