@@ -4,10 +4,12 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "optstate/dict.hpp"
 #include "optstate/rename.hpp"
+#include "optstate/value.hpp"
 
 namespace optstate {
 
@@ -37,6 +39,17 @@ enum class OptionPolicy : std::uint8_t { take_saved, keep_live, require_equal };
 /// ranks or an earlier save, this gets its last counts again, or 0 of 1 if there were none.
 using Progress = std::function<bool(std::uint64_t done, std::uint64_t total)>;
 
+/// This process in a mesh: the ranks that differ in some respect, such as the data that they read.
+struct MeshRank {
+  int rank = 0;
+  int size = 1;
+};
+
+/// What becomes of state that belongs to one rank, when other ranks load it than saved it.
+enum class OtherRanks : std::uint8_t { refuse, keep_live, first };
+/// Gets each saved rank's state, in their order, and returns this rank's.
+using Deal = std::function<Value(const std::vector<Value>& all_saved)>;
+
 /// The defaults are strict: every name, group, shape and dtype must match.
 struct LoadOptions {
   LoadMode mode = LoadMode::automatic;
@@ -54,7 +67,7 @@ struct LoadOptions {
   /// Allows casts between floating-point dtypes, between complex ones, and from integers to int64.
   bool allow_casts = false;
   /// A value or buffer that differed between the saving ranks, such as a generator, normally loads
-  /// only on the same number of ranks. With this, on any other number, all get the first rank's.
+  /// only on the same ranks in the same mesh. With this, on any others, all get the first rank's.
   bool allow_first_rank_values = false;
   /// The live optimizer must have exactly the saved state fields, so a fresh one is refused.
   bool require_same_fields = false;
@@ -100,6 +113,12 @@ struct LoadOptions {
   /// What the run depends on, the file does not hold, and differs on purpose. Each is an entry, or
   /// a name in one as the refusal gives it: `model/rotary.inv_freq`.
   std::vector<std::string> allow_changes{};
+
+  /// These two are only for Checkpoint::add(). With `per`, the entry has one value for each rank of
+  /// that mesh, which it gets back wherever the mesh has the same size. Saves record it.
+  std::optional<MeshRank> per{};
+  /// For a mesh of another size or, without `per`, for any other ranks.
+  std::variant<std::monostate, OtherRanks, Deal> on_other_ranks{};
 };
 
 enum class FileFormat : std::uint8_t {

@@ -26,9 +26,10 @@ struct Connection;
 /// Where a local tensor lies in a global one. It starts at `offsets`, and extends by its own sizes.
 struct Shard {
   std::vector<std::int64_t> shape{};  ///< Of the global tensor.
+  /// Empty, with an empty local tensor, on a rank that holds no part of it.
   std::vector<std::int64_t> offsets{};
-  /// The global tensor's name, if it differs from the local one's. Set it if one rank holds several
-  /// shards of the same tensor.
+  /// The global tensor's name in a module or an optimizer, if it differs from the local one's. Set
+  /// it if one rank holds several shards of the same tensor.
   std::string name{};
 };
 
@@ -52,7 +53,7 @@ class Ranks {
   int rank() const;
   int size() const;
 
-  /// Declares that a parameter or buffer, with its optimizer state, is a shard of a larger tensor.
+  /// Declares that a tensor of any entry, with its optimizer state, is a shard of a larger tensor.
   /// The declaration keeps `local` alive. An undeclared tensor counts as whole on each rank that
   /// has it. Throws Error if the shard does not lie inside `shard.shape`.
   Ranks& declare(const at::Tensor& local, Shard shard);

@@ -13,7 +13,7 @@ struct RehearsedRun {
   Checkpoint* checkpoint;
   std::function<void()> step;  // Owns the run.
 };
-void rehearse_runs(const std::function<RehearsedRun()>& build, int steps);
+void rehearse_runs(const std::function<RehearsedRun()>& build, int steps, const Ranks* ranks);
 }  // namespace detail
 
 /// `build()` returns a fresh run, or a smart pointer to one, with a `Checkpoint checkpoint` and a
@@ -21,9 +21,10 @@ void rehearse_runs(const std::function<RehearsedRun()>& build, int steps);
 /// run, and rolls the first one back, and each must repeat those steps bit for bit. Otherwise it
 /// throws an Error with Code::diverged, which names what differed first and the likely cause.
 ///
-/// It works on one process, uses the temporary folder, and leaves no file behind.
+/// It uses the temporary folder, and leaves no file behind. With `ranks` it is collective, and they
+/// must share that folder. `build()` then declares its shards on those ranks.
 template <class Build>
-void rehearse(const Build& build, int steps = 4) {
+void rehearse(const Build& build, int steps = 4, const Ranks* ranks = nullptr) {
   detail::rehearse_runs(
       [&] {
         // Built in place, since a checkpoint refers to the run's members.
@@ -34,7 +35,7 @@ void rehearse(const Build& build, int steps = 4) {
           return detail::RehearsedRun{&built->checkpoint, [built] { built->step(); }};
         }
       },
-      steps);
+      steps, ranks);
 }
 
 }  // namespace optstate

@@ -49,7 +49,7 @@ detail::Run Checkpoint::run() const {
   std::vector<Member> all;
   for (const auto& entry : sources_) {
     for (Member& member : entry.second()) {
-      if (std::ranges::count(all, member.name, &Member::name) > 0) {
+      if (!member.is_part && std::ranges::count(all, member.name, &Member::name) > 0) {
         detail::fail(Code::usage, "two entries of the checkpoint are named ", member.name);
       }
       member.adjust = std::bind_front(detail::apply_entry_options, options_.at(entry.first));

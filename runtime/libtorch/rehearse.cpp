@@ -27,7 +27,7 @@ class LibtorchRun final : public Rehearsed {
 
 }  // namespace
 
-void rehearse_runs(const std::function<RehearsedRun()>& build, int steps) {
+void rehearse_runs(const std::function<RehearsedRun()>& build, int steps, const Ranks* ranks) {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const at::Tensor at_first = Saver<at::Generator>::save(generator);
   rehearse_with(
@@ -35,7 +35,7 @@ void rehearse_runs(const std::function<RehearsedRun()>& build, int steps) {
         if (rewind) Saver<at::Generator>::load(generator, at_first)();
         return std::make_unique<LibtorchRun>(build());
       },
-      steps);
+      steps, ranks);
 }
 
 }  // namespace optstate::detail

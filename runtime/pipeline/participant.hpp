@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -62,12 +63,16 @@ struct Description {
   };
   /// Those of its tensors that are parts of larger ones, by the local tensor.
   std::map<const void*, Part> shards{};
+  /// The dimensions along which those are split or replicated.
+  Mesh mesh{};
   /// Whether other processes hold the rest of it.
   bool is_partial = false;
   /// Whether other processes train copies of it.
   bool has_replicas = false;
   /// Whether each process has its own, as with a generator or a loader.
   bool is_per_process = false;
+  /// Whether its state makes sense only as a whole, and a load must not capture it.
+  bool is_opaque = false;
 };
 
 /// What an entry was given, and what it reports now that it has taken that.
@@ -131,6 +136,7 @@ class Participant {
 
 struct Member {
   std::string name;
+  /// Null if it has `parts`.
   Participant* participant;
   /// False for one that is not to be loaded, and only says which tensors it holds.
   bool loads = true;
@@ -140,7 +146,15 @@ struct Member {
   bool is_implicit = false;
   /// Filled by Run::begin().
   Description about{};
+  /// Whether it is one of several modules, or of several optimizers, that a front end gives under
+  /// one name. Run::begin() joins those into one member, as its `parts`.
+  bool is_part = false;
+  std::vector<Member> parts{};
 
+  /// Its parts, or else itself.
+  std::span<const Member> each() const { return parts.empty() ? std::span(this, 1) : parts; }
+  /// Those that were given for this entry.
+  LoadOptions own_options() const;
   /// How a sharded checkpoint divides it.
   Split split() const;
   bool answers_to(const std::string& kind) const;

@@ -7,9 +7,12 @@
 #include "pipeline/load/load.hpp"
 #include "pipeline/save/save.hpp"
 #include "pipeline/whole/checks.hpp"
+#include "pipeline/whole/parts.hpp"
+#include "sharding/collective.hpp"
 #include "sharding/fingerprint.hpp"
 #include "state/walk.hpp"
 #include "storage/posix/file.hpp"
+#include "storage/staging_folder.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -33,14 +36,17 @@ struct Leaves {
 };
 
 // Of each value and tensor in the entries, and of the parameters that their optimizers hold.
-Digests digests_of(Run run) {
-  run.begin(nullptr);
+Digests digests_of(Run run, const Ranks* ranks) {
+  run.begin(ranks);
   Leaves leaves;
   for (const Member& member : run.members) {
     if (member.is_implicit && member.about.role != Role::module)
       continue;  // Only their effects count.
     Entry entry;
-    run.keeping_generators(member, [&] { entry = member.participant->capture({}); });
+    run.keeping_generators(member, [&] {
+      entry =
+          joined_capture(member, [](const Member& part) { return part.participant->capture({}); });
+    });
     const std::string prefix = member.name + "/";
     const auto* const state = std::get_if<StateTable>(&entry);
     if (state == nullptr) {
@@ -65,14 +71,24 @@ Digests digests_of(Run run) {
   return digests;
 }
 
-Digests state_of(Rehearsed& trainer) {
+Digests state_of(Rehearsed& trainer, const Ranks* ranks) {
   Digests digests;
-  trainer.with_run([&](const Run& run) { digests = digests_of(run); });
+  trainer.with_run([&](const Run& run) { digests = digests_of(run, ranks); });
   return digests;
 }
 
+// What any rank found, so that all take the same turns.
+std::vector<std::string> of_all_ranks(Rehearsed& trainer, const Ranks* ranks,
+                                      std::vector<std::string> found) {
+  // A front end lets other threads run, and signals in, only within this call.
+  if (ranks != nullptr)
+    trainer.with_run([&](const Run&) { found = gathered(ranks, "rehearse", found); });
+  return found;
+}
+
 // By words that name each as a cause.
-Digests possible_causes(Rehearsed& trainer, const Rehearsed::Surroundings& around) {
+Digests possible_causes(Rehearsed& trainer, const Rehearsed::Surroundings& around,
+                        const Ranks* ranks) {
   Digests causes;
   for (const auto& [name, digest] : around.generators)
     causes.insert(name + ", which was not added", digest);
@@ -81,21 +97,23 @@ Digests possible_causes(Rehearsed& trainer, const Rehearsed::Surroundings& aroun
       causes.insert("the run's " + name + ", which was not added", digest);
   }
   trainer.with_run([&](Run run) {
-    run.begin(nullptr);
+    run.begin(ranks);
     for (const Member& member : run.members) {
-      for (const auto& [name, record] : member.participant->attributes())
-        causes.insert(
-            c10::str(member.name, ".", key_text(name), ", an attribute outside state_dict()"),
-            fingerprints({record}, 1).front());
+      for (const Member& part : member.each()) {
+        for (const auto& [name, record] : part.participant->attributes())
+          causes[c10::str(member.name, ".", key_text(name),
+                          ", an attribute outside state_dict()")] +=
+              fingerprints({record}, 1).front() / std::ssize(member.each());
+      }
     }
   });
   return causes;
 }
 
-void require_resumable(Run run) {
-  run.begin(nullptr);
+void require_resumable(Run run, const Ranks* ranks) {
+  const LoadOptions options{.ranks = run.begin(ranks)};
   Problems problems;
-  collect_problems("", problems, [&] { check_without_file(run, {}); });
+  collect_problems("", problems, [&] { check_without_file(run, options); });
   for (Problem& problem : problems) problem.code = Code::diverged;
   if (!problems.empty()) throw Error("the checkpoint is incomplete", std::move(problems));
 }
@@ -117,10 +135,12 @@ struct Divergence {
 };
 
 // Steps the run along `expected`, whose first item is its state now.
-std::optional<Divergence> follow(Rehearsed& run, std::span<const Digests> expected) {
+std::optional<Divergence> follow(Rehearsed& run, std::span<const Digests> expected,
+                                 const Ranks* ranks) {
   for (std::size_t steps = 0; steps < expected.size(); ++steps) {
     if (steps > 0) run.step();
-    const std::vector<std::string> names = differences(expected[steps], state_of(run));
+    const std::vector<std::string> names =
+        of_all_ranks(run, ranks, differences(expected[steps], state_of(run, ranks)));
     if (names.empty()) continue;
     // An option that differs is a cause, and the tensors are its effects.
     const auto option = std::ranges::find_if(names, [](const std::string& name) {
@@ -146,24 +166,29 @@ std::string likely_cause(const Divergence& found, std::vector<std::string> not_r
 
 }  // namespace
 
-void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build, int steps) {
+void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build, int steps,
+                   const Ranks* ranks) {
   if (steps < 1)
     throw Error("cannot rehearse", {{.code = Code::usage, .message = "steps must be at least 1"}});
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("rehearsal-" + random_suffix() + ".optstate");
-  const auto remove_file = c10::make_scope_exit([&] {
-    std::error_code ignored;
-    std::filesystem::remove(path, ignored);
-  });
   const std::unique_ptr<Rehearsed> first = build(false);
   for (int i = 0; i < steps; ++i) first->step();
-  first->with_run([&](const Run& run) { save_file(path, run, {}); });
+  std::optional<Ranks> of_shards;
+  first->with_run([&](Run run) {
+    if (ranks != nullptr) return;
+    if (const Ranks* found = run.begin(nullptr)) ranks = &of_shards.emplace(*found);
+  });
+  const std::filesystem::path own =
+      std::filesystem::temp_directory_path() / ("rehearsal-" + random_suffix() + ".optstate");
+  const std::filesystem::path path = of_all_ranks(*first, ranks, {own.string()}).front();
+  const auto remove_files =
+      c10::make_scope_exit([&] { quietly([&] { remove_tree(Location(own, nullptr)); }); });
+  first->with_run([&](const Run& run) { save_file(path, run, {.ranks = ranks}); });
   const Rehearsed::Surroundings at_save = first->surroundings();
-  const Digests causes = possible_causes(*first, at_save);
-  std::vector<Digests> expected = {state_of(*first)};
+  const Digests causes = possible_causes(*first, at_save, ranks);
+  std::vector<Digests> expected = {state_of(*first, ranks)};
   for (int i = 0; i < steps; ++i) {
     first->step();
-    expected.push_back(state_of(*first));
+    expected.push_back(state_of(*first, ranks));
   }
 
   std::vector<std::string> lost;
@@ -173,20 +198,24 @@ void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build,
     run.with_run([&](Run entries) {
       // Whether what a load warns of matters is about to be seen.
       entries.front_end.warn = [](const std::string&) {};
-      entries.begin(nullptr);
+      const LoadOptions options{.ranks = entries.begin(ranks)};
       // A step shows better what a missing scheduler does.
-      for (Member& member : entries.members) member.about.is_driven = false;
-      load_file(path, entries, Selection::all_entries, {});
+      for (Member& member : entries.members) {
+        member.about.is_driven = false;
+        for (Member& part : member.parts) part.about.is_driven = false;
+      }
+      load_file(path, entries, Selection::all_entries, options);
     });
     const Rehearsed::Surroundings now = run.surroundings();
-    if (is_fresh) lost = differences(at_save.with_state, now.with_state);
-    std::vector<std::string> not_restored = differences(causes, possible_causes(run, now));
-    const std::optional<Divergence> found = follow(run, expected);
+    if (is_fresh) lost = of_all_ranks(run, ranks, differences(at_save.with_state, now.with_state));
+    std::vector<std::string> not_restored =
+        of_all_ranks(run, ranks, differences(causes, possible_causes(run, now, ranks)));
+    const std::optional<Divergence> found = follow(run, expected, ranks);
     if (!found) continue;
 
     const std::unique_ptr<Rehearsed> control = build(true);
     for (int i = 0; i < steps; ++i) control->step();
-    if (const std::optional<Divergence> unbroken = follow(*control, expected)) {
+    if (const std::optional<Divergence> unbroken = follow(*control, expected, ranks)) {
       throw Error("the trainer is not deterministic",
                   {{.code = Code::diverged,
                     .message = c10::str(unbroken->name,
@@ -203,7 +232,7 @@ void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build,
                 "the likely cause is " + likely_cause(*found, std::move(not_restored)));
   }
   // A scheduler may first act long after these steps, and an average of the weights never does.
-  if (lost.empty()) return first->with_run(require_resumable);
+  if (lost.empty()) return first->with_run([&](const Run& run) { require_resumable(run, ranks); });
   throw Error("the checkpoint is incomplete",
               {{.code = Code::diverged,
                 .message = c10::str("a resume does not restore the run's ", c10::Join(", ", lost),

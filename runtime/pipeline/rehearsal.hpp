@@ -30,6 +30,8 @@ class Rehearsed {
 };
 
 /// `build` is told whether first to put the global generators back as its first call found them.
-void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool rewind)>& build, int steps);
+/// It is collective if a save with `ranks`, which may be null, would be.
+void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool rewind)>& build, int steps,
+                   const Ranks* ranks);
 
 }  // namespace optstate::detail

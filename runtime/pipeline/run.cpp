@@ -6,13 +6,40 @@
 #include "pipeline/live_optimizer.hpp"
 #include "pipeline/whole/implicit.hpp"
 #include "pipeline/whole/names.hpp"
+#include "pipeline/whole/parts.hpp"
 #include "sharding/collective.hpp"
 
 namespace optstate::detail {
+namespace {
+
+void require_fitting_rank_options(const Member& member) {
+  const LoadOptions own = member.own_options();
+  const auto refuse = [&](const char* why) {
+    raise({.code = Code::usage, .message = why, .entry = member.name});
+  };
+  if (member.about.role == Role::optimizer && (own.per || has_rank_policy(own)))
+    refuse("is an optimizer, so it takes neither per nor on_other_ranks");
+  if ((own.per || std::holds_alternative<Deal>(own.on_other_ranks)) &&
+      member.split() != Split::not_at_all)
+    refuse(
+        "is a module or holds shards, so it takes neither per nor a function for on_other_ranks");
+}
+
+}  // namespace
+
+LoadOptions Member::own_options() const {
+  LoadOptions options;
+  if (adjust) adjust(options);
+  return options;
+}
 
 Split Member::split() const {
   if (about.schema != nullptr) return split_of(*about.schema);
-  return about.role == Role::module || is_implicit ? Split::by_tensor : Split::not_at_all;
+  if (about.role == Role::module || is_implicit) return Split::by_tensor;
+  if (about.role != Role::state || about.is_opaque) return Split::not_at_all;
+  const LoadOptions own = own_options();
+  const bool belongs_to_a_rank = about.shards.empty() && (own.per || has_rank_policy(own));
+  return belongs_to_a_rank ? Split::not_at_all : Split::by_leaf;
 }
 
 bool is_among(const std::string& name, const std::vector<std::string>& wholes) {
@@ -26,12 +53,12 @@ bool Member::answers_to(const std::string& kind) const {
 }
 
 void Run::skip(const std::vector<std::string>& names) {
+  skipped_ = names;
   for (Member& member : members) member.loads = member.loads && !is_among(member.name, names);
 }
 
 void Run::restart() {
-  has_begun_ = false;
-  std::erase_if(members, std::mem_fn(&Member::is_implicit));
+  if (std::exchange(has_begun_, false)) members = given_;
 }
 
 void Run::describe_members() {
@@ -40,15 +67,31 @@ void Run::describe_members() {
       fail(Code::usage, "the name ", member.name, " is reserved");
     member.about = member.loads ? member.participant->describe() : member.participant->glance();
     pass_on_warnings(member);
+    if (member.loads) require_fitting_rank_options(member);
   }
+  std::vector<Member> modules;
+  std::ranges::copy_if(members, std::back_inserter(modules),
+                       [](const Member& member) { return member.about.role == Role::module; });
+  modules = with_parts_joined(std::move(modules), {});
   for (Member& member : members) {
     if (!member.about.to_name.empty())
-      member.about = member.participant->take_names(names_from_modules(member, members));
+      member.about = member.participant->take_names(names_from_modules(member, modules));
   }
+}
+
+void Run::join_parts(const Ranks* ranks) {
+  if (std::ranges::none_of(members, &Member::is_part)) return;
+  // A stage may lack one of the classes, and its entries must still be named as the others' are.
+  std::vector<std::string> kinds = kinds_of_parts(members);
+  if (!kinds.empty()) kinds = gathered(ranks, "list of optimizers", std::move(kinds));
+  members = with_parts_joined(std::move(members), kinds);
+  skip(std::vector(skipped_));
+  check_together(ranks, [&] { require_joinable(members); });
 }
 
 const Ranks* Run::begin(const Ranks* given) {
   if (std::exchange(has_begun_, true)) return given;
+  given_ = members;
   try {
     describe_members();
   } catch (const std::exception&) {
@@ -56,6 +99,7 @@ const Ranks* Run::begin(const Ranks* given) {
     check_together(front_end.default_ranks ? ranks_for(given) : given, [] { throw; });
   }
   const Ranks* const ranks = ranks_for(given);
+  join_parts(ranks);
   if (ranks == nullptr) warn_of_shared_state();
   if (is_whole) std::ranges::move(implicit_members(*this, implicit_), std::back_inserter(members));
   const auto has_shards = [](const Member& member) { return !member.about.shards.empty(); };
@@ -70,10 +114,15 @@ const Ranks* Run::begin(const Ranks* given) {
 }
 
 const Ranks* Run::ranks_for(const Ranks* given) {
-  const auto is_partial = [](const Member& member) { return member.about.is_partial; };
+  const auto is_partial = [](const Member& member) {
+    return member.about.is_partial ||
+           (member.loads && member.own_options().per.value_or(MeshRank()).size > 1);
+  };
   if (given != nullptr || std::ranges::none_of(members, is_partial)) return given;
   if (!front_end.default_ranks)
-    fail(Code::usage, "for DTensors or ZeRO, create the directory with ranks");
+    fail(Code::usage, "for DTensors, ZeRO or an entry with per, ",
+         front_end.language == Language::cpp ? "pass ranks, or " : "",
+         "create the directory with ranks");
   ranks_ = std::make_shared<Ranks>(front_end.default_ranks());
   return ranks_.get();
 }
@@ -97,6 +146,12 @@ bool Run::is_scheduled(const Member& optimizer) const {
 bool Run::has_modules() const {
   return std::ranges::any_of(members,
                              [](const Member& each) { return each.about.role == Role::module; });
+}
+
+Mesh Run::mesh() const {
+  Mesh all;
+  for (const Member& member : members) add_dims(all, member.about.mesh);
+  return all;
 }
 
 bool Run::has_own_state() const {
@@ -126,8 +181,10 @@ void Run::warn(const Member& member, const std::string& message) const {
 }
 
 void Run::pass_on_warnings(const Member& member) const {
-  for (const std::string& warning : member.participant->take_remarks().warnings)
-    warn(member, warning);
+  for (const Member& part : member.each()) {
+    for (const std::string& warning : part.participant->take_remarks().warnings)
+      warn(member, warning);
+  }
 }
 
 }  // namespace optstate::detail

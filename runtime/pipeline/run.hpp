@@ -69,6 +69,8 @@ class Run {
   /// Whether a member that loads drives this optimizer.
   bool is_scheduled(const Member& optimizer) const;
   bool has_modules() const;
+  /// As far as this process's members show it.
+  Mesh mesh() const;
   /// Whether it holds more than weights and optimizers, which replicas have in common.
   bool has_own_state() const;
 
@@ -88,10 +90,13 @@ class Run {
 
  private:
   void describe_members();
+  void join_parts(const Ranks* ranks);
   const Ranks* ranks_for(const Ranks* given);
   void warn_of_shared_state() const;
 
   bool has_begun_ = false;
+  std::vector<Member> given_;  // As they were before begin().
+  std::vector<std::string> skipped_;
   std::shared_ptr<Ranks> ranks_;
   std::vector<std::shared_ptr<Participant>> implicit_;
 };

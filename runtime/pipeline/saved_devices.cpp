@@ -9,8 +9,6 @@
 namespace optstate::detail {
 namespace {
 
-constexpr const char* kDevicesKey = "optstate_devices";
-
 std::vector<at::Device> devices_of(const std::vector<Member>& members) {
   std::vector<at::Device> devices;
   for (const Member& member : members) {

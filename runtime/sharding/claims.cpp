@@ -54,19 +54,20 @@ EntryCover cover_of_entry(const std::string& name, const std::vector<ClaimedItem
 Claim::Reply cover_of(const Inbox<Claim>& inbox, bool allow_gaps) {
   Dict<std::vector<ClaimedItem>> entries;
   std::string checkpoint;
+  Claim::Reply reply;
   for (int rank = 0; rank < inbox.size(); ++rank) {
     const Claim claim = inbox.from(rank);
     if (rank == 0) checkpoint = claim.checkpoint;
     if (claim.checkpoint != checkpoint)
       fail(Code::busy, "ranks 0 and ", rank, " opened different checkpoints");
+    add_dims(reply.mesh, claim.mesh);
     for (const EntryClaims& entry : claim.entries) {
       entries[entry.name].resize(entry.item_count);
       add_claims(entry.claims, inbox.size(), entries.at(entry.name));
     }
   }
-  Claim::Reply reply;
   for (const auto& [name, items] : entries)
-    reply.push_back(cover_of_entry(name, items, allow_gaps));
+    reply.covers.push_back(cover_of_entry(name, items, allow_gaps));
   return reply;
 }
 

@@ -216,6 +216,20 @@ void Collective::guard(const std::function<void()>& body) {
   }
 }
 
+std::vector<std::string> gathered(const Ranks* ranks, const char* verb,
+                                  std::vector<std::string> own) {
+  return Collective(ranks, {verb}).exchange(Gather{std::move(own)}, [](const auto& inbox) {
+    Dict<bool> seen;
+    Gather::Reply all;
+    for (int rank = 0; rank < inbox.size(); ++rank) {
+      for (const std::string& text : inbox.from(rank).texts) {
+        if (seen.insert(text, true)) all.push_back(text);
+      }
+    }
+    return std::vector<Gather::Reply>(1, all);
+  });
+}
+
 void check_together(const Ranks* ranks, const std::function<void()>& check) {
   try {
     check();

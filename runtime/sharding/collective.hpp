@@ -85,6 +85,10 @@ class Collective {
   bool all_have_come_ = false;  // To the last round.
 };
 
+/// A call of its own, in which each rank gets the distinct texts of all. `ranks` may be null.
+std::vector<std::string> gathered(const Ranks* ranks, const char* verb,
+                                  std::vector<std::string> own);
+
 /// Runs a check that comes before a call has its Collective. If that throws, the call fails on the
 /// other ranks too, and all stay in step. `ranks` may be null.
 void check_together(const Ranks* ranks, const std::function<void()>& check);

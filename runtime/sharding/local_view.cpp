@@ -7,9 +7,7 @@
 #include "state/renaming.hpp"
 
 namespace optstate::detail {
-namespace {
 
-// What lies beside a module's tensors, such as `_metadata`, goes by the same names as they do.
 std::shared_ptr<const Object> with_renames(std::shared_ptr<const Object> module_class,
                                            const Renamer& renamer) {
   if (!module_class || !module_class->state.is<Map>()) return module_class;
@@ -20,11 +18,10 @@ std::shared_ptr<const Object> with_renames(std::shared_ptr<const Object> module_
   return std::make_shared<const Object>(std::move(renamed));
 }
 
-}  // namespace
-
 LocalView::LocalView(const SavedEntry& saved, const std::vector<LiveTensor>& live,
-                     const Schema* schema, const Loader& loader)
+                     const Schema* schema, Loader& loader)
     : saved_(saved), live_(live), schema_(schema), loader_(loader) {
+  if (saved.index().split == Split::by_leaf) return;  // It is taken as one value.
   Map names;
   for (const auto& item : saved.index().items) names.insert(item.first, {});
   Problems collisions;
@@ -67,50 +64,15 @@ void LocalView::match() {
 
 std::vector<std::int64_t> LocalView::claims() const {
   std::vector<std::int64_t> numbers;
-  for (const auto& [item, tensor, name] : matches_) {
-    numbers.insert(numbers.end(),
-                   {static_cast<std::int64_t>(item), tensor->box ? std::ssize(tensor->shape) : -1});
-    if (!tensor->box) continue;
-    for (const c10::DimVector* list : {&tensor->shape, &tensor->box->offsets, &tensor->box->sizes})
-      numbers.insert(numbers.end(), list->begin(), list->end());
-  }
+  for (const Match& match : matches_) add_claim(numbers, match.item, *match.tensor);
   return numbers;
 }
 
-// Null if the ranks had their own values, and this one had none.
-const SavedPart* LocalView::own_part(const Item& item) const {
-  const std::vector<SavedPart>& parts = *item.parts;
-  if (!item.is_per_rank()) return &parts.front();
-  if (saved_.rank_count() == loader_.size) {
-    const auto own = std::ranges::find(parts, loader_.rank, &SavedPart::rank);
-    return own == parts.end() ? nullptr : &*own;
-  }
-  if (loader_.options.allow_first_rank_values && schema_ == nullptr) return &parts.front();
-  fail(Code::unsupported, "differs between the ", saved_.rank_count(),
-       " ranks that saved it, so it loads only on as many",
-       schema_ == nullptr ? "; allow_first_rank_values gives every rank the first one's" : "");
-}
-
 std::optional<ParamState> LocalView::read(const Match& match) const {
-  const auto& [name, item] = saved_.index().items.begin()[static_cast<std::ptrdiff_t>(match.item)];
-  const LiveTensor& live = *match.tensor;
-  if (item.is_per_rank() && loader_.can_do_without &&
-      (live.box || saved_.rank_count() != loader_.size))
-    return ParamState();
-  if (item.is_per_rank() && live.box)
-    fail(Code::unsupported, "is a shard here, but was saved as each rank's own value");
-  if (item.shape || live.box) {
-    const StateDict& outline = saved_.index().outline;
-    // The rules of another version or kind would not describe these fields.
-    const bool has_rules =
-        schema_ != nullptr && (outline.version == 0 || outline.version == schema_->version());
-    // Whether a whole tensor may have another shape is for the load's policies to say.
-    const c10::DimVector& shape = live.box ? live.shape : *item.shape;
-    return saved_.read_box(name, item, shape, live.box.value_or(Box::whole(shape)),
-                           has_rules ? schema_ : nullptr);
-  }
-  const SavedPart* const part = own_part(item);
-  return part == nullptr ? std::nullopt : std::optional(saved_.read(name, item, *part));
+  const std::string& name =
+      saved_.index().items.begin()[static_cast<std::ptrdiff_t>(match.item)].first;
+  return loader_.read(saved_, name, *match.tensor, schema_,
+                      [&] { return loader_.live().as<Map>().find(match.local_name); });
 }
 
 StateTable LocalView::take_optimizer(Dict<ParamState> params,
@@ -128,24 +90,23 @@ StateTable LocalView::take_optimizer(Dict<ParamState> params,
       if (own.empty()) state.has_membership = false;
     }
   }
-  if (const SavedPart* part = index.rest ? own_part(*index.rest) : nullptr)
+  if (const SavedPart* part = loader_.own_rest(saved_))
     state.global = std::get<StateTable>(saved_.file_of(*part)).global;
   return table_of(std::move(state));
 }
 
 Entry LocalView::take_whole() const {
-  const SavedPart* const part = own_part(*saved_.index().rest);
+  if (!is_optimizer(saved_.index().split)) return loader_.read_whole(saved_);
+  const SavedPart* const part = loader_.own_rest(saved_);
   if (part == nullptr) fail(Code::missing, "was not saved by this rank");
   Entry entry = saved_.file_of(*part);
-  auto* const state = std::get_if<StateTable>(&entry);
-  if (state == nullptr) return entry;
   Dict<std::string> local_names;
   for (const LiveTensor& tensor : live_) {
     for (std::size_t i = 0; i < tensor.global_names.size(); ++i)
       local_names.insert(part_name(tensor.global_names[i], tensor.box), tensor.names[i]);
   }
   const Renamer& rename = loader_.renamer;
-  rename_params(*state, [&](const std::string& saved_name) {
+  rename_params(std::get<StateTable>(entry), [&](const std::string& saved_name) {
     const std::string name = rename(saved_name);
     if (local_names.contains(name)) return local_names.at(name);
     raise({.code = Code::unsupported,
@@ -173,8 +134,7 @@ Entry LocalView::take(const std::vector<std::int64_t>& unclaimed) const {
         taken.push_back(match);
       }
     } catch (const Error& error) {
-      // A file that cannot be opened would fail every item alike.
-      if (error.code() <= Code::limit || error.code() == Code::busy) throw;
+      if (stops_all_items(error)) throw;
       problems.push_back(error.problems().front());
       Path& path = problems.back().path;
       if (split == Split::by_tensor) path.clear();

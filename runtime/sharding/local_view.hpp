@@ -3,28 +3,20 @@
 
 #include <vector>
 
-#include "optstate/options.hpp"
 #include "optstate/report.hpp"
-#include "sharding/live_tensor.hpp"
-#include "sharding/saved_entry.hpp"
-#include "state/renaming.hpp"
+#include "sharding/loader.hpp"
 
 namespace optstate::detail {
 
-struct Loader {
-  int rank;
-  int size;
-  const LoadOptions& options;
-  Renamer renamer;
-  /// Whether a value that each of another number of ranks had for itself becomes None.
-  bool can_do_without;
-};
+/// What lies beside a module's tensors, such as `_metadata`, goes by the same names as they do.
+std::shared_ptr<const Object> with_renames(std::shared_ptr<const Object> module_class,
+                                           const Renamer& renamer);
 
 class LocalView {
  public:
   /// Renames and matches; opens no file. `schema` may be null. All is borrowed.
   LocalView(const SavedEntry& saved, const std::vector<LiveTensor>& live, const Schema* schema,
-            const Loader& loader);
+            Loader& loader);
 
   /// What this rank takes, as in EntryClaims.
   std::vector<std::int64_t> claims() const;
@@ -43,7 +35,6 @@ class LocalView {
   };
 
   void match();
-  const SavedPart* own_part(const Item& item) const;
   std::optional<ParamState> read(const Match& match) const;
   StateTable take_optimizer(Dict<ParamState> params, const std::vector<Match>& matches) const;
   Entry take_whole() const;
@@ -51,7 +42,7 @@ class LocalView {
   const SavedEntry& saved_;
   const std::vector<LiveTensor>& live_;
   const Schema* schema_;
-  const Loader& loader_;
+  Loader& loader_;
   std::vector<std::string> new_names_;  // Of each item, after the renames.
   std::vector<LoadReport::Renamed> renamed_;
   std::vector<Match> matches_;

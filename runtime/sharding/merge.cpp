@@ -1,6 +1,9 @@
 #include "sharding/merge.hpp"
 
+#include <algorithm>
+
 #include "schema/embedded.hpp"
+#include "sharding/leaves.hpp"
 #include "sharding/live_tensor.hpp"
 #include "sharding/saved_entry.hpp"
 #include "state/failure.hpp"
@@ -12,13 +15,6 @@ std::string name_of_copy(const std::string& name, const Item& item, const SavedP
                          Copies copies) {
   if (item.shape) return part_name(name, part.box);
   return item.is_per_rank() && copies == Copies::apart ? c10::str(name, "@", part.rank) : name;
-}
-
-void add_missing_keys(Value& into, const Value& other) {
-  if (!into.is<Map>() || !other.is<Map>()) return;
-  for (const auto& [key, value] : other.as<Map>()) {
-    if (!into.as<Map>().insert(key, value)) add_missing_keys(into.as<Map>().at(key), value);
-  }
 }
 
 Problem differing(Path path) {
@@ -58,6 +54,38 @@ Entry merged_module(const SavedEntry& saved, Problems& apart, Copies copies) {
     }
   }
   return tensors;
+}
+
+// All ranks' leaves. One that differs between them becomes a Map of each one's.
+Value merged_tree(const SavedEntry& saved, Problems& apart, Copies copies) {
+  Value outline = saved.outline(0);
+  for (const SavedPart& part : *saved.index().rest->parts) {
+    add_missing(outline, saved.outline(part.rank));
+  }
+  std::size_t placed = 0;
+  Value tree = filled(outline, [&](const std::string& name, bool /*is_tensor*/) {
+    ++placed;
+    Map each;
+    for (const auto& [own_name, state] :
+         merged_item(saved, name, saved.index().items.at(name), nullptr, apart, copies))
+      each.insert(own_name.substr(name.size()), module_value(state));
+    return each.contains("") ? each.at("") : Value(each);
+  });
+  if (placed == saved.index().items.size()) return tree;
+  // The ranks' trees have different forms, so only the leaves' names can hold them all.
+  apart.push_back(differing({}));
+  Problems known;
+  Map leaves = std::get<Value>(merged_module(saved, known, copies)).as<Map>();
+  leaves.subclass.reset();
+  return leaves;
+}
+
+bool is_each_ranks_own(const IndexEntry& tree) {
+  const auto any = [&](const auto& holds) {
+    return std::ranges::any_of(tree.items, holds, &Dict<Item>::value_type::second);
+  };
+  return any(std::mem_fn(&Item::is_per_rank)) &&
+         !any([](const Item& item) { return item.shape.has_value(); });
 }
 
 Entry merged_optimizer(const SavedEntry& saved, Problems& apart) {
@@ -105,6 +133,15 @@ Document merge_sharded(const Opened& opened, Problems& apart, Copies copies) {
       document.insert(name, merged_optimizer(saved, apart));
     } else if (index.split == Split::by_tensor) {
       document.insert(name, merged_module(saved, apart, copies));
+    } else if (index.split == Split::by_leaf &&
+               (copies == Copies::united || !is_each_ranks_own(index))) {
+      document.insert(name, merged_tree(saved, apart, copies));
+    } else if (index.split == Split::by_leaf) {
+      apart.push_back(differing({}));
+      for (int rank = 0; rank < saved.rank_count(); ++rank) {
+        if (std::optional<Value> own = saved.value_of(rank))
+          document.insert(c10::str(name, "@", rank), *std::move(own));
+      }
     } else {
       if (index.rest->is_per_rank()) apart.push_back(differing({}));
       if (index.rest->is_per_rank() && is_optimizer(index.split))
@@ -113,7 +150,7 @@ Document merge_sharded(const Opened& opened, Problems& apart, Copies copies) {
         const Entry& own = saved.file_of(part);
         if (!document.insert(name_of_copy(name, *index.rest, part, copies), own) &&
             index.split == Split::not_at_all)
-          add_missing_keys(std::get<Value>(document.at(name)), std::get<Value>(own));
+          add_missing(std::get<Value>(document.at(name)), std::get<Value>(own));
       }
     }
     if (name == kGeneratorsEntry) apart.resize(earlier);  // Ranks are meant to differ in those.

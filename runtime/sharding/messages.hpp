@@ -7,6 +7,8 @@
 #include <tuple>
 #include <vector>
 
+#include "state/mesh.hpp"
+
 namespace optstate::detail {
 
 /// Raise it with any change to this file. Ranks of different versions refuse each other.
@@ -72,6 +74,14 @@ struct Agree : Nothing {
   using Reply = Nothing;
 };
 
+/// Each rank gets the distinct texts of all, in the order of the ranks.
+struct Gather {
+  static constexpr const char* kRound = "gather";
+  using Reply = std::vector<std::string>;
+  std::vector<std::string> texts{};
+  static auto fields(auto& m) { return std::tie(m.texts); }
+};
+
 /// How a load's entries took their state, before the live tensors were overwritten.
 struct Tried {
   static constexpr const char* kRound = "tried";
@@ -135,8 +145,9 @@ struct EntryLayout {
   /// For each unit: its bytes; its group or -1; and -1, or its number of dimensions followed by the
   /// global shape, the offsets and the sizes.
   Numbers units{};
+  Numbers per{};  // Its rank in the entry's mesh and that mesh's size, if it has one.
   static auto fields(auto& m) {
-    return std::tie(m.name, m.split, m.kind, m.version, m.names, m.units);
+    return std::tie(m.name, m.split, m.kind, m.version, m.names, m.units, m.per);
   }
 };
 
@@ -152,7 +163,8 @@ struct Offer {
   std::string plan{};       // The last that this rank took part in.
   std::string layout{};     // Encoded EntryLayouts. Left out if they are as in `plan`.
   std::string options{};    // An encoded Map: by entry, a List of its groups' options.
-  static auto fields(auto& m) { return std::tie(m.directory, m.plan, m.layout, m.options); }
+  Mesh mesh{};
+  static auto fields(auto& m) { return std::tie(m.directory, m.plan, m.layout, m.options, m.mesh); }
 };
 
 struct Fingerprints {
@@ -257,10 +269,15 @@ struct EntryCover {
 
 struct Claim {
   static constexpr const char* kRound = "claim";
-  using Reply = std::vector<EntryCover>;
+  struct Reply {
+    std::vector<EntryCover> covers{};
+    Mesh mesh{};  // Of all ranks.
+    static auto fields(auto& m) { return std::tie(m.covers, m.mesh); }
+  };
   std::string checkpoint{};  // Equal on all ranks if they opened the same one.
   std::vector<EntryClaims> entries{};
-  static auto fields(auto& m) { return std::tie(m.checkpoint, m.entries); }
+  Mesh mesh{};
+  static auto fields(auto& m) { return std::tie(m.checkpoint, m.entries, m.mesh); }
 };
 
 }  // namespace optstate::detail

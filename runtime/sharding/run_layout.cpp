@@ -31,6 +31,7 @@ class LayoutJoiner {
                                    "than the ranks before it; give each kind an entry of its own"),
                .entry = own.name});
       }
+      if (!own.per.empty()) add_place(rank, own, entry);
       at::IntArrayRef rest(own.units);
       for (const std::ptrdiff_t position : positions_of(own, entry))
         rest = add_unit(rank, unit++, rest, {own.name, entry, position}, groups.at(own.name));
@@ -56,10 +57,21 @@ class LayoutJoiner {
       return position < 0 ? entry.rest : entry.items.begin()[position].second;
     }
     Problem problem(Code code, std::string message) const {
-      const Path path = position < 0 ? Path() : Path{entry.items.begin()[position].first};
+      const std::string name = position < 0 ? "" : entry.items.begin()[position].first;
+      const Path path = name.empty() ? Path() : Path{name};
       return {.code = code, .path = path, .message = std::move(message), .entry = entry_name};
     }
   };
+
+  void add_place(int rank, const EntryLayout& own, RunLayout::HeldEntry& entry) const {
+    if (!entry.per) entry.per = {own.per.at(1), Numbers(rank_count_, -1)};
+    entry.per->places[rank] = own.per[0];
+    if (entry.per->size == own.per.at(1)) return;
+    raise({.code = Code::usage,
+           .message = c10::str("per has the size ", own.per[1], " on rank ", rank, ", and ",
+                               entry.per->size, " on the ranks before it"),
+           .entry = own.name});
+  }
 
   const std::vector<std::ptrdiff_t>& positions_of(const EntryLayout& own,
                                                   RunLayout::HeldEntry& entry) {

@@ -43,6 +43,7 @@ struct RunLayout {
     std::int64_t version = 0;
     Dict<HeldItem> items{};
     HeldItem rest{};
+    std::optional<PerRanks> per{};
     /// Pairs of groups that share items, and so must have equal options; and the problems if not.
     std::map<std::pair<std::size_t, std::size_t>, Dict<Problem>> overlapping_groups{};
   };

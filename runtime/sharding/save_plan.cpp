@@ -54,8 +54,8 @@ class WriterChoice {
       fingerprints_.push_back(inbox.from(rank).of_shared);
     for (const auto& [entry_name, entry] : layout.entries) {
       for (const auto& [name, item] : entry.items)
-        compare(item, entry.split == Split::by_param, {.path = {name}, .entry = entry_name});
-      compare(entry.rest, false, {.entry = entry_name});
+        compare(item, entry.split == Split::by_param, {}, {.path = {name}, .entry = entry_name});
+      compare(entry.rest, false, entry.per, {.entry = entry_name});
     }
     std::ranges::stable_sort(equal_, std::greater(), &Replicas::bytes);
     for (const Replicas* const replicas : equal_) {
@@ -80,7 +80,8 @@ class WriterChoice {
   }
 
  private:
-  void compare(const RunLayout::HeldItem& item, bool is_param, Problem problem) {
+  void compare(const RunLayout::HeldItem& item, bool is_param, const std::optional<PerRanks>& per,
+               Problem problem) {
     const auto fingerprint = [&](const RunLayout::Holder& holder) {
       return fingerprints_[holder.rank].at(holder.position);
     };
@@ -99,7 +100,13 @@ class WriterChoice {
         orders_.drifted.push_back(problem);
         choose(replicas, first);
       } else {
-        for (const RunLayout::Holder& holder : replicas.holders) choose(replicas, holder);
+        std::unordered_map<std::int64_t, std::int64_t> first_in_place;
+        for (const RunLayout::Holder& holder : replicas.holders) {
+          const std::int64_t place = per ? per->places[holder.rank] : -1;
+          const auto [earlier, is_first] = first_in_place.emplace(place, fingerprint(holder));
+          if (place < 0 || is_first || earlier->second != fingerprint(holder))
+            choose(replicas, holder);
+        }
       }
     }
   }
@@ -125,6 +132,7 @@ std::vector<Offer::Reply> SavePlan::take_offers(const Inbox<Offer>& inbox) {
   const std::string directory = inbox.from(0).directory;
   std::vector<std::string> known_plans;
   layouts_.resize(inbox.size());
+  mesh_.clear();
   for (int rank = 0; rank < inbox.size(); ++rank) {
     Offer offer = inbox.from(rank);
     if (offer.directory != directory)
@@ -139,6 +147,7 @@ std::vector<Offer::Reply> SavePlan::take_offers(const Inbox<Offer>& inbox) {
       joined_.reset();
     }
     groups_.add_rank(offer.options);
+    add_dims(mesh_, offer.mesh);
     known_plans.push_back(std::move(offer.plan));
   }
   if (!joined_ || groups_.pattern() != earlier_pattern) {
@@ -166,8 +175,9 @@ SavePlan::Orders SavePlan::assign_writers(const Inbox<Fingerprints>& inbox,
     for (const auto& [item_name, item] : entry.items) items.insert(item_name, add(item));
     orders.index.add_entry(
         name, entry.split, outline_of(entry, groups_.by_entry.at(name), layouts_.size()),
-        std::move(items), entry.rest.holder_count > 0 ? add(entry.rest) : Value());
+        std::move(items), entry.rest.holder_count > 0 ? add(entry.rest) : Value(), entry.per);
   }
+  orders.index.mesh = mesh_;
   return orders;
 }
 

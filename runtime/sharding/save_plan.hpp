@@ -24,6 +24,7 @@ class SavePlan {
   std::string name_;
   std::vector<std::string> layouts_;
   MergedGroups groups_;
+  Mesh mesh_;
   std::optional<RunLayout> joined_;
 };
 

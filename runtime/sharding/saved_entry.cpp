@@ -5,6 +5,7 @@
 #include "formats/dcp/dcp_ranks.hpp"
 #include "formats/native/native.hpp"
 #include "formats/sharded/sharded_files.hpp"
+#include "sharding/leaves.hpp"
 #include "sharding/live_tensor.hpp"
 #include "sharding/reshard.hpp"
 #include "state/walk.hpp"
@@ -55,7 +56,8 @@ SavedEntry::SavedEntry(Entry whole, Split split) : whole_(std::move(whole)) {
     for (std::size_t row = 0; row < state.size(); ++row)
       (index.items[state.name(row)] = one)
           .aliases.assign(state.aliases(row).begin(), state.aliases(row).end());
-  } else if (split == Split::by_tensor) {
+  } else if (is_by_name(split)) {
+    if (split == Split::by_leaf) whole_ = Value(leaves_of(std::get<Value>(whole_)));
     for (const auto& entry : std::get<Value>(whole_).as<Map>())
       index.items.insert(key_text(entry.first), one);
   }
@@ -68,6 +70,45 @@ int SavedEntry::rank_count() const {
 
 const Entry& SavedEntry::file_of(const SavedPart& part) const {
   return source_ == nullptr ? whole_ : source_->entry_in(part.rank, name_);
+}
+
+const SavedPart* SavedEntry::part_of(const Item& item, int rank) const {
+  const std::vector<SavedPart>& parts = *item.parts;
+  if (!item.is_per_rank()) return &parts.front();
+  auto own = std::ranges::find(parts, rank, &SavedPart::rank);
+  if (const std::optional<PerRanks>& per = index_->per;
+      own == parts.end() && per && per->places.at(rank) >= 0)
+    own = std::ranges::find(parts, per->places[rank],
+                            [&](const SavedPart& part) { return per->places[part.rank]; });
+  return own == parts.end() ? nullptr : &*own;
+}
+
+bool SavedEntry::differs_by_rank() const {
+  return index_->rest->is_per_rank() || std::ranges::any_of(index_->items, [](const auto& item) {
+           return item.second.is_per_rank();
+         });
+}
+
+std::optional<Value> SavedEntry::value_of(int rank) const {
+  const SavedPart* const rest = part_of(*index_->rest, rank);
+  if (rest == nullptr) return std::nullopt;
+  if (index_->split != Split::by_leaf) return std::get<Value>(file_of(*rest));
+  bool is_complete = true;
+  Value tree = filled(outline(rank), [&](const std::string& name, bool /*is_tensor*/) {
+    const Item& item = index_->items.at(name);
+    if (item.shape)
+      return module_value(read_box(name, item, *item.shape, Box::whole(*item.shape), nullptr));
+    const SavedPart* const part = part_of(item, rank);
+    is_complete = is_complete && part != nullptr;
+    return is_complete ? module_value(read(name, item, *part)) : Value();
+  });
+  return is_complete ? std::optional(std::move(tree)) : std::nullopt;
+}
+
+Value SavedEntry::outline(int rank) const {
+  const std::shared_ptr<const Object> beside = module_class(rank);
+  if (!beside) fail(Code::bad_format, "its leaves have no outline");
+  return outline_in(*beside);
 }
 
 std::string SavedEntry::schema_bytes() const {

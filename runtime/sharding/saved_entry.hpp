@@ -7,6 +7,7 @@
 
 #include "formats/registry.hpp"
 #include "formats/sharded/index.hpp"
+#include "optstate/error.hpp"
 #include "optstate/schema.hpp"
 #include "storage/location.hpp"
 #include "storage/posix/file.hpp"
@@ -44,6 +45,16 @@ class SavedEntry {
   /// The entry that holds a part of `index().rest`.
   const Entry& file_of(const SavedPart& part) const;
 
+  /// The part that has that saving rank's value of an unsharded item. Null if it had none.
+  const SavedPart* part_of(const Item& item, int rank) const;
+
+  /// For an entry that is one value or a tree: whether ranks saved different ones, and the one of
+  /// that rank, with any shards joined.
+  bool differs_by_rank() const;
+  std::optional<Value> value_of(int rank) const;
+  /// A tree's, as `rank` saved it, or else the first.
+  Value outline(int rank) const;
+
   /// For an optimizer: the schema that its files carry, or empty.
   std::string schema_bytes() const;
 
@@ -60,6 +71,11 @@ class SavedEntry {
   Entry whole_;
   std::shared_ptr<const IndexEntry> index_;
 };
+
+/// Whether it is about a file, and so would fail every item alike.
+inline bool stops_all_items(const Error& error) {
+  return error.code() <= Code::limit || error.code() == Code::busy;
+}
 
 /// The value in what SavedEntry gives for a module's tensor.
 inline const Value& module_value(const ParamState& state) { return state.state.begin()->second; }

@@ -139,7 +139,8 @@ class ShardedSave {
     Offer offer{.directory = (directory_.path() / "").lexically_normal().parent_path().filename(),
                 .plan = earlier.plan_name,
                 .layout = share.layout(),
-                .options = share.options()};
+                .options = share.options(),
+                .mesh = share.mesh()};
     if (std::exchange(earlier.layout, offer.layout) == offer.layout) offer.layout.clear();
     const auto decide = [&](const Inbox<Offer>& inbox) { return earlier.plan.take_offers(inbox); };
     Offer::Reply reply = collective_.exchange(offer, decide);

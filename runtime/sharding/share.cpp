@@ -2,6 +2,7 @@
 
 #include "sharding/encoding.hpp"
 #include "sharding/fingerprint.hpp"
+#include "sharding/leaves.hpp"
 #include "state/renaming.hpp"
 #include "state/walk.hpp"
 
@@ -23,10 +24,11 @@ std::int64_t bytes_in(const Entry& entry) {
 
 }  // namespace
 
-Share::Share(Document document, const std::vector<HeldEntry>& held)
-    : document_(std::move(document)) {
+Share::Share(Document document, const std::vector<HeldEntry>& held, Mesh mesh)
+    : document_(std::move(document)), mesh_(std::move(mesh)) {
   for (const HeldEntry& entry : held) {
     splits_.push_back(entry.split);
+    pers_.push_back(entry.per ? Numbers{entry.per->rank, entry.per->size} : Numbers());
     add_units(splits_.size() - 1, entry);
   }
 }
@@ -44,10 +46,11 @@ void Share::add_units(std::size_t entry, const HeldEntry& held) {
     return by_name.contains(name) ? *by_name.at(name) : LiveTensor{{name}, {name}, {}, {}};
   };
   Entry& captured = document_.at(held.name);
-  if (held.split == Split::by_tensor) {
+  if (held.split == Split::by_leaf) captured = Value(leaves_of(std::get<Value>(captured)));
+  if (is_by_name(held.split)) {
     for (const auto& item : std::get<Value>(captured).as<Map>()) {
       const std::string name = key_text(item.first);
-      if (LiveTensor tensor = tensor_named(name); tensor.names.front() == name)
+      if (LiveTensor tensor = tensor_named(name); tensor.names.front() == name && !tensor.is_absent)
         units_.push_back({entry, name, std::move(tensor)});
     }
     if (std::get<Value>(captured).as<Map>().subclass) units_.push_back({entry, {}, {}});
@@ -55,8 +58,10 @@ void Share::add_units(std::size_t entry, const HeldEntry& held) {
   }
   auto* const state = std::get_if<StateTable>(&captured);
   if (held.split == Split::by_param) {
-    for (std::size_t row = 0; row < state->size(); ++row)
-      units_.push_back({entry, state->name(row), tensor_named(state->name(row))});
+    for (std::size_t row = 0; row < state->size(); ++row) {
+      if (LiveTensor tensor = tensor_named(state->name(row)); !tensor.is_absent)
+        units_.push_back({entry, state->name(row), std::move(tensor)});
+    }
     if (state->global.empty()) return;
   } else if (state != nullptr) {
     rename_params(*state,
@@ -73,9 +78,9 @@ Entry Share::empty_like(std::size_t entry) const {
 
 void Share::copy_unit(const Unit& unit, Entry& into) const {
   const Entry& from = entry_at(unit.entry).second;
-  if (splits_[unit.entry] == Split::by_tensor && !unit.tensor) {
+  if (is_by_name(splits_[unit.entry]) && !unit.tensor) {
     std::get<Value>(into).as<Map>().subclass = std::get<Value>(from).as<Map>().subclass;
-  } else if (splits_[unit.entry] == Split::by_tensor) {
+  } else if (is_by_name(splits_[unit.entry])) {
     std::get<Value>(into).as<Map>().insert(name_in_file(*unit.tensor),
                                            std::get<Value>(from).as<Map>().at(unit.name));
   } else if (splits_[unit.entry] != Split::by_param) {
@@ -120,7 +125,7 @@ std::string Share::layout() const {
         numbers.insert(numbers.end(), list->begin(), list->end());
     }
     entries.push_back({entry_at(entry).first, static_cast<std::int64_t>(splits_[entry]), state.kind,
-                       state.version, encode_message(names), std::move(numbers)});
+                       state.version, encode_message(names), std::move(numbers), pers_[entry]});
   }
   return encode_message(entries);
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/sharded/index.hpp"
+#include "optstate/options.hpp"
 #include "sharding/live_tensor.hpp"
 #include "sharding/messages.hpp"
 
@@ -13,19 +14,22 @@ namespace optstate::detail {
 struct HeldEntry {
   std::string name;
   Split split;
+  /// Of a tree, only the leaves that are shards.
   std::vector<LiveTensor> tensors;
+  std::optional<MeshRank> per{};
 };
 
 /// Cuts what a rank holds into units, and names them by their numbers.
 class Share {
  public:
   /// `held` describes each of the document's entries.
-  Share(Document document, const std::vector<HeldEntry>& held);
+  Share(Document document, const std::vector<HeldEntry>& held, Mesh mesh = {});
 
   /// As in an Offer.
   std::string layout() const;
   std::string options() const;
   std::string entry_names() const;
+  const Mesh& mesh() const { return mesh_; }
 
   Numbers fingerprints(const Numbers& units, int max_threads) const;
   /// The rank's file: all but those `shared` units that are not `written`.
@@ -47,7 +51,9 @@ class Share {
 
   Document document_;
   std::vector<Split> splits_;
+  std::vector<Numbers> pers_;
   std::vector<Unit> units_;
+  Mesh mesh_;
 };
 
 }  // namespace optstate::detail

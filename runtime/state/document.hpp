@@ -22,6 +22,9 @@ inline constexpr const char* kLooseTensorsEntry = "optstate_tensors";
 inline constexpr const char* kGeneratorsEntry = "optstate_random";
 inline constexpr const char* kSaverEntry = "optstate_saver";
 
+/// Under this key, an entry that is a Map records which devices its tensors were on.
+inline constexpr const char* kDevicesKey = "optstate_devices";
+
 inline bool is_implicit_entry(std::string_view name) {
   name = name.substr(0, name.find('.'));
   return name == kGradientsEntry || name == kLooseTensorsEntry || name == kGeneratorsEntry ||

@@ -111,12 +111,12 @@ void simulate_claims(const fs::path& directory, int size) {
   for (int rank = 0; rank < size; ++rank) {
     const Rank loader(rank, size);
     const std::vector<detail::LiveTensor> live = detail::live_tensors(loader.params, &loader.ranks);
-    const detail::LocalView view(saved, live, nullptr,
-                                 {rank, size, options, detail::Renamer(options.renames), false});
+    detail::Loader own{rank, size, options, detail::Renamer(options.renames), false};
+    const detail::LocalView view(saved, live, nullptr, own);
     claims.push_back(detail::encode_message(detail::Claim{.entries = {{"", 1000, view.claims()}}}));
   }
   measure("rank 0 checks a load's cover" + traffic(claims),
-          [&] { TORCH_CHECK(detail::cover_of({claims}, false).front().faults.empty()); });
+          [&] { TORCH_CHECK(detail::cover_of({claims}, false).covers.front().faults.empty()); });
 }
 
 void time_one_loader(const fs::path& directory, int size) {

@@ -1,5 +1,7 @@
 #include "formats/sharded/index.hpp"
 
+#include <algorithm>
+
 #include "optstate/detail/convert.hpp"
 #include "state/limits.hpp"
 #include "state/packed.hpp"
@@ -12,7 +14,8 @@ namespace optstate::detail {
 namespace {
 
 constexpr std::int64_t kIndexVersion = 2;
-constexpr std::array<std::string_view, 4> kSplitNames = {"params", "tensors", "value", "optimizer"};
+constexpr std::array<std::string_view, 5> kSplitNames = {"params", "tensors", "value", "optimizer",
+                                                         "leaves"};
 
 List list_of(const std::vector<std::string>& names) { return List(names.begin(), names.end()); }
 
@@ -78,7 +81,26 @@ Item decode_partition(const Map& saved, std::size_t rank_count, bool is_version_
   return item;
 }
 
-IndexEntry decode_entry(const Map& saved, const std::vector<Item>& partitions) {
+PerRanks decode_per(const Map& saved, std::size_t rank_count) {
+  const PerRanks per{to_integer(saved.at("size"), 1, kMaxRanks), unpacked(saved.at("places"))};
+  const auto exists = [&](std::int64_t place) { return place >= -1 && place < per.size; };
+  require_in_index(per.places.size() == rank_count && std::ranges::all_of(per.places, exists),
+                   "a rank has no place in an entry's mesh");
+  return per;
+}
+
+Mesh decode_mesh(const List& saved) {
+  Mesh mesh;
+  for (const Value& value : saved) {
+    const Map& dim = value.as<Map>();
+    mesh.push_back({dim.at("name").as<std::string>(), dim.at("size").as<std::int64_t>(),
+                    dim.at("stride").as<std::int64_t>()});
+  }
+  return mesh;
+}
+
+IndexEntry decode_entry(const Map& saved, const std::vector<Item>& partitions,
+                        std::size_t rank_count) {
   const auto decode_item = [&](const Map& fields) {
     Item item = partitions[to_integer(fields.at("partition"), 0, std::ssize(partitions) - 1)];
     item.aliases = names_in(fields.at("aliases"));
@@ -99,6 +121,7 @@ IndexEntry decode_entry(const Map& saved, const std::vector<Item>& partitions) {
   if (const auto* rest = saved.at("rest").get_if<Map>()) entry.rest = decode_item(*rest);
   require_in_index(entry.rest ? !entry.rest->shape : entry.split <= Split::by_tensor,
                    "an entry has no whole value");
+  if (const Value* per = saved.find("per")) entry.per = decode_per(per->as<Map>(), rank_count);
   return entry;
 }
 
@@ -123,7 +146,7 @@ Value IndexWriter::add_item(const std::vector<std::string>& aliases,
 }
 
 void IndexWriter::add_entry(const std::string& name, Split split, const StateDict& outline,
-                            Map items, Value rest) {
+                            Map items, Value rest, const std::optional<PerRanks>& per) {
   List groups;
   for (const ParamGroup& group : outline.groups)
     groups.push_back(Map{{"params", list_of(group.params)}, {"options", group.options}});
@@ -134,6 +157,7 @@ void IndexWriter::add_entry(const std::string& name, Split split, const StateDic
   entry.insert("groups", std::move(groups));
   entry.insert("items", std::move(items));
   entry.insert("rest", std::move(rest));
+  if (per) entry.insert("per", Map{{"size", per->size}, {"places", packed(per->places)}});
   entries_.insert(name, std::move(entry));
 }
 
@@ -141,6 +165,10 @@ Document IndexWriter::finish(const std::string& id, const std::vector<std::int64
   Map root{{"version", kIndexVersion}, {"id", id}, {"checksums", packed(checksums)}};
   root.insert("partitions", std::move(partitions_));
   root.insert("entries", std::move(entries_));
+  List dims;
+  for (const MeshDim& dim : mesh)
+    dims.push_back(Map{{"name", dim.name}, {"size", dim.size}, {"stride", dim.stride}});
+  root.insert("mesh", std::move(dims));
   Document document;
   document.insert(kIndexEntry, std::move(root));
   return document;
@@ -165,7 +193,9 @@ Index index_of_document(const Document& document) {
     partitions.push_back(
         decode_partition(partition.as<Map>(), index.checksums.size(), saved.at("version") == 1));
   for (const auto& [name, entry] : saved.at("entries").as<Map>())
-    index.entries.insert(key_text(name), decode_entry(entry.as<Map>(), partitions));
+    index.entries.insert(key_text(name),
+                         decode_entry(entry.as<Map>(), partitions, index.checksums.size()));
+  if (const Value* mesh = saved.find("mesh")) index.mesh = decode_mesh(mesh->as<List>());
   return index;
 }
 

@@ -9,6 +9,7 @@
 
 #include "state/box.hpp"
 #include "state/document.hpp"
+#include "state/mesh.hpp"
 
 namespace optstate::detail {
 
@@ -34,11 +35,22 @@ enum class Split : std::uint8_t {
   by_tensor,
   not_at_all,
   not_at_all_optimizer,  // Its state runs across parameters, as that of LBFGS does.
+  by_leaf,               // A tree, whose leaves are stored as a module's tensors are.
 };
+
+/// Whether the ranks' files hold it as a Map of values by name.
+inline bool is_by_name(Split split) { return split == Split::by_tensor || split == Split::by_leaf; }
 
 inline bool is_optimizer(Split split) {
   return split == Split::by_param || split == Split::not_at_all_optimizer;
 }
+
+/// The mesh of an entry that has one value for each of its ranks.
+struct PerRanks {
+  std::int64_t size = 0;
+  /// By saving rank: which of those it was, or -1.
+  std::vector<std::int64_t> places{};
+};
 
 struct IndexEntry {
   Split split = Split::not_at_all;
@@ -47,6 +59,8 @@ struct IndexEntry {
   Dict<Item> items{};
   /// The entry itself if it is not split; else optimizer-wide state, where there is any.
   std::optional<Item> rest{};
+  /// With this, a rank whose value equals that of the first in its place has no part.
+  std::optional<PerRanks> per{};
 };
 
 struct Index {
@@ -55,6 +69,8 @@ struct Index {
   /// Each rank file's header checksum.
   std::vector<std::int64_t> checksums{};
   Dict<IndexEntry> entries{};
+  /// Older files do not say.
+  std::optional<Mesh> mesh{};
 };
 
 inline constexpr const char* kIndexEntry = "optstate.sharded";
@@ -74,8 +90,10 @@ class IndexWriter {
   Value add_item(const std::vector<std::string>& aliases,
                  const std::optional<c10::DimVector>& shape, std::string parts);
   void add_entry(const std::string& name, Split split, const StateDict& outline, Map items,
-                 Value rest);
+                 Value rest, const std::optional<PerRanks>& per = {});
   Document finish(const std::string& id, const std::vector<std::int64_t>& checksums) &&;
+
+  Mesh mesh{};
 
  private:
   Map entries_;

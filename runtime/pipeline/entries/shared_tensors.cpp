@@ -68,7 +68,9 @@ void fill_shared_tensors(Value& saved, const StatePlan& plan, Load& load) {
   if (by_path.empty()) return;
   std::deque<Value> results;
   visit_tensors(saved, {}, [&](const Trail& trail, const Value& tensor) {
-    const at::Tensor* const live = by_path.find(to_string(trail.path()));
+    const bool is_shard =
+        tensor.is<Stored>() && load.current().details->shards.contains(tensor.as<Stored>().get());
+    const at::Tensor* const live = is_shard ? nullptr : by_path.find(to_string(trail.path()));
     if (live != nullptr) load.attempt(trail, [&] { fill(tensor, *live, trail, load); });
     results.push_back(live != nullptr ? Value(*live) : tensor);
   });

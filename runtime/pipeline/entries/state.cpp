@@ -1,6 +1,7 @@
 #include "pipeline/entries/state.hpp"
 
 #include "pipeline/entries/integer_keys.hpp"
+#include "pipeline/entries/shard_leaves.hpp"
 #include "pipeline/entries/shared_tensors.hpp"
 #include "pipeline/load/unmatched.hpp"
 #include "state/walk.hpp"
@@ -90,6 +91,7 @@ void fit(Value& saved, const StatePlan& plan, Load& load) {
     fit_keys(saved.as<Map>(), live.as<Map>(), {}, plan.takes_new_keys, load);
   follow_live_devices(saved, live, load.homes);
   if (plan.replaces_tensors) fill_shared_tensors(saved, plan, load);
+  place_shards(saved, plan, load);
 }
 
 }  // namespace

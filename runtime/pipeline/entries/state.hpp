@@ -19,6 +19,8 @@ struct StatePlan {
   bool replaces_tensors = false;
   /// Of those, the ones whose memory a tensor from elsewhere shares.
   std::vector<at::Tensor> shared{};
+  /// Those of its shards that are its own memory, and no copies made for its state.
+  std::vector<at::Tensor> kept{};
 };
 
 /// Returns the state to give the object, read if the load wants data.

@@ -3,14 +3,71 @@
 #include <algorithm>
 
 #include "pipeline/load/staging.hpp"
+#include "pipeline/whole/parts.hpp"
 #include "schema/identity.hpp"
 #include "sharding/claims.hpp"
 #include "sharding/fingerprint.hpp"
 #include "sharding/local_view.hpp"
+#include "sharding/tree_view.hpp"
 #include "state/failure.hpp"
 #include "state/renaming.hpp"
 
 namespace optstate::detail {
+namespace {
+
+bool is_tree(Split split) { return split == Split::by_leaf || split == Split::not_at_all; }
+
+NamedTensors shards_of(const Run& run) {
+  NamedTensors shards;
+  for (const Member& member : run.members) {
+    std::ranges::move(member.about.tensors().items, std::back_inserter(shards.items));
+    for (const auto& [key, part] : member.about.shards) shards.items.emplace_back("", part.local);
+  }
+  return shards;
+}
+
+// One entry on its way from the file's form to this rank's. Its members refer to each other.
+struct EntryView {
+  EntryView(Pairing& of, SavedEntry in_file, const Run& run, const Ranks* ranks, Place here)
+      : pairing(of),
+        saved(std::move(in_file)),
+        loader{here.rank,
+               here.size,
+               of.options,
+               renamer_for(*of.member, run, of.options),
+               of.member->is_implicit,
+               [this, &run]() -> const Value& { return state_now(run); }} {
+    const Member& member = *of.member;
+    if (member.split() == Split::by_leaf && saved.index().split == Split::by_leaf) {
+      tree.emplace(saved, loader, ranks, [&run] { return shards_of(run); }, member.is_part);
+    } else {
+      if (!is_tree(member.split())) live = live_tensors(member.about.tensors(), ranks);
+      flat.emplace(saved, live, member.about.schema, loader);
+    }
+  }
+  EntryView(const EntryView&) = delete;
+  EntryView& operator=(const EntryView&) = delete;
+
+  const Value& state_now(const Run& run) {
+    const Member& member = *pairing.member;
+    const auto capture = [](const Member& part) { return part.participant->capture({}); };
+    if (!now && member.about.is_opaque) now.emplace();
+    if (!now)
+      run.keeping_generators(member,
+                             [&] { now = std::get<Value>(joined_capture(member, capture)); });
+    return *now;
+  }
+
+  Pairing& pairing;
+  SavedEntry saved;
+  std::optional<Value> now;
+  Loader loader;
+  std::vector<LiveTensor> live;
+  std::optional<TreeView> tree;
+  std::optional<LocalView> flat;
+};
+
+}  // namespace
 
 Document DistributedLoad::select_sharded(const Opened& opened) {
   const Index& index = source_.emplace(opened).index();
@@ -56,14 +113,25 @@ SavedEntry DistributedLoad::saved_entry(Pairing& pairing, const NamedTensors& te
   if (source_) {
     pairing.saved_name = state ? state->kind : std::get<Value>(pairing.saved).as<std::string>();
     SavedEntry saved(*source_, pairing.saved_name);
-    const StateDict& outline = saved.index().outline;
+    const IndexEntry& index = saved.index();
+    const StateDict& outline = index.outline;
+    if (split == Split::by_leaf && index.split != split && index.split != Split::by_tensor &&
+        index.rest && !index.rest->is_per_rank() && !index.per) {
+      // It was saved whole, and this rank may want only parts of it.
+      const Entry& whole = saved.file_of(index.rest->parts->front());
+      return {state ? state_of_container(std::get<StateTable>(whole)) : std::get<Value>(whole),
+              split};
+    }
+    if (state != nullptr && is_tree(split))
+      fail(Code::wrong_type, "is an optimizer in the file, but not here");
     if (!outline.kind.empty() && state && !pairing.member->answers_to(outline.kind))
       require_identity(outline, *pairing.member->about.schema);
-    if (saved.index().split != split)
+    if (index.split != split && !(is_tree(index.split) && is_tree(split)))
       fail(state ? Code::wrong_optimizer : Code::wrong_type, "was saved as another kind of ",
            state ? "optimizer" : "entry");
     return saved;
   }
+  if (state != nullptr && is_tree(split)) return {state_of_container(std::move(*state)), split};
   if (state != nullptr && !pairing.member->answers_to(state->kind))
     require_identity(*state, *pairing.member->about.schema);
   if (state != nullptr && !state->has_names) {
@@ -75,59 +143,63 @@ SavedEntry DistributedLoad::saved_entry(Pairing& pairing, const NamedTensors& te
   return {std::move(pairing.saved), split};
 }
 
+std::string DistributedLoad::change_of_ranks(const Mesh& live) const {
+  const int count = source_ ? saved_rank_count() : 1;
+  const std::optional<Mesh> saved = source_ ? source_->index().mesh : std::nullopt;
+  if (count == collective_.size() && (!saved || is_same_mesh(*saved, live, count))) return "";
+  return c10::str("it was saved on ", mesh_text(saved.value_or(Mesh()), count),
+                  ", and is loaded on ", mesh_text(live, collective_.size()));
+}
+
 std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>& all,
                                                            std::vector<std::string>& unexpected,
                                                            const Run& run) {
-  std::vector<std::reference_wrapper<Pairing>> pairings;
-  for (Pairing& pairing : all) {
-    if (pairing.is_in_file) pairings.emplace_back(pairing);
-  }
-  std::deque<Loader> loaders;
-  std::deque<SavedEntry> saved;
-  std::deque<std::vector<LiveTensor>> live;
-  std::deque<LocalView> views;
-  Claim claim{identity_};
+  std::deque<EntryView> views;
+  Claim claim{.checkpoint = identity_, .mesh = run.mesh()};
   Problems problems;
-  for (Pairing& pairing : pairings) {
+  for (Pairing& pairing : all) {
+    if (!pairing.is_in_file) continue;
     collect_problems(pairing.label, problems, [&] {
-      const NamedTensors tensors = pairing.member->about.tensors();
-      views.emplace_back(
-          saved.emplace_back(saved_entry(pairing, tensors)),
-          live.emplace_back(live_tensors(tensors, options_.ranks)), pairing.member->about.schema,
-          loaders.emplace_back(Loader{collective_.rank(), collective_.size(), pairing.options,
-                                      renamer_for(*pairing.member, run, pairing.options),
-                                      pairing.member->is_implicit}));
-      claim.entries.push_back(
-          {pairing.saved_name, std::ssize(saved.back().index().items), views.back().claims()});
+      const EntryView& view =
+          views.emplace_back(pairing, saved_entry(pairing, pairing.member->about.tensors()), run,
+                             options_.ranks, Place{collective_.rank(), collective_.size()});
+      claim.entries.push_back({pairing.saved_name, std::ssize(view.saved.index().items),
+                               view.tree ? view.tree->claims() : view.flat->claims()});
     });
   }
   if (!problems.empty()) throw Error("", std::move(problems));
   const bool allows_gaps =
       std::ranges::any_of(all, [](const Pairing& each) { return each.options.allow_unexpected; });
-  const Claim::Reply covers = collective_.exchange(claim, [&](const auto& inbox) {
+  const Claim::Reply reply = collective_.exchange(claim, [&](const auto& inbox) {
     return std::vector<Claim::Reply>(1, cover_of(inbox, allows_gaps));
   });
   const auto cover_named = [&](const std::string& name) {
-    return std::ranges::find(covers, name, &EntryCover::name);
+    return std::ranges::find(reply.covers, name, &EntryCover::name);
   };
-  std::erase_if(unexpected, [&](const auto& name) { return cover_named(name) != covers.end(); });
+  std::erase_if(unexpected,
+                [&](const auto& name) { return cover_named(name) != reply.covers.end(); });
+  other_ranks_ = change_of_ranks(reply.mesh);
 
   std::vector<LoadReport::Renamed> renamed;
-  for (std::size_t i = 0; i < pairings.size(); ++i) {
-    Pairing& pairing = pairings[i];
+  for (EntryView& view : views) {
+    Pairing& pairing = view.pairing;
     const EntryCover& cover = *cover_named(pairing.saved_name);
     for (std::size_t k = 0; k < cover.faulty.size(); ++k) {
       problems.push_back({.code = Code::wrong_shape,
-                          .path = {saved[i].index().items.begin()[cover.faulty[k]].first},
+                          .path = {view.saved.index().items.begin()[cover.faulty[k]].first},
                           .message = "the shards that would load it have " + cover.faults[k],
                           .entry = pairing.label});
     }
-    collect_problems(pairing.label, problems,
-                     [&] { pairing.saved = views[i].take(cover.unclaimed); });
+    view.loader.other_ranks = other_ranks_;
+    collect_problems(pairing.label, problems, [&] {
+      pairing.saved =
+          view.tree ? view.tree->take(cover.unclaimed) : view.flat->take(cover.unclaimed);
+    });
+    pairing.details = std::move(view.loader.details);
     pairing.options.renames.clear();
-    if (pairing.member->is_implicit) continue;
+    if (pairing.member->is_implicit || view.tree) continue;
     const std::string prefix = pairing.label.empty() ? "" : pairing.label + "/";
-    for (const auto& [from, to] : views[i].renamed())
+    for (const auto& [from, to] : view.flat->renamed())
       renamed.push_back({prefix + from, prefix + to});
   }
   if (!problems.empty()) throw Error("", std::move(problems));

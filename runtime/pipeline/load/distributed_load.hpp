@@ -33,13 +33,17 @@ class DistributedLoad {
   /// Collective. What any rank found, which `check` may refuse for all.
   Tried merged(const Tried& own, const std::function<void(const Tried&)>& check);
   int saved_rank_count() const { return static_cast<int>(source_->index().checksums.size()); }
+  /// After localize(): whether their number or their mesh differs from the save's.
+  bool are_other_ranks() const { return !other_ranks_.empty(); }
 
  private:
+  std::string change_of_ranks(const Mesh& live) const;
   SavedEntry saved_entry(Pairing& pairing, const NamedTensors& tensors);
 
   const LoadOptions& options_;
   Collective collective_;
   std::optional<ShardedSource> source_;
+  std::string other_ranks_;
   std::string identity_;  // Equal on all ranks if they opened the same checkpoint.
 };
 

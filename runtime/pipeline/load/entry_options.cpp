@@ -1,6 +1,7 @@
 #include "pipeline/load/entry_options.hpp"
 
 #include "state/failure.hpp"
+#include "state/limits.hpp"
 
 namespace optstate::detail {
 
@@ -11,6 +12,10 @@ void require_entry_options(const LoadOptions& own) {
     fail(Code::usage,
          "mode, verify_payload, dry_run, max_threads, progress, ranks, step, storage and skip "
          "concern a whole load, and no single entry");
+  if (own.per && (own.per->rank < 0 || own.per->rank >= own.per->size || own.per->size > kMaxRanks))
+    fail(Code::usage, "per has no rank ", own.per->rank, " among ", own.per->size);
+  if (const auto* deal = std::get_if<Deal>(&own.on_other_ranks); deal != nullptr && !*deal)
+    fail(Code::usage, "on_other_ranks is an empty function");
 }
 
 void apply_entry_options(const LoadOptions& own, LoadOptions& options) {
@@ -26,6 +31,8 @@ void apply_entry_options(const LoadOptions& own, LoadOptions& options) {
     for (const auto& [name, policy] : own.*by_name) (options.*by_name)[name] = policy;
   }
   if (own.key) options.key = own.key;
+  options.per = own.per;
+  options.on_other_ranks = own.on_other_ranks;
   if (!own.names.empty()) options.names = own.names;
   options.renames.insert(options.renames.begin(), own.renames.begin(), own.renames.end());
   options.allow_changes.insert(options.allow_changes.end(), own.allow_changes.begin(),

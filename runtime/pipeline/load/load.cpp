@@ -16,6 +16,7 @@
 #include "pipeline/load/distributed_load.hpp"
 #include "pipeline/load/unmatched.hpp"
 #include "pipeline/whole/checks.hpp"
+#include "pipeline/whole/parts.hpp"
 #include "state/interruption.hpp"
 #include "state/walk.hpp"
 
@@ -92,6 +93,8 @@ class Driver {
     if (std::optional<Opened> sharded = as_written_by_ranks(opened);
         sharded && goes_by_names(*sharded))
       opened = *std::move(sharded);
+    if (options_.per || has_rank_policy(options_))
+      fail(Code::usage, "per and on_other_ranks concern one entry, so give them to add()");
     const Format format = opened.format;
     Document document = with_entries_for(
         taken_from_keys(selected(std::move(opened)), format, run_.members, options_), run_.members,
@@ -106,7 +109,9 @@ class Driver {
     if (ranks_) {
       renamed = ranks_->localize(entries_.pairs, entries_.unexpected, run_);
       options_.renames.clear();
+      origin.has_other_mesh = format == Format::sharded && ranks_->are_other_ranks();
     }
+    deal_to_parts(entries_, run_, renamed);
     Load& load = load_.emplace(options_, run_, expected_of(entries_.pairs));
     load.origin = origin;
     load.keys_may_be_text = format.keys_are_text;
@@ -119,8 +124,7 @@ class Driver {
         return pair.member->about.role != Role::optimizer &&
                pair.member->about.role != Role::implied;
       });
-    for (Pairing& pair : entries_.pairs)
-      load.plan(pair.label, *pair.member, pair.saved, pair.options);
+    for (Pairing& pair : entries_.pairs) load.plan(pair);
     report_unmatched_entries(entries_.missing, entries_.unexpected, load);
     require_schedulers(load);
     require_same_positions(load);

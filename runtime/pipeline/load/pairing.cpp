@@ -47,7 +47,7 @@ bool holds_children_of(const Document& document, const Member& member) {
 void pair_member(const Member& member, const std::string& name, Entry saved,
                  const LoadOptions& options, Pairings& out) {
   const Schema* const schema = member.about.schema;
-  if (schema == nullptr && std::holds_alternative<StateTable>(saved)) {
+  if (schema == nullptr && !member.about.steps && std::holds_alternative<StateTable>(saved)) {
     out.problems.push_back({.code = Code::wrong_type,
                             .message = "is an optimizer in the file, but not here",
                             .entry = member.name});
@@ -64,6 +64,13 @@ void pair_member(const Member& member, const std::string& name, Entry saved,
 }
 
 }  // namespace
+
+Value state_of_container(StateTable saved) {
+  const Value parts = take_from_envelope(saved, "optstate_parts");
+  const Value* const tree = parts.is<Map>() ? parts.as<Map>().find("tree") : nullptr;
+  if (tree == nullptr) fail(Code::wrong_type, "is an optimizer in the file, but not here");
+  return *tree;
+}
 
 LoadOptions options_for(const Member& member, LoadOptions options) {
   if (member.adjust) member.adjust(options);

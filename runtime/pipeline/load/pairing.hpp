@@ -6,6 +6,7 @@
 
 #include "optstate/error.hpp"
 #include "pipeline/participant.hpp"
+#include "sharding/loader.hpp"
 
 namespace optstate::detail {
 
@@ -27,6 +28,7 @@ struct Pairing {
   LoadOptions options;
   /// If not, the member is implicit, and gets an empty Map.
   bool is_in_file = true;
+  ViewDetails details{};
 };
 
 struct Pairings {
@@ -40,6 +42,10 @@ struct Pairings {
 /// Splits a dict at the root into entries, unless it stands for the only member as a whole.
 Document with_entries_for(Document document, const std::vector<Member>& all, Selection selection,
                           const LoadOptions& options);
+
+/// The state_dict() of a container of optimizers, which 0.2.0 saved as an optimizer's.
+/// Throws Error for any other optimizer.
+Value state_of_container(StateTable saved);
 
 LoadOptions options_for(const Member& member, LoadOptions options);
 

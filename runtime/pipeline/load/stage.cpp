@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "optstate/detail/access.hpp"
 #include "pipeline/load/staging.hpp"
 #include "pipeline/load/unmatched.hpp"
 #include "state/walk.hpp"
@@ -12,6 +13,10 @@ namespace {
 // Such a tensor must stay the one that its optimizer or module holds, even while it is frozen.
 bool is_trained(const at::Tensor& tensor, Load& load) {
   if (!tensor.defined()) return false;
+  // So must a shard stay the one that was declared.
+  const Ranks* const ranks = load.options.ranks;
+  if (ranks != nullptr && Access::shards(*ranks).contains(tensor.unsafeGetTensorImpl()))
+    return true;
   return (tensor.requires_grad() && tensor.is_leaf()) ||
          (tensor.use_count() > 1 && load.is_held(tensor));
 }

@@ -25,10 +25,29 @@ Load::Load(const LoadOptions& load_options, const Run& whole, const Expected& ex
       transfer(options.mode, options.verify_payload, {options.max_threads, options.progress},
                expected) {}
 
-void Load::plan(const std::string& label, const Member& member, Entry& saved,
-                const LoadOptions& own) {
-  Planned& entry = planned.emplace_back(Planned{label, &member, &saved, &own});
+Value Load::dealt(List all_saved) {
+  for (Value& saved : all_saved) homes.merge(take_saved_devices(saved, run.members));
+  read_now(LoadMode::direct, [&](const TensorReplacer& read) {
+    for (Value& saved : all_saved) replace_tensors(saved, read);
+  });
+  return std::get<Deal>(options.on_other_ranks)(all_saved);
+}
+
+void Load::plan(Pairing& pairing) {
+  const Member& member = *pairing.member;
+  const ViewDetails& details = pairing.details;
+  Entry& saved = pairing.saved;
+  if (details.use == ViewDetails::Use::leave_out) {
+    for (const std::string& text : details.notes) note({.message = text, .entry = pairing.label});
+    return;
+  }
+  Planned& entry =
+      planned.emplace_back(Planned{pairing.label, &member, &saved, &pairing.options, &details});
   on_behalf_of(entry, [&] {
+    hear({.notes = details.notes, .warnings = details.warnings, .unexpected = details.unexpected});
+    if (details.use == ViewDetails::Use::deal) saved = dealt(std::get<Value>(saved).as<List>());
+    if (auto* table = std::get_if<StateTable>(&saved); table && member.about.schema == nullptr)
+      saved = state_of_container(std::move(*table));
     entry.attributes = take_attributes(saved, *this);
     if (member.about.is_per_process) check_origin(*this);
     if (auto* const value = std::get_if<Value>(&saved))
@@ -48,8 +67,9 @@ void Load::on_behalf_of(const Planned& entry, const std::function<void()>& step)
   hear_remarks();
 }
 
-void Load::hear_remarks() {
-  Participant::Remarks remarks = current_->member->participant->take_remarks();
+void Load::hear_remarks() { hear(current_->member->participant->take_remarks()); }
+
+void Load::hear(Participant::Remarks remarks) {
   for (const std::string& warning : remarks.warnings) warn(warning);
   for (const std::string& text : remarks.notes) note({.message = text, .entry = label()});
   add(std::move(remarks.problems));

@@ -11,6 +11,7 @@
 #include "device/transfer.hpp"
 #include "optstate/detail/adapter.hpp"
 #include "optstate/report.hpp"
+#include "pipeline/load/pairing.hpp"
 #include "pipeline/load/rename_hint.hpp"
 #include "pipeline/load/resizes.hpp"
 #include "pipeline/run.hpp"
@@ -29,6 +30,7 @@ struct Planned {
   const Entry* saved;
   /// The call's, with those that were given for this entry.
   const LoadOptions* options;
+  const ViewDetails* details;
   Map attributes{};
 };
 
@@ -40,8 +42,8 @@ class Load {
  public:
   Load(const LoadOptions& load_options, const Run& whole, const Expected& expected);
 
-  /// `saved` and `own` must outlive the load.
-  void plan(const std::string& label, const Member& member, Entry& saved, const LoadOptions& own);
+  /// It must outlive the load.
+  void plan(Pairing& pairing);
   /// Runs a step for the entry. What it throws becomes a problem, and its remarks are heard.
   void on_behalf_of(const Planned& entry, const std::function<void()>& step);
   /// Applies the policies to what the entry has remarked so far.
@@ -128,6 +130,8 @@ class Load {
   bool early_reads_verified = true;
 
  private:
+  void hear(Participant::Remarks remarks);
+  Value dealt(List all_saved);
   void add_under(const Trail& trail, const Error& error);
   const std::set<const void*>& held();
   const std::string& label() const;

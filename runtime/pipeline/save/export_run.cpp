@@ -4,6 +4,7 @@
 
 #include <unordered_set>
 
+#include "pipeline/whole/parts.hpp"
 #include "sharding/export.hpp"
 #include "state/interruption.hpp"
 #include "state/walk.hpp"
@@ -14,15 +15,17 @@ namespace {
 std::vector<HeldWeight> weights_of(const Member& module, const Ranks* ranks) {
   if (ChangingState::is_under_way())
     fail(Code::busy, "it was called from inside a load, which has changed only part of the state");
-  const Entry captured = module.participant->capture({.ranks = ranks});
+  const Entry captured = joined_capture(
+      module, [&](const Member& part) { return part.participant->capture({.ranks = ranks}); });
   const Map& values = std::get<Value>(captured).as<Map>();
   std::unordered_set<std::string> parameters;
   for (const NamedTensors named = module.about.parameters(); const auto& item : named.items)
     parameters.insert(item.first);
   std::vector<HeldWeight> held;
+  std::unordered_set<std::string> seen;  // Two parts may have the same value under one name.
   for (LiveTensor& live : live_tensors(module.about.tensors(), ranks)) {
     const std::string name = live.names.front();
-    if (values.contains(name))
+    if (values.contains(name) && !live.is_absent && seen.insert(name).second)
       held.push_back({values.at(name), std::move(live), !parameters.contains(name)});
   }
   return held;

@@ -40,6 +40,13 @@ HealthScope::HealthScope(const Document& document, const Run& run) {
   const ska::flat_hash_set<const void*> trained = trained_among(run.members);
   for (const Member& member : run.members) {
     if (member.about.role == Role::optimizer) optimizers_.push_back(member.name);
+    // Shards in any other entry are weights, or follow them.
+    if (member.about.role == Role::state && !member.about.shards.empty()) {
+      visit_tensors(document.at(member.name), [&](const Trail&, const Value& tensor) {
+        trees_[member.name].push_back(
+            member.about.shards.contains(tensor.as<at::Tensor>().unsafeGetTensorImpl()));
+      });
+    }
     if (member.about.role != Role::module) continue;
     std::vector<bool>& is_trained = modules_[member.name];
     for (const auto& item : std::get<Value>(document.at(member.name)).as<Map>())
@@ -58,6 +65,12 @@ WatchedTensors HealthScope::tensors_in(const Document& document) const {
       if (*next++) watched.emplace(data_of(item.second), true);
     }
   }
+  for (const auto& [name, is_shard] : trees_) {
+    auto next = is_shard.begin();
+    visit_tensors(document.at(name), [&](const Trail&, const Value& tensor) {
+      if (*next++ && info_of(tensor)->numel() > 1) watched.emplace(data_of(tensor), true);
+    });
+  }
   for (const std::string& name : optimizers_) {
     visit_tensors(document.at(name), [&](const Trail&, const Value& tensor) {
       // One number may be a best loss, which starts at infinity.
@@ -70,7 +83,8 @@ WatchedTensors HealthScope::tensors_in(const Document& document) const {
 
 NonFinite non_finite_in(Run run) {
   std::erase_if(run.members, [](const Member& member) {
-    return member.about.role != Role::module && member.about.role != Role::optimizer;
+    return member.about.role != Role::module && member.about.role != Role::optimizer &&
+           member.about.shards.empty();
   });
   run.front_end.warn = [](const std::string&) {};
   const Document document = capture_all(run, {});

@@ -18,6 +18,7 @@ class HealthScope {
   std::vector<std::string> optimizers_;
   /// For each module, whether each item of its map is trained.
   Dict<std::vector<bool>> modules_;
+  Dict<std::vector<bool>> trees_;  // The same for the tensors of other entries.
 };
 
 /// What a save of this run would find, at the cost of a pass of its own.

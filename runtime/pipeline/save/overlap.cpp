@@ -40,8 +40,13 @@ ska::flat_hash_set<const void*> steady_tensors(const Document& document,
   };
   for (const Member& member : members) {
     if (member.about.role != Role::optimizer) continue;
-    const std::vector<at::Tensor> params = member.participant->hold_steady();
-    if (params.empty()) continue;
+    std::vector<at::Tensor> params;
+    const auto waits = [&](const Member& part) {
+      const std::size_t earlier = params.size();
+      std::ranges::move(part.participant->hold_steady(), std::back_inserter(params));
+      return params.size() > earlier;
+    };
+    if (!std::ranges::all_of(member.each(), waits)) continue;
     for (const at::Tensor& param : params) add({}, param);
     const auto& state = std::get<StateTable>(document.at(member.name));
     for (std::size_t row = 0; row < state.size(); ++row) {
@@ -52,7 +57,9 @@ ska::flat_hash_set<const void*> steady_tensors(const Document& document,
   if (steady.empty()) return steady;
   for (const Member& member : members) {
     if (member.about.role != Role::module) continue;
-    for (const at::Tensor& param : member.participant->hold_steady()) add({}, param);
+    for (const Member& part : member.each()) {
+      for (const at::Tensor& param : part.participant->hold_steady()) add({}, param);
+    }
   }
   return steady;
 }

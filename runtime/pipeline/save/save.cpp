@@ -1,5 +1,7 @@
 #include "pipeline/save/save.hpp"
 
+#include <set>
+
 #include "device/scalars.hpp"
 #include "device/value_checks.hpp"
 #include "formats/layouts/select.hpp"
@@ -14,7 +16,9 @@
 #include "pipeline/save/snapshot_memory.hpp"
 #include "pipeline/saved_devices.hpp"
 #include "pipeline/whole/contradictions.hpp"
+#include "pipeline/whole/parts.hpp"
 #include "pipeline/whole/processes.hpp"
+#include "sharding/leaves.hpp"
 #include "sharding/sharded_save.hpp"
 #include "state/interruption.hpp"
 #include "state/walk.hpp"
@@ -53,20 +57,42 @@ void settle_devices(Document& document, const std::vector<Member>& members, bool
   });
 }
 
+// A shard that is no leaf of its own would pass for this rank's own value.
+std::vector<LiveTensor> shards_among_leaves(const Member& member, const Value& tree,
+                                            const Ranks& ranks) {
+  const bool is_cut = member.split() == Split::by_leaf;
+  const NamedTensors leaves = is_cut ? tensors_among(leaves_of(tree)) : NamedTensors();
+  std::vector<LiveTensor> shards;
+  std::multiset<const void*> found;
+  for (const auto& [name, tensor] : leaves.items) {
+    if (!Access::shards(ranks).contains(tensor.unsafeGetTensorImpl())) continue;
+    shards.push_back(live_leaf(name, tensor, &ranks));
+    found.insert(tensor.unsafeGetTensorImpl());
+  }
+  visit_tensors(tree, {}, [&](const Trail& trail, const Value& tensor) {
+    const void* const identity = tensor.as<at::Tensor>().unsafeGetTensorImpl();
+    if (!Access::shards(ranks).contains(identity) || found.extract(identity)) return;
+    raise({.code = Code::unsupported,
+           .path = trail.path(),
+           .message = is_cut ? "is a shard in a place that has no name of its own"
+                             : "is a shard, in an entry that belongs to one rank",
+           .entry = member.name});
+  });
+  return shards;
+}
+
 std::vector<HeldEntry> describe_held(const std::vector<Member>& members, const Document& document,
                                      const Ranks& ranks) {
   std::vector<HeldEntry> held;
   for (const Member& member : members) {
-    const std::string& name = member.name;
-    held.push_back({name, member.split(), live_tensors(member.about.tensors(), &ranks)});
-    if (held.back().split != Split::not_at_all) continue;
-    visit_tensors(document.at(name), [&](const Trail& trail, const Value& tensor) {
-      if (!Access::shards(ranks).contains(tensor.as<at::Tensor>().unsafeGetTensorImpl())) return;
-      raise({.code = Code::unsupported,
-             .path = trail.path(),
-             .message = "is a shard, which only a module or an optimizer may hold",
-             .entry = name});
-    });
+    const Split split = member.split();
+    if (split == Split::by_leaf || split == Split::not_at_all) {
+      const auto& tree = std::get<Value>(document.at(member.name));
+      held.push_back(
+          {member.name, split, shards_among_leaves(member, tree, ranks), member.own_options().per});
+    } else {
+      held.push_back({member.name, split, live_tensors(member.about.tensors(), &ranks)});
+    }
   }
   return held;
 }
@@ -109,7 +135,7 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
         format == Format::native ? std::nullopt : std::optional(keys_of(run.members));
     Document document = capture_all(run, options);
     const Detach make_writer = [=, held = describe_held(run.members, document, *options.ranks),
-                                health = HealthScope(document, run)](
+                                mesh = run.mesh(), health = HealthScope(document, run)](
                                    Document own, const WorkOptions& copying) -> Write {
       const std::shared_ptr<Mapping> memory =
           when == When::later ? detach_tensors(own, copying, snapshot_memory) : nullptr;
@@ -119,9 +145,9 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
                         {.score = options.score, .watched = health.tensors_in(own)},
                         hooks,
                         dcp_keys});
-      return
-          [where, collective, memory, share = std::make_shared<const Share>(std::move(own), held)](
-              const WorkOptions& work) { save_sharded(*where, *share, *collective, work); };
+      return [where, collective, memory,
+              share = std::make_shared<const Share>(std::move(own), held, mesh)](
+                 const WorkOptions& work) { save_sharded(*where, *share, *collective, work); };
     };
     // Ranks agree, or one would throw from this call and the others from a later one. Steps wait
     // for an overlapped copy, so no wait for a rank may come between its start and its thread.
@@ -247,9 +273,11 @@ Document capture_all(Run& run, const SaveOptions& options) {
   for (const Member& member : members) {
     collect_problems(members.size() > 1 ? member.name : "", problems, [&] {
       run.keeping_generators(member, [&] {
-        Entry entry = member.participant->capture(options);
-        record_attributes(entry, member, is_collective);
-        document.insert(member.name, std::move(entry));
+        document.insert(member.name, joined_capture(member, [&](const Member& part) {
+                          Entry entry = part.participant->capture(options);
+                          record_attributes(entry, part, is_collective);
+                          return entry;
+                        }));
       });
     });
     run.pass_on_warnings(member);

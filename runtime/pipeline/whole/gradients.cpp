@@ -82,7 +82,8 @@ class Gradients final : public Participant {
       if (info && !std::exchange(has_checked_origin, true)) check_origin(load);
       if (value != nullptr && value->is<None>())
         load.warn(
-            "each rank had its own gradients, which load only on as many ranks; the "
+            "each rank had its own gradients, which load only on as many ranks in the same mesh; "
+            "the "
             "unfinished accumulation is dropped");
       if (info && info->shape == load.resizes.future_of(local).sizes()) {
         restore(*value, local, whole, Trail(name), load);

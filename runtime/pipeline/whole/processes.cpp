@@ -68,8 +68,12 @@ void check_origin(Load& load) {
                                               : "was saved by one process";
   const std::string here =
       c10::str(", and this is rank ", origin.loader.rank, " of ", origin.loader.size);
-  if (!origin.is_recorded || !origin.is_another_rank() || load.options.allow_first_rank_values)
-    return load.warn(what + here);
+  const auto* const policy = std::get_if<OtherRanks>(&load.options.on_other_ranks);
+  const bool is_allowed = policy != nullptr
+                              ? *policy == OtherRanks::first
+                              : load.options.allow_first_rank_values ||
+                                    load.current().details->use == ViewDetails::Use::deal;
+  if (!origin.is_recorded || !origin.is_another_rank() || is_allowed) return load.warn(what + here);
   load.add({.code = Code::unsupported, .message = what + here});
   load.hint =
       "save with the option ranks, so that each rank gets its own; or skip the entry, or "

@@ -13,9 +13,12 @@ struct Origin {
   Place loader{};
   /// Files of one process and of other programs do not say.
   bool is_recorded = false;
+  bool has_other_mesh = false;
 
   bool is_another_rank() const { return loader.size > 1 && loader.rank != saver.rank; }
-  bool has_same_ranks() const { return loader.size == saver.size && !is_another_rank(); }
+  bool has_same_ranks() const {
+    return loader.size == saver.size && !is_another_rank() && !has_other_mesh;
+  }
 };
 
 /// For a file that one process of several writes.

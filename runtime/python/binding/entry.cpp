@@ -105,7 +105,11 @@ detail::Description PythonEntry::description_of(const py::object& about) {
       .is_scheduled = about.attr("is_scheduled").cast<bool>(),
       .is_partial = about.attr("is_partial").cast<bool>(),
       .has_replicas = about.attr("has_replicas").cast<bool>(),
-      .is_per_process = about.attr("is_per_process").cast<bool>()};
+      .is_per_process = about.attr("is_per_process").cast<bool>(),
+      .is_opaque = about.attr("is_opaque").cast<bool>()};
+  for (const auto& [name, size, stride] :
+       about.attr("mesh").cast<std::vector<std::tuple<std::string, int, int>>>())
+    detail::add_dims(out.mesh, {{name, size, stride}});
   using Numbers = std::vector<std::int64_t>;
   for (const py::handle shard : about.attr("shards")) {
     const at::Tensor local = tensor_of(shard.attr("local"));
@@ -226,11 +230,14 @@ void PythonEntry::plan_optimizer(detail::StateTable& saved, detail::Load& load) 
 void PythonEntry::plan_state(const Value& saved, detail::Load& load) {
   const detail::StatePlan wanted = forwarding([&] {
     const py::object plan = entry_.attr("plan")(outline_of(saved.get_if<Map>()));
-    return detail::StatePlan{
-        plan.attr("is_readable").cast<bool>() ? std::optional(value_of(plan.attr("live"), {}))
-                                              : std::nullopt,
-        plan.attr("takes_new_keys").cast<bool>(), plan.attr("class_name").cast<std::string>(),
-        plan.attr("replaces_tensors").cast<bool>(), tensors_in(plan.attr("shared"))};
+    return detail::StatePlan{plan.attr("is_readable").cast<bool>()
+                                 ? std::optional(value_of(plan.attr("live"), {}))
+                                 : std::nullopt,
+                             plan.attr("takes_new_keys").cast<bool>(),
+                             plan.attr("class_name").cast<std::string>(),
+                             plan.attr("replaces_tensors").cast<bool>(),
+                             tensors_in(plan.attr("shared")),
+                             tensors_in(plan.attr("kept"))};
   });
   given_ = detail::plan_state(saved, wanted, load);
 }

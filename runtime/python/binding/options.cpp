@@ -20,6 +20,9 @@ std::vector<std::string> choices_of(OptionPolicy /*unused*/) {
 std::vector<std::string> choices_of(FileFormat /*unused*/) {
   return {"automatic", "optstate", "torch", "safetensors", "dcp"};
 }
+std::vector<std::string> choices_of(OtherRanks /*unused*/) {
+  return {"refuse", "keep_live", "first"};
+}
 
 template <class T>
 void convert(py::handle given, const std::string& name, T& out) {
@@ -67,6 +70,27 @@ void convert(py::handle given, const std::string& name, std::uint64_t& out) {
   detail::naming_action(name, [&] { out = detail::parse_shard_size(py::str(given)); });
 }
 
+void convert(py::handle given, const std::string& /*name*/, std::optional<MeshRank>& out) {
+  const auto [rank, size] = given.cast<std::pair<int, int>>();
+  out = {rank, size};
+}
+
+void convert(py::handle given, const std::string& name,
+             decltype(LoadOptions::on_other_ranks)& out) {
+  if (!py::isinstance<py::function>(given)) return convert(given, name, out.emplace<OtherRanks>());
+  out = [deal = share(py::reinterpret_borrow<py::object>(given))](const std::vector<Value>& all) {
+    return with_gil([&] {
+      try {
+        return value_of((*deal)(object_of(List(all.begin(), all.end()), {})), {});
+      } catch (const py::error_already_set& error) {
+        pass_on_signal(error);
+        detail::fail(Code::bad_value, "on_other_ranks raised ",
+                     std::string(py::repr(error.value())));
+      }
+    });
+  };
+}
+
 template <class Options, class Field>
 void for_each_field(Options& options, const Field& field) {
   field("max_threads", options.max_threads);
@@ -110,6 +134,8 @@ void for_each_field(Options& options, const Field& field) {
     field("step", options.step);
     field("skip", options.skip);
     field("allow_changes", options.allow_changes);
+    field("per", options.per);
+    field("on_other_ranks", options.on_other_ranks);
   }
 }
 

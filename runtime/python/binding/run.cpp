@@ -44,12 +44,18 @@ auto on_two_tensors(const py::object& function) {
 
 PythonRun::PythonRun(py::handle run) {
   for (const py::handle member : run.attr("members")) {
-    detail::Member& added = run_.members.emplace_back(detail::Member{
-        member.attr("name").cast<std::string>(), &entries_.emplace_back(member.attr("make")),
-        member.attr("loads").cast<bool>()});
+    detail::Member added{member.attr("name").cast<std::string>(), nullptr,
+                         member.attr("loads").cast<bool>()};
     if (py::bool_(member.attr("options")))
       added.adjust = std::bind_front(detail::apply_entry_options,
                                      options_from<LoadOptions>(member.attr("options"), py::none()));
+    const py::object make = member.attr("make");
+    added.is_part = py::isinstance<py::tuple>(make);
+    for (const py::handle each :
+         added.is_part ? py::tuple(make) : py::tuple(py::make_tuple(make))) {
+      added.participant = &entries_.emplace_back(py::reinterpret_borrow<py::object>(each));
+      run_.members.push_back(added);
+    }
   }
   run_.is_checkpoint = run.attr("is_checkpoint").cast<bool>();
   run_.is_whole = run.attr("is_whole").cast<bool>();

@@ -90,9 +90,9 @@ void bind_tools(py::module_& module) {
     entry.capture({});
     return object_of(detail::record_of_attributes(entry, /*is_collective=*/false), {});
   });
-  module.def("rehearse", [](const py::function& build, int steps) {
+  module.def("rehearse", [](const py::function& build, int steps, const Ranks* ranks) {
     detail::rehearse_with(
-        [&](bool rewind) { return std::make_unique<PythonTrainer>(build(rewind)); }, steps);
+        [&](bool rewind) { return std::make_unique<PythonTrainer>(build(rewind)); }, steps, ranks);
   });
 }
 

@@ -1,12 +1,12 @@
 """Saving and loading one optimizer, or a whole run."""
 
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from torch.nn import Module
 from torch.optim import Optimizer
 
 from .. import _core
-from .._entries.optimizer_names import NamedParameters
+from .._entries.optimizer_names import NamedParameters, list_names
 from .._entries.registry import Added, entry_for
 from .._entries.schema import Kind
 from .._results import LoadReport
@@ -15,6 +15,7 @@ from .._torch import store_of
 from .handle import SaveHandle
 from .options import EntryOptions, LoadOptions, SaveOptions, for_core
 from .paths import Location, place_of
+from .ranks import OnOtherRanks, Per, rank_options
 from .run import Member, Run
 
 
@@ -42,9 +43,15 @@ class Checkpoint:
         *,
         kind: Kind = None,
         trainable_only: bool = False,
+        per: Per = None,
+        on_other_ranks: OnOtherRanks = None,
         **options: Unpack[EntryOptions],
     ) -> Self:
         """Adds an optimizer, a module, a generator, a dict, a dataclass, or what has state_dict().
+
+        A list of modules, or of optimizers, is one entry, merged by name. With `per`, the entry has
+        one value for each rank of that mesh. `on_other_ranks` says what it gets when that mesh has
+        another size or, without `per`, on any other ranks than those that saved it.
 
         `named_parameters` and `kind` are for an optimizer, as in save(). `trainable_only` leaves a
         module's frozen parameters out, so a load needs them to be there already. The
@@ -54,11 +61,17 @@ class Checkpoint:
             raise ValueError(f"cannot add {name!r}: each entry needs a name of its own")
         if trainable_only and not isinstance(entry, Module):
             raise TypeError(f"{name} is no module, so it takes no trainable_only")
-        if not isinstance(entry, Optimizer) and (named_parameters is not None or kind is not None):
+        parts = _parts_of(entry)
+        if not isinstance(parts[0] if parts else entry, Optimizer) and (
+            named_parameters is not None or kind is not None
+        ):
             raise TypeError(f"{name} is no optimizer, so it takes no named_parameters or kind")
-        _core.check_entry_options(name, own := for_core(options))
-        make = entry_for(Added(name, entry, named_parameters, kind, trainable_only))
-        self._members[name] = Member(name, make, options=own)
+        own = for_core(options) | rank_options(per, on_other_ranks)
+        _core.check_entry_options(name, own)
+        names = list_names(named_parameters)
+        makes = [entry_for(Added(name, x, names, kind, trainable_only)) for x in parts or [entry]]
+        is_list = type(entry) in (list, tuple)
+        self._members[name] = Member(name, tuple(makes) if is_list else makes[0], options=own)
         self._objects[name] = entry
         return self
 
@@ -83,6 +96,12 @@ class Checkpoint:
     def _run(self, only: str | None = None) -> Run:
         members = [m._replace(loads=only in (None, m.name)) for m in self._members.values()]
         return Run(members, True, only is None, bool(self.global_generators), id=self._run_id)
+
+
+def _parts_of(entry: Any) -> list[object]:
+    items = list(entry) if type(entry) in (list, tuple) else []
+    are_parts = any(all(isinstance(x, cls) for x in items) for cls in (Module, Optimizer))
+    return items if are_parts else []
 
 
 def _save(path: Location, run: Run, options: SaveOptions, in_background: bool) -> _core.SaveHandle:

@@ -29,7 +29,8 @@ def export(
     if isinstance(model, Mapping):
         member, facts = Member("model", lambda: WeightsEntry(model)), {}
     elif modules and all(isinstance(module, nn.Module) for module in modules):
-        member, facts = Member("model", entry_for(Added("model", model))), _facts_of(modules[0])
+        parts = tuple(entry_for(Added("model", module)) for module in modules)
+        member, facts = Member("model", parts), _facts_of(modules[0])
     else:
         raise TypeError(f"expected modules or a dict of tensors, got {type(model).__name__}")
     place = located(folder, options.get("storage_options"))

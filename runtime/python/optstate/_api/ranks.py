@@ -1,8 +1,8 @@
 """The processes of a distributed run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
@@ -10,6 +10,12 @@ from torch import Tensor
 
 from .. import _core
 from .._torch import store_of
+
+if TYPE_CHECKING:
+    from torch.distributed.device_mesh import DeviceMesh
+
+Per: TypeAlias = "DeviceMesh | dist.ProcessGroup | tuple[int, int] | None"
+OnOtherRanks = Literal["refuse", "keep_live", "first"] | Callable[[list[Any]], object] | None
 
 
 class Ranks:
@@ -30,13 +36,30 @@ class Ranks:
     def declare(
         self, local: Tensor, shape: Sequence[int], offsets: Sequence[int], name: str = ""
     ) -> Self:
-        """Declares that a parameter or buffer is a shard of a larger tensor of this `shape`.
+        """Declares that a tensor of any entry is a shard of a larger tensor of this `shape`.
 
         The shard starts at `offsets`. Give the larger tensor's `name` if it differs from the local
         one's. A DTensor needs no declaration.
         """
         self._core.declare(local, list(shape), list(offsets), name)
         return self
+
+
+def _place_in(per: Any) -> tuple[int, int]:
+    if isinstance(per, tuple):
+        return per
+    if isinstance(per, dist.ProcessGroup):
+        return per.rank(), per.size()
+    if not hasattr(per, "get_coordinate"):
+        raise TypeError(f"per is {per!r}, expected a DeviceMesh, a process group or (rank, size)")
+    if per.get_coordinate() is None:
+        raise ValueError(f"per is a mesh that leaves rank {dist.get_rank()} out")
+    return per.mesh.flatten().tolist().index(dist.get_rank()), per.size()
+
+
+def rank_options(per: Per, on_other_ranks: OnOtherRanks) -> dict[str, object]:
+    given = {"per": None if per is None else _place_in(per), "on_other_ranks": on_other_ranks}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 _by_default_group: "WeakKeyDictionary[object, Ranks]" = WeakKeyDictionary()

@@ -16,7 +16,8 @@ from .ranks import default_ranks
 
 class Member(NamedTuple):
     name: str
-    make: MakeEntry
+    make: MakeEntry | tuple[MakeEntry, ...]
+    """A tuple has the parts of one whole."""
     loads: bool = True
     options: dict[str, object] | None = None
 

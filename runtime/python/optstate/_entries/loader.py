@@ -3,8 +3,8 @@
 from typing import Any
 
 from .._results import Problem
-from .lazy_loaders import is_torchdata_loader, pending_state_of, remember, settle
-from .protocol import Evidence, MakeEntry, Saved, StateDict, StatePlan
+from .lazy_loaders import is_torchdata_loader, loaders_in, pending_state_of, remember, settle
+from .protocol import Description, Evidence, MakeEntry, Saved, StateDict, StatePlan
 from .registry import Added, kind
 from .stateful import StatefulEntry
 
@@ -27,6 +27,10 @@ def _saved_workers(saved: Saved) -> int | None:
 
 
 class _LoaderEntry(StatefulEntry):
+    def describe(self) -> Description:
+        self.loaders = loaders_in(self.target)
+        return Description(is_per_process=True, is_opaque=True)
+
     def plan(self, saved: Saved) -> StatePlan:
         # The loader itself would notice only at its next batch.
         workers, own = _saved_workers(saved), self.target.num_workers

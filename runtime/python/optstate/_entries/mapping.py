@@ -12,7 +12,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .._results import refuse
-from .._torch import holders_of_memory, is_state_dict, storage_of
+from .._torch import holders_of_memory, is_state_dict, local_of, storage_of
 from .._values.classes import (
     NAMESPACES,
     attributes_in,
@@ -24,7 +24,7 @@ from .._values.subclasses import attributes_of_tensor, has_parts, parts_of
 from .attributes import Attributes
 from .protocol import Description, Entry, MakeEntry, Saved, StateDict, StatePlan
 from .registry import Added, kind
-from .shards import require_no_shards
+from .shards import dtensors_within, with_shards_of
 
 
 @kind(turn=50)
@@ -98,10 +98,13 @@ class _MappingEntry(Entry):
             if isinstance(item, Tensor) and item.requires_grad and item.is_leaf:
                 why = "holds a parameter, which a load would replace and not fill"
                 refuse("unsupported", self._name, f"{why}; use a ParameterDict")
-        return Description()
+        return with_shards_of(dict(self._items()), Description())
+
+    def glance(self) -> Description:
+        return Description(is_partial=bool(dtensors_within(self._target)))
 
     def capture(self) -> object:
-        return require_no_shards(dict(self._items()))
+        return dict(self._items())
 
     def plan(self, saved: Saved) -> StatePlan:
         self._before = dict(self._items())  # Its values are replaced, so they need no copy.
@@ -111,6 +114,7 @@ class _MappingEntry(Entry):
             class_name="" if isinstance(self._target, Mapping) else type(self._target).__qualname__,
             replaces_tensors=True,
             shared=_shared_tensors(self._before),
+            kept=list(map(local_of, dtensors_within(self._before))),
         )
 
     def apply(self, state: Any, attributes: StateDict) -> None:

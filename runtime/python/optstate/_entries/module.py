@@ -30,7 +30,7 @@ from .module_trial import AttributeTrial, ModuleTrial, is_under
 from .module_unsaved import EMPTY_STATE, Unsaved, shows_state
 from .protocol import Description, Entry, Evidence, MakeEntry, ModulePlan, Role, Saved, StateDict
 from .registry import Added, kind
-from .shards import dtensors_among, shard_of
+from .shards import dtensors_among, mesh_of, shard_of
 
 # Their hooks and overrides only rename keys, fill in those of old versions, or re-pad shards.
 _NEED_NO_LOAD = (
@@ -79,9 +79,10 @@ class ModuleEntry(Entry):
 
     def glance(self) -> Description:
         buffers = {self._names.plain(k): local_of(b) for k, b in self._module.named_buffers()}
-        is_partial = bool(dtensors_among(_tensors_of(self._module)))
-        tensors = self._parameters() | buffers
-        return Description(Role.module, tensors, parameters=self._parameters, is_partial=is_partial)
+        dtensors = dtensors_among(_tensors_of(self._module))
+        about = Description(Role.module, self._parameters() | buffers, parameters=self._parameters)
+        about.mesh, about.is_partial = mesh_of(dtensors), bool(dtensors)
+        return about
 
     def describe(self) -> Description:
         # FSDP2 shards a module again in its state_dict() hook.
@@ -104,6 +105,7 @@ class ModuleEntry(Entry):
             {k: local_of(t) if isinstance(t, Tensor) else torch.empty(0) for k, t in state.items()},
             parameters=self._parameters,
             shards=shards,
+            mesh=mesh_of(shard.whole for shard in shards),
             is_partial=bool(shards),
             has_replicas=is_replica and dist.get_world_size() > 1,
         )

@@ -33,13 +33,20 @@ from .protocol import (
 )
 from .registry import Added, kind
 from .schema import Kind, Schema, check_kind, core_kind
-from .shards import distributed_like, dtensors_among, require_same_layout, shard_of
+from .shards import (
+    distributed_like,
+    dtensors_among,
+    dtensors_within,
+    mesh_of,
+    require_same_layout,
+    shard_of,
+)
 from .wrappers import layers_of
 from .zero import Zero
 
 
 @kind(turn=10)
-def _accept(added: Added) -> MakeEntry | None:
+def optimizer_maker(added: Added) -> MakeEntry | None:
     if not isinstance(added.target, Optimizer) or not hasattr(added.target, "param_groups"):
         return None
     check_kind(added.kind)
@@ -85,8 +92,10 @@ class OptimizerEntry(Entry):
     def glance(self) -> Description:
         params = list(params_of(self.optimizer))
         tensors = {str(i): local_of(p) for i, p in enumerate(params) if isinstance(p, Tensor)}
-        is_partial = not self._is_local and bool(dtensors_among(params))
-        return Description(Role.optimizer, tensors, is_partial=is_partial)
+        dtensors = [] if self._is_local else dtensors_among(params)
+        return Description(
+            Role.optimizer, tensors, mesh=mesh_of(dtensors), is_partial=bool(dtensors)
+        )
 
     def describe(self) -> Description:
         optimizer = self.optimizer
@@ -125,6 +134,7 @@ class OptimizerEntry(Entry):
             about.shards = [
                 shard_of((*self.names[i], "a parameter")[0], p) for i, p in self._dtensors.items()
             ]
+            about.mesh = mesh_of(self._dtensors.values())
             about.is_partial = bool(about.shards or (self._zero and self._zero.is_partial))
         return about
 
@@ -146,6 +156,17 @@ class OptimizerEntry(Entry):
             require_same_layout(self.names[i][0], param, self.optimizer.state.get(param, {}))
         parts = Parts(self.params, self.optimizer.param_groups, self.members)
         envelope = envelope_of(self.optimizer, parts, self.members)
+        # A load would make plain tensors of their local parts.
+        wide = [fields for key, fields in envelope["state"].items() if not isinstance(key, int)]
+        if (
+            not self._is_local
+            and self._dtensors
+            and dtensors_within([wide, {**envelope, "state": None}])
+        ):
+            why = (
+                "has a DTensor that is no one parameter's; add the optimizers inside it, as a list"
+            )
+            refuse("unsupported", "state_dict()", why)
         if parts.is_positional:
             envelope[ORDER_KEY] = [names[0] for names in self.names]
         return self.with_names(envelope)

@@ -21,6 +21,7 @@ class Shard(NamedTuple):
     local: Tensor
     shape: list[int]
     offsets: list[int]
+    """Empty on a rank outside its mesh."""
     whole: Tensor
     """The DTensor."""
 
@@ -55,11 +56,15 @@ class Description:
     is_scheduled: bool = False
     """Whether that is loaded by position outside this run."""
     shards: Sequence[Shard] = ()
+    mesh: Sequence[tuple[str, int, int]] = ()
+    """The dimensions of its DTensors' meshes: name, size, and the stride between their ranks."""
     is_partial: bool = False
     """Whether other processes hold the rest of it."""
     has_replicas: bool = False
     """Whether other processes train copies of it."""
     is_per_process: bool = False
+    is_opaque: bool = False
+    """Whether its state makes sense only as a whole, and a load must not capture it."""
     steps: bool = False
     """Whether it is no optimizer, and yet trains its tensors as one does."""
 
@@ -117,6 +122,8 @@ class StatePlan:
     replaces_tensors: bool = False
     shared: Sequence[Tensor] = ()
     """Those of its tensors whose memory a tensor from elsewhere shares."""
+    kept: Sequence[Tensor] = ()
+    """Those of its shards that are its own memory, and no copies made for its state."""
 
 
 @dataclass

@@ -45,5 +45,5 @@ def entry_for(added: Added) -> MakeEntry:
     raise TypeError(
         f"a checkpoint cannot load into {added.name}, of type {type(added.target).__name__}; it "
         "takes what has state_dict() and load_state_dict(), a random generator, a dict, a "
-        "dataclass or a Namespace"
+        "dataclass, a Namespace, or a list of modules, of optimizers or of schedulers"
     )

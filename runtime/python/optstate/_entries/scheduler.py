@@ -1,9 +1,12 @@
 """An object that drives an optimizer, and whose state refers to its groups by position."""
 
+import copy
+from dataclasses import replace
 from typing import Any
 
 from torch.optim import Optimizer
 
+from .. import _core
 from .protocol import Description, MakeEntry, StateDict
 from .registry import Added, kind
 from .stateful import StatefulEntry, is_stateful, steps_like_an_optimizer
@@ -13,6 +16,9 @@ from .zero import Zero
 
 @kind(turn=20)
 def _accept(added: Added) -> MakeEntry | None:
+    if type(added.target) in (list, tuple) and added.target:
+        parts = list(added.target)
+        return (lambda: _SchedulersEntry(parts)) if all(map(_is_scheduler, parts)) else None
     return (lambda: _SchedulerEntry(added.target)) if _is_scheduler(added.target) else None
 
 
@@ -48,15 +54,17 @@ def _closed(state: Any, live: Any) -> Any:
 
 class _SchedulerEntry(StatefulEntry):
     def glance(self) -> Description:
-        return Description(drives=[id(unwrapped(driven_by(self.target)))])
+        return self._driving(super().glance())
+
+    def _driving(self, about: Description) -> Description:
+        return replace(about, drives=[id(unwrapped(driven_by(self.target)))])
 
     def describe(self) -> Description:
-        self.loaders = []
         # The checkpoint may hold only the optimizer inside the wrapper.
         self._zero = Zero.around(driven_by(self.target))
         if self._zero:
             self._zero.copy_options_inwards()
-        return self.glance()
+        return self._driving(super().describe())
 
     def read(self) -> Any:
         return _opened(self.target.state_dict())
@@ -70,3 +78,45 @@ class _SchedulerEntry(StatefulEntry):
     def finish(self) -> None:
         if self._zero:
             self._zero.copy_options_outwards(is_collective=False)
+
+
+class _SchedulersEntry(StatefulEntry):
+    """A pipeline's stages have one for each optimizer. Those that agree are saved once, by their
+    optimizers' class, and so load on any number of stages.
+    """
+
+    def __init__(self, schedulers: list[Any]) -> None:
+        super().__init__(schedulers)
+        self._by_class: dict[str, list[_SchedulerEntry]] = {}
+        for each in schedulers:
+            name = type(unwrapped(driven_by(each))).__name__
+            self._by_class.setdefault(name, []).append(_SchedulerEntry(each))
+        self._all = [part for parts in self._by_class.values() for part in parts]
+
+    def glance(self) -> Description:
+        return Description(drives=[each for part in self._all for each in part.glance().drives])
+
+    def describe(self) -> Description:
+        self.loaders = []
+        return Description(drives=[each for part in self._all for each in part.describe().drives])
+
+    def read(self) -> Any:
+        state = {name: [part.read() for part in parts] for name, parts in self._by_class.items()}
+        for states in state.values():
+            if all(_core.is_kept(states[0], each) for each in states):
+                del states[1:]
+        return state
+
+    def write(self, state: Any) -> None:
+        for name, parts in self._by_class.items():
+            states = state[name] * len(parts) if len(state[name]) == 1 else state[name]
+            if len(states) != len(parts):
+                raise ValueError(f"{len(states)} different schedulers of {name} were saved")
+            for part, own in zip(parts, states, strict=True):
+                if own.keys() != part.read().keys():
+                    raise ValueError(f"another class of scheduler was saved for {name}")
+                part.write(copy.deepcopy(own))
+
+    def finish(self) -> None:
+        for part in self._all:
+            part.finish()

@@ -1,17 +1,22 @@
 """DTensors as local tensors and boxes."""
 
+import math
 import sys
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+import torch.distributed as dist
 from torch import Tensor
 
-from .._results import Error, Problem, refuse
+from .._results import refuse
 from .._torch import chunks_of, dtensor_like, is_dtensor, local_of
 from .._values.classes import values_within
-from .protocol import Shard
+from .._values.subclasses import has_parts
+from .protocol import Description, Shard
 
-_State = TypeVar("_State")
+
+def may_have_dtensors() -> bool:
+    return "torch.distributed.tensor" in sys.modules and dist.is_initialized()
 
 
 def dtensors_among(tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -20,7 +25,39 @@ def dtensors_among(tensors: Iterable[Tensor]) -> list[Tensor]:
     return list(filter(is_dtensor, tensors))
 
 
+def dtensors_within(state: object) -> list[Tensor]:
+    return dtensors_among(values_within(state))
+
+
+def mesh_of(dtensors: Iterable[Any]) -> list[tuple[str, int, int]]:
+    dims = []
+    for mesh in {id(each.device_mesh): each.device_mesh for each in dtensors}.values():
+        ranks = mesh.mesh
+        for dim, size in enumerate(ranks.shape):
+            first, *others = ranks.movedim(dim, 0).reshape(size, -1)[:2, 0].tolist()
+            name = mesh.mesh_dim_names[dim] if mesh.mesh_dim_names else ""
+            dims += [(name, size, second - first) for second in others]
+    return dims
+
+
+def _is_interleaved(tensor: Any) -> bool:
+    """A strided shard is one slice if later dimensions of the mesh make its first split."""
+    pairs = list(zip(tensor.placements, tensor.device_mesh.shape, strict=True))
+    for i, (placement, size) in enumerate(pairs):
+        factor = getattr(placement, "split_factor", 1)
+        if size > 1 and factor > 1:
+            later = (n for other, n in pairs[i + 1 :] if getattr(other, "dim", -1) == placement.dim)
+            if math.prod(later) % factor:
+                return True
+    return False
+
+
 def shard_of(name: str, tensor: Any) -> Shard:
+    if tensor.device_mesh.get_coordinate() is None:
+        return Shard(local_of(tensor), list(tensor.shape), [], tensor)
+    if _is_interleaved(tensor):
+        why = "is a DTensor whose shards are interleaved; redistribute it to plain shards"
+        refuse("unsupported", name, why)
     if any(placement.is_partial() for placement in tensor.placements):
         refuse("unsupported", name, "is a DTensor that still awaits a reduction")
     chunks, local = chunks_of(tensor), local_of(tensor)
@@ -33,11 +70,19 @@ def shard_of(name: str, tensor: Any) -> Shard:
     )
 
 
-def require_no_shards(state: _State) -> _State:
-    if dtensors_among(values_within(state)):
-        why = "holds a DTensor, which belongs in a module"
-        raise Error(why, [Problem("unsupported", (), why)])
-    return state
+def with_shards_of(state: object, about: Description) -> Description:
+    """Adds the DTensors that lie anywhere in an entry's state."""
+    dtensors = dtensors_within(state)
+    names = {id(v): str(k) for k, v in state.items()} if isinstance(state, Mapping) else {}
+    about.shards = shards = list(about.shards)
+    for tensor in dtensors:
+        name = names.get(id(tensor), "a tensor of its state")
+        if has_parts(local_of(tensor)):
+            refuse("unsupported", name, "is a DTensor of a tensor subclass; add its module itself")
+        shards.append(shard_of(name, tensor))
+    about.mesh = mesh_of(shard.whole for shard in about.shards)
+    about.is_partial = bool(about.shards)
+    return about
 
 
 def require_same_layout(name: str, param: Any, state: dict[Any, Any]) -> None:

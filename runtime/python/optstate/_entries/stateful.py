@@ -8,8 +8,10 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Parameter
 
+from .._torch import local_of, storage_of
 from .._values.subclasses import snapshot
 from .attributes import Attributes
+from .global_generators import generators_kept
 from .holdings import changes_in, has_taken, held_by
 from .lazy_loaders import (
     is_torchdata_loader,
@@ -24,7 +26,8 @@ from .module_unsaved import EMPTY_STATE, shows_state
 from .optimizer_inner import inner_optimizers, params_of
 from .protocol import Description, Entry, Evidence, MakeEntry, Saved, StateDict, StatePlan
 from .registry import Added, kind
-from .shards import require_no_shards
+from .shards import dtensors_among, dtensors_within, may_have_dtensors, mesh_of, with_shards_of
+from .trained import describe_training, tensors_held_by
 
 
 def is_stateful(value: object) -> bool:
@@ -39,7 +42,7 @@ def steps_like_an_optimizer(value: object) -> bool:
 def _accept(added: Added) -> MakeEntry | None:
     if not is_stateful(added.target):
         return None
-    cls = _SteppingEntry if steps_like_an_optimizer(added.target) else StatefulEntry
+    cls = SteppingEntry if steps_like_an_optimizer(added.target) else StatefulEntry
     return lambda: cls(added.target)
 
 
@@ -54,6 +57,7 @@ def outline_of(value: Any) -> Any:
 class StatefulEntry(Entry):
     def __init__(self, target: Any) -> None:
         self.target = target
+        self._described: Any = None
 
     def read(self) -> Any:
         return self.target.state_dict()
@@ -61,13 +65,35 @@ class StatefulEntry(Entry):
     def write(self, state: Any) -> None:
         self.target.load_state_dict(state)
 
+    def _read_now(self) -> Any:
+        with only_read(self.loaders):
+            return self.read()
+
+    def glance(self) -> Description:
+        dtensors = dtensors_among(tensors_held_by(self.target)) if may_have_dtensors() else []
+        return Description(mesh=mesh_of(dtensors), is_partial=bool(dtensors))
+
     def describe(self) -> Description:
         self.loaders = loaders_in(self.target)
-        return Description(is_per_process=bool(self.loaders))
+        about = Description(is_per_process=bool(self.loaders))
+        if not may_have_dtensors():
+            return about
+        # The shards are these very tensors, and another state_dict() would make new ones.
+        with generators_kept():
+            self._described = self._read_now()
+        if dtensors_within(self._described):
+            describe_training(self.target, about)
+        return with_shards_of(self._described, about)
 
     def capture(self) -> object:
-        with only_read(self.loaders):
-            return require_no_shards(self.read())
+        return self._read_now() if self._described is None else self._described
+
+    def _kept_shards(self, live: object) -> list[Tensor]:
+        if not (shards := list(map(local_of, dtensors_within(live)))):
+            return []
+        again = list(map(local_of, dtensors_within(self._read_now())))
+        memory = set(map(storage_of, again))
+        return [shard for shard in shards if storage_of(shard) in memory]
 
     def _drawing_loaders(self) -> dict[str, Any]:
         return {f"loader {i}": x for i, x in enumerate(filter(is_torchdata_loader, self.loaders))}
@@ -87,7 +113,7 @@ class StatefulEntry(Entry):
         self._before = snapshot(live)
         if isinstance(live, dict) and not live and shows_state(self.target):
             self.remarks.changes.append(EMPTY_STATE)
-        return StatePlan(live)
+        return StatePlan(live, kept=self._kept_shards(live))
 
     def apply(self, state: Any, attributes: StateDict) -> None:
         self._given = outline_of(state)
@@ -105,7 +131,7 @@ class StatefulEntry(Entry):
         # One that keeps a state for later may report its old one, or start when it is asked.
         if self._waiting or has_taken(self._changes, self._held, held_by(self.target)):
             return None
-        return Evidence(self._given, self.capture())
+        return Evidence(self._given, self._read_now())
 
     def undo(self) -> None:
         self.write(self._before)
@@ -113,7 +139,7 @@ class StatefulEntry(Entry):
             put_back()
 
 
-class _SteppingEntry(StatefulEntry):
+class SteppingEntry(StatefulEntry):
     """Steps like an optimizer but is none, so its attributes are watched like an optimizer's."""
 
     @cached_property
@@ -127,9 +153,12 @@ class _SteppingEntry(StatefulEntry):
         return Attributes(self.target, self._params)
 
     def describe(self) -> Description:
+        about = super().describe()
+        if about.steps:
+            return about
         first_names = {p: name for name, p in reversed(self._params.items())}
         plain = {name: p for p, name in first_names.items() if type(p) in (Tensor, Parameter)}
-        return replace(super().describe(), tensors=plain, steps=True)
+        return replace(about, tensors=plain, steps=True)
 
     def attributes(self) -> StateDict:
         return self._attributes.described()

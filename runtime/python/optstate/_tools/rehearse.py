@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from .. import _core
 from .._api.checkpoint import Checkpoint
+from .._api.ranks import Ranks
 from .._api.run import Run
 from .._entries.digests import digest_of
 from .._entries.global_generators import generator_states, generators_kept, remember_generators
@@ -50,7 +51,7 @@ class Rehearsed(NamedTuple):
         return {k: digest_of(v, {}) for k, v in generator_states().items()}, with_state, others
 
 
-def rehearse(build: Callable[[], Trainer], steps: int = 4) -> None:
+def rehearse(build: Callable[[], Trainer], steps: int = 4, *, ranks: Ranks | None = None) -> None:
     """Checks, in a unit test, that a checkpoint holds all that a run needs.
 
     `build()` returns a fresh object with a `checkpoint` and a `step()`. This takes `steps` steps,
@@ -60,7 +61,8 @@ def rehearse(build: Callable[[], Trainer], steps: int = 4) -> None:
     run has an attribute with a state_dict(), such as a scheduler, that the resume did not restore.
     Other state that changes none of those steps goes unnoticed.
 
-    It works on one process, uses the temporary folder, and leaves no file behind.
+    It uses the temporary folder, and leaves no file behind. With `ranks` or DTensors it is
+    collective, and the ranks must share that folder.
     """
     if not callable(build):
         raise TypeError("rehearse builds the run several times; pass its class, or a function")
@@ -71,4 +73,4 @@ def rehearse(build: Callable[[], Trainer], steps: int = 4) -> None:
             put_back()
         return Rehearsed(build())
 
-    _core.rehearse(built, steps)
+    _core.rehearse(built, steps, None if ranks is None else ranks._core)

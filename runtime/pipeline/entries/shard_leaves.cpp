@@ -1,0 +1,85 @@
+#include "pipeline/entries/shard_leaves.hpp"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "state/walk.hpp"
+
+namespace optstate::detail {
+namespace {
+
+// The memory of the object's own tensors that nothing else in the run is saved from. An average
+// may start as a view of the weights, and must not be filled through them.
+std::unordered_set<const void*> memory_to_fill(const StatePlan& plan, const Run& run) {
+  std::unordered_map<const void*, int> uses;
+  for (const Member& member : run.members) {
+    const Role role = member.about.role;
+    const NamedTensors named = member.about.tensors();
+    std::unordered_set<const void*> held;
+    for (const auto& [name, tensor] : named.items) {
+      held.insert(tensor.unsafeGetTensorImpl());
+      if ((role == Role::module || role == Role::optimizer) && tensor.defined() &&
+          is_plain_dense(tensor))
+        ++uses[tensor.const_data_ptr()];
+    }
+    for (const auto& [key, part] : member.about.shards) {
+      if (!held.contains(key) && is_plain_dense(part.local)) ++uses[part.local.const_data_ptr()];
+    }
+  }
+  std::unordered_set<const void*> memory;
+  for (const at::Tensor& kept : plan.kept) {
+    if (is_plain_dense(kept) && uses[kept.const_data_ptr()] <= 1)
+      memory.insert(kept.const_data_ptr());
+  }
+  return memory;
+}
+
+// Undefined for a shard that was declared, and so is a plain tensor.
+at::Tensor whole_of(const at::Tensor& local, const Run& run) {
+  for (const Member& member : run.members) {
+    const auto part = member.about.shards.find(local.unsafeGetTensorImpl());
+    if (part != member.about.shards.end()) return part->second.whole;
+  }
+  return {};
+}
+
+}  // namespace
+
+void place_shards(Value& saved, const StatePlan& plan, Load& load) {
+  const auto& shards = load.current().details->shards;
+  if (shards.empty() && load.current().member->about.shards.empty()) return;
+  const std::unordered_set<const void*> fillable = memory_to_fill(plan, load.run);
+  std::deque<Value> results;
+  visit_tensors(saved, {}, [&](const Trail& trail, const Value& tensor) {
+    Value& result = results.emplace_back(tensor);
+    if (const auto* stays = tensor.get_if<at::Tensor>()) {
+      if (const at::Tensor whole = whole_of(*stays, load.run); whole.defined()) result = whole;
+      return;
+    }
+    const auto shard = shards.find(tensor.as<Stored>().get());
+    if (shard == shards.end()) return;
+    const auto& [local, is_its_own] = shard->second;
+    const at::Tensor whole = whole_of(local, load.run);
+    // A declaration is about this very tensor, and a dict's view of a weight must stay one.
+    Target target{.device = local.device(),
+                  .keep_identity =
+                      is_its_own &&
+                      (!whole.defined() || (plan.replaces_tensors && load.is_memory_held(local)))};
+    if (target.keep_identity && info_of(tensor)->dtype != local.scalar_type())
+      return load.add(mismatch(Code::wrong_dtype, trail.path(), "has dtype",
+                               dtype_name(info_of(tensor)->dtype),
+                               dtype_name(local.scalar_type())));
+    if (target.keep_identity ||
+        (is_its_own && is_plain_dense(local) && fillable.contains(local.const_data_ptr())))
+      target.live = local;
+    const at::Tensor placed = load.place(tensor, target, trail);
+    if (!placed.defined()) return;
+    result = !whole.defined()        ? placed
+             : placed.is_same(local) ? whole
+                                     : load.run.front_end.shard_like(whole, placed);
+  });
+  auto next = results.begin();
+  replace_tensors(saved, [&](const Value&) { return *next++; });
+}
+
+}  // namespace optstate::detail

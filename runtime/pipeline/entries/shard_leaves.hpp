@@ -1,0 +1,11 @@
+#pragma once
+
+#include "pipeline/entries/state.hpp"
+
+namespace optstate::detail {
+
+/// Gives each of the tree's shards a place, and puts the object that stands for the whole tensor in
+/// its stead. That is the live one where its memory can be filled.
+void place_shards(Value& saved, const StatePlan& plan, Load& load);
+
+}  // namespace optstate::detail

@@ -1,0 +1,52 @@
+"""The parameters that an object trains through optimizers inside it."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from .._torch import is_dtensor, local_of
+from .holdings import held_by
+from .module_names import PlainNames
+from .optimizer_inner import params_of
+from .optimizer_names import Pairs
+from .protocol import Description
+from .shards import shard_of
+
+
+def _held(holder: object) -> list[object]:
+    """held_by() does not look into an optimizer, which may be a container of others."""
+    held = held_by(holder)
+    inside = [held_by(vars(each)) for each in held if isinstance(each, Optimizer)]
+    return held + [item for items in inside for item in items]
+
+
+def tensors_held_by(holder: object) -> Iterator[Tensor]:
+    for item in held_by(holder):
+        if isinstance(item, Tensor):
+            yield item
+        elif isinstance(item, Module):
+            yield from item.parameters()
+        elif isinstance(item, Optimizer):
+            yield from params_of(item)
+
+
+def describe_training(holder: object, about: Description, named: Pairs | None = None) -> None:
+    """If it holds optimizers, the run's gradients and generators are then saved with it."""
+    held = _held(holder)
+    optimizers = [item for item in held if isinstance(item, Optimizer)]
+    pairs = list(named or ())
+    for group in (group for each in optimizers for group in getattr(each, "param_groups", ())):
+        pairs += zip(group.get("param_names", ()), group["params"], strict=False)
+    for module in (item for item in held if isinstance(item, Module)):
+        plain = PlainNames(module).plain
+        pairs += [(plain(name), param) for name, param in module.named_parameters()]
+    names = {id(param): name for name, param in reversed(pairs)}
+    params: dict[str, Tensor] = {}
+    for param in {id(p): p for each in optimizers for p in params_of(each)}.values():
+        name = names.get(id(param))
+        params[f"parameter {len(params)}" if name is None or name in params else name] = param
+    about.tensors = {name: local_of(param) for name, param in params.items()}
+    about.shards = [shard_of(name, param) for name, param in params.items() if is_dtensor(param)]
+    about.steps = bool(params)
