@@ -61,7 +61,8 @@ Map record_of_attributes(Participant& participant, bool is_collective) {
 void record_attributes(Entry& entry, const Member& member, bool is_collective) {
   auto* const table = std::get_if<StateTable>(&entry);
   if (table == nullptr && !std::get<Value>(entry).is<Map>()) return;
-  Map record = record_of_attributes(*member.participant, is_collective && table != nullptr);
+  Map record = record_of_attributes(
+      *member.participant, is_collective && (table != nullptr || !member.about.shards.empty()));
   if (record.empty()) return;
   Map& holder = table != nullptr ? envelope_of(*table) : std::get<Value>(entry).as<Map>();
   holder[kAttributesKey] = std::move(record);

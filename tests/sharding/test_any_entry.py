@@ -227,3 +227,39 @@ def test_a_rank_outside_a_mesh_holds_nothing_and_interleaved_shards_are_named():
         refused("weight: .* are interleaved", optstate.Checkpoint(model=model).save, "other")
 
     on_ranks(2, job)
+
+
+def test_an_optimizer_s_own_state_dict_arrives_before_its_first_step():
+    class Wrapper:
+        def __init__(self, model):
+            self.inner = torch.optim.AdamW(model.parameters())
+            self.state_dict = self.inner.state_dict
+            self.load_state_dict = self.inner.load_state_dict
+
+    def job():
+        model = Layers(mesh=mesh_of(dp=2))
+        first = Wrapper(model)
+        model.backward()
+        first.inner.step()
+        optstate.Checkpoint(wrapper=first).save("run")
+        fresh = Wrapper(Layers(mesh=mesh_of(dp=2)))
+        optstate.Checkpoint(wrapper=fresh).load("run")
+        assert isinstance(fresh.state_dict()["state"][0]["exp_avg"], DTensor)
+        assert_same(whole(fresh.state_dict()), whole(first.state_dict()))
+
+        # Beside another module, a wrapped model's weights are still saved once.
+        optstate.Checkpoint(app=AppState(model), teacher=Layers()).save("both")
+        lone = Container(Layers(mesh=mesh_of(dp=2)))
+        refused("no one parameter's", optstate.save, "x", lone, lone.model.named_parameters())
+
+    on_ranks(2, job)
+    assert set(optstate.read("both")) == {"app", "teacher", "optstate_random"}
+
+
+def test_a_container_loads_what_was_saved_of_it_as_an_optimizer():
+    first = Container(Layers())
+    first.step()
+    optstate.save("old.optstate", first, first.model.named_parameters())  # As 0.2.0 saved it.
+    fresh = Container(Layers())
+    optstate.Checkpoint(optimizer=fresh).load_entry("old.optstate", "optimizer")
+    assert_same(fresh.state_dict(), first.state_dict())

@@ -6,6 +6,7 @@ import optstate
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from processes import on_ranks
 from sharding.meshes import Layers, mesh_of, refused
 
@@ -70,6 +71,11 @@ def test_a_loader_keeps_its_place_while_its_mesh_keeps_its_size():
         checkpoint_on(mesh, {"at": 5}, per=mesh["dp"].get_group()).save("equal")
         checkpoint_on(mesh, {"at": dist.get_rank()}, per=mesh["dp"]).save("apart")
         checkpoint_on(mesh, {f"rank {place}": place, "epoch": 3}).save("by key")
+        dcp.save({"loader": {f"rank {place}": place}}, checkpoint_id="dcp")
+        optstate.Checkpoint(loader=(own := {f"rank {place}": None})).load(
+            "dcp", ranks=optstate.Ranks()
+        )
+        assert own == {f"rank {place}": place}
 
         checkpoint_on(mesh, loader := {}, per=mesh["dp"]).load("apart")
         assert loader == {"at": dist.get_rank()}

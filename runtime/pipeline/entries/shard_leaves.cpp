@@ -13,18 +13,13 @@ namespace {
 std::unordered_set<const void*> memory_to_fill(const StatePlan& plan, const Run& run) {
   std::unordered_map<const void*, int> uses;
   for (const Member& member : run.members) {
-    const Role role = member.about.role;
-    const NamedTensors named = member.about.tensors();
-    std::unordered_set<const void*> held;
+    const bool is_by_name =
+        member.about.role == Role::module || member.about.role == Role::optimizer;
+    const NamedTensors named = is_by_name ? member.about.tensors() : NamedTensors();
     for (const auto& [name, tensor] : named.items) {
-      held.insert(tensor.unsafeGetTensorImpl());
-      if ((role == Role::module || role == Role::optimizer) && tensor.defined() &&
-          is_plain_dense(tensor))
-        ++uses[tensor.const_data_ptr()];
+      if (tensor.defined() && is_plain_dense(tensor)) ++uses[tensor.const_data_ptr()];
     }
-    for (const auto& [key, part] : member.about.shards) {
-      if (!held.contains(key) && is_plain_dense(part.local)) ++uses[part.local.const_data_ptr()];
-    }
+    for (const at::Tensor& shard : shards_in_state_of(member)) ++uses[shard.const_data_ptr()];
   }
   std::unordered_set<const void*> memory;
   for (const at::Tensor& kept : plan.kept) {
@@ -44,6 +39,18 @@ at::Tensor whole_of(const at::Tensor& local, const Run& run) {
 }
 
 }  // namespace
+
+std::vector<at::Tensor> shards_in_state_of(const Member& member) {
+  if (member.about.role != Role::state || member.about.shards.empty()) return {};
+  std::unordered_set<const void*> trained;
+  const NamedTensors params = member.about.tensors();
+  for (const auto& item : params.items) trained.insert(item.second.unsafeGetTensorImpl());
+  std::vector<at::Tensor> shards;
+  for (const auto& [key, part] : member.about.shards) {
+    if (!trained.contains(key) && is_plain_dense(part.local)) shards.push_back(part.local);
+  }
+  return shards;
+}
 
 void place_shards(Value& saved, const StatePlan& plan, Load& load) {
   const auto& shards = load.current().details->shards;

@@ -28,7 +28,8 @@ NamedTensors shards_of(const Run& run) {
 
 // One entry on its way from the file's form to this rank's. Its members refer to each other.
 struct EntryView {
-  EntryView(Pairing& of, SavedEntry in_file, const Run& run, const Ranks* ranks, Place here)
+  EntryView(Pairing& of, SavedEntry in_file, const Run& run, const Ranks* ranks, Place here,
+            bool is_united)
       : pairing(of),
         saved(std::move(in_file)),
         loader{here.rank,
@@ -39,7 +40,8 @@ struct EntryView {
                [this, &run]() -> const Value& { return state_now(run); }} {
     const Member& member = *of.member;
     if (member.split() == Split::by_leaf && saved.index().split == Split::by_leaf) {
-      tree.emplace(saved, loader, ranks, [&run] { return shards_of(run); }, member.is_part);
+      tree.emplace(
+          saved, loader, ranks, [&run] { return shards_of(run); }, member.is_part || is_united);
     } else {
       if (!is_tree(member.split())) live = live_tensors(member.about.tensors(), ranks);
       flat.emplace(saved, live, member.about.schema, loader);
@@ -87,7 +89,8 @@ Document DistributedLoad::select_sharded(const Opened& opened) {
   return document;
 }
 
-void DistributedLoad::note_unsharded(const Document& document) {
+void DistributedLoad::note_unsharded(const Document& document, bool is_united) {
+  is_united_ = is_united;
   if (collective_.size() > 1) identity_ = std::to_string(outline_fingerprint(document));
 }
 
@@ -160,9 +163,9 @@ std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>&
   for (Pairing& pairing : all) {
     if (!pairing.is_in_file) continue;
     collect_problems(pairing.label, problems, [&] {
-      const EntryView& view =
-          views.emplace_back(pairing, saved_entry(pairing, pairing.member->about.tensors()), run,
-                             options_.ranks, Place{collective_.rank(), collective_.size()});
+      const EntryView& view = views.emplace_back(
+          pairing, saved_entry(pairing, pairing.member->about.tensors()), run, options_.ranks,
+          Place{collective_.rank(), collective_.size()}, is_united_);
       claim.entries.push_back({pairing.saved_name, std::ssize(view.saved.index().items),
                                view.tree ? view.tree->claims() : view.flat->claims()});
     });

@@ -23,7 +23,8 @@ class DistributedLoad {
 
   /// The part that `options.key` selects. A sharded checkpoint's entries are only stand-ins.
   Document select_sharded(const Opened& opened);
-  void note_unsharded(const Document& document);
+  /// `is_united` says that the file has all ranks' keys in one tree, as a DCP checkpoint does.
+  void note_unsharded(const Document& document, bool is_united);
 
   /// Collective. Replaces each saved entry by this rank's view, with the renames applied, and
   /// removes from `unexpected` the entries that another rank takes. Throws Error.
@@ -43,6 +44,7 @@ class DistributedLoad {
   const LoadOptions& options_;
   Collective collective_;
   std::optional<ShardedSource> source_;
+  bool is_united_ = false;
   std::string other_ranks_;
   std::string identity_;  // Equal on all ranks if they opened the same checkpoint.
 };

@@ -148,7 +148,7 @@ class Driver {
       return ranks_->select_sharded(opened);
     }
     Document document = select(std::move(opened.document), options_.key.value_or(""));
-    if (ranks_) ranks_->note_unsharded(document);
+    if (ranks_) ranks_->note_unsharded(document, opened.format.keys_are_text);
     return document;
   }
 

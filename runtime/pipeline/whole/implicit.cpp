@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "pipeline/entries/module.hpp"
+#include "pipeline/entries/shard_leaves.hpp"
 #include "pipeline/whole/gradients.hpp"
 #include "state/walk.hpp"
 
@@ -40,10 +41,13 @@ class GlobalGenerators final : public Participant {
       return member.about.role == Role::generator && !member.is_implicit;
     });
     if (!given_.contains("torch") && !is_added) {
-      load.warn(load.origin.has_same_ranks()
-                    ? "the file has no global random generators, so they go on from where they are"
-                    : "the file has no global random generators for this rank, so they go on from "
-                      "where they are; a save with the option ranks holds each rank's");
+      const char* const why = load.origin.has_other_mesh ? "; it was saved on another mesh"
+                              : load.origin.has_same_ranks()
+                                  ? ""
+                                  : "; a save with the option ranks holds each rank's";
+      load.warn(c10::str("the file has no global random generators",
+                         load.origin.has_same_ranks() ? "" : " for this rank",
+                         ", so they go on from where they are", why));
     }
     if (!load.wants_data() || given_.empty()) return;
     load.has_entries_to_apply = true;
@@ -84,6 +88,16 @@ bool trains(const Member& member) {
   return member.about.role == Role::optimizer || member.about.steps;
 }
 
+// The memory of the shards that are in another kind of entry's state, as a wrapped model's are.
+std::unordered_set<const void*> memory_in_trees(const std::vector<Member>& members) {
+  std::unordered_set<const void*> memory;
+  for (const Member& member : members) {
+    for (const at::Tensor& shard : shards_in_state_of(member))
+      memory.insert(shard.const_data_ptr());
+  }
+  return memory;
+}
+
 NamedTensors loose_tensors_of(const Member& optimizer, const std::vector<Member>& members) {
   std::unordered_set<const void*> held;
   bool has_module = false;
@@ -95,8 +109,10 @@ NamedTensors loose_tensors_of(const Member& optimizer, const std::vector<Member>
     }
   }
   NamedTensors loose = has_module ? optimizer.about.tensors() : NamedTensors();
+  const std::unordered_set<const void*> in_trees = memory_in_trees(members);
   std::erase_if(loose.items, [&](const auto& item) {
-    return held.contains(item.second.unsafeGetTensorImpl()) || !is_plain_dense(item.second);
+    return held.contains(item.second.unsafeGetTensorImpl()) || !is_plain_dense(item.second) ||
+           in_trees.contains(item.second.const_data_ptr());
   });
   return loose;
 }

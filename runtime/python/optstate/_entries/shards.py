@@ -31,7 +31,7 @@ def dtensors_within(state: object) -> list[Tensor]:
 
 def mesh_of(dtensors: Iterable[Any]) -> list[tuple[str, int, int]]:
     dims = []
-    for mesh in {id(each.device_mesh): each.device_mesh for each in dtensors}.values():
+    for mesh in dict.fromkeys(each.device_mesh for each in dtensors):
         ranks = mesh.mesh
         for dim, size in enumerate(ranks.shape):
             first, *others = ranks.movedim(dim, 0).reshape(size, -1)[:2, 0].tolist()

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .._torch import local_of, storage_of
+from .._values.classes import values_within
 from .._values.subclasses import snapshot
 from .attributes import Attributes
 from .global_generators import generators_kept
@@ -81,7 +82,12 @@ class StatefulEntry(Entry):
         # The shards are these very tensors, and another state_dict() would make new ones.
         with generators_kept():
             self._described = self._read_now()
-        if dtensors_within(self._described):
+        # An optimizer's state has no DTensors before its first step.
+        has_optimizer = any(
+            isinstance(item, dict) and {"state", "param_groups"} <= item.keys()
+            for item in values_within(self._described)
+        )
+        if dtensors_within(self._described) or (has_optimizer and self.glance().is_partial):
             describe_training(self.target, about)
         return with_shards_of(self._described, about)
 
