@@ -11,6 +11,7 @@
 #include "device/transfer.hpp"
 #include "expression/expression.hpp"
 #include "formats/dcp/dcp.hpp"
+#include "formats/huggingface/folder.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
 #include "formats/native/native.hpp"
@@ -174,6 +175,15 @@ const std::string& dcp_metadata() {
   return bytes;
 }
 
+const std::string& weights_index() {
+  static const std::string bytes = [] {
+    export_model(workspace() / "weights", {{"w", at::zeros({4, 3})}, {"b", at::zeros({4})}},
+                 {.max_shard_size = 16});
+    return all_of(*File::open(workspace() / "weights" / kWeightsIndex));
+  }();
+  return bytes;
+}
+
 bool run_pickle(const std::string& bytes) {
   std::vector<std::pair<std::string, Extent>> entries = {{"a/data.pkl", extent_of_bytes(bytes)}};
   for (int i = 0; i < 12; ++i)
@@ -299,6 +309,12 @@ const Dict<Parser>& parsers() {
         [](const std::string& bytes) {
           dcp_metadata();
           return use_file(put_file(fs::path("dcp") / kDcpMetadata, bytes).parent_path());
+        }}},
+      {"index",
+       {[] { return Seeds{weights_index()}; },
+        [](const std::string& bytes) {
+          weights_index();
+          return use_file(put_file(fs::path("weights") / kWeightsIndex, bytes).parent_path());
         }}},
       {"schema", {schemas, run_schema}},
       {"expression", {expressions, run_expression}}};

@@ -15,7 +15,7 @@ struct Parser {
   std::function<bool(const std::string&)> run;
 };
 
-/// By name: manifest, shards, pickle, zip, safetensors, dcp, schema and expression.
+/// By name: manifest, shards, pickle, zip, safetensors, dcp, index, schema and expression.
 const Dict<Parser>& parsers();
 
 }  // namespace optstate::fuzz
