@@ -50,7 +50,7 @@ def _as_rank(rank, size, folder, function):
     os._exit(0)
 
 
-def on_ranks(size, function):
+def on_ranks(size, function, timeout=300):
     """Each rank's result. It raises what a rank raised, and optstate's warnings too."""
     fork = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as folder:
@@ -61,7 +61,7 @@ def on_ranks(size, function):
             rank.start()
         try:
             for rank in ranks:
-                rank.join(timeout=300)
+                rank.join(timeout)
                 assert rank.exitcode is not None, "it hangs"
         finally:
             for rank in ranks:

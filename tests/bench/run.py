@@ -60,14 +60,6 @@ def cases_for(workload, arguments, folder):
             command = [sys.executable, HERE / "peer.py", operation, PEERS[name], workload, file]
             add(measure, name, [*command, arguments.device], file, cache)
 
-    def sharded(measure, operation, ranks=2, saved_by=2, cache="warm"):
-        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        for name in ("optstate", "DCP") if arguments.device == "cpu" else []:
-            file = Path(f"{stem}-{saved_by}-ranks.{name}")
-            command = [*launcher, HERE / "sharded_peer.py", operation, name.lower(), file]
-            add(measure, name, command, file, cache)
-
     def typed(measure, contender, operation):
         add(measure, contender, [arguments.bin / "bench_typed", operation], native)
 
@@ -120,12 +112,6 @@ def cases_for(workload, arguments, folder):
     overlapped += [f"{stem}.async", arguments.device]
     add("save_async stall", "Python, overlap", overlapped, Path(f"{stem}.async"), "absent")
     limit("save_async stall", "copy")
-    sharded("save on 2 ranks", "save", cache="absent")
-    limit("save on 2 ranks", "write", ways=both_ways)
-    sharded("save on 3 ranks", "save", ranks=3, saved_by=3, cache="absent")
-    sharded("load 3 ranks on 2", "load-rows", saved_by=3)
-    limit("load 3 ranks on 2", "read")
-    sharded("load rows as columns on 2 ranks", "load-columns")
     return cases
 
 
@@ -198,7 +184,6 @@ def draw(table, path):
 
 
 def main():
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, required=True)
     parser.add_argument("--workloads", nargs="+", default=["gpt2", "gpt2*0.1", "many", "many*10"])
