@@ -4,6 +4,9 @@
 
 #include "cli/input.hpp"
 #include "cli/slices.hpp"
+#include "formats/dcp/dcp_ranks.hpp"
+#include "sharding/merge.hpp"
+#include "state/pieces.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::cli {
@@ -50,10 +53,29 @@ class FiniteCheck {
   std::deque<Count> counts_;
 };
 
+// In a DCP directory that ranks wrote, a load also reads what they keep beside its items.
+void verify_files_of_ranks(const detail::Opened& opened) {
+  const std::optional<detail::Opened> sharded = detail::as_written_by_ranks(opened);
+  if (!sharded) return;
+  Problems apart;
+  const detail::Document whole = detail::merge_sharded(*sharded, apart);
+  detail::Transfer transfer(LoadMode::direct, /*verify=*/true, {});
+  detail::visit_tensors(whole, [&](const detail::Trail&, const Value& tensor) {
+    const auto& stored = tensor.as<detail::Stored>();
+    for (const detail::Piece& piece : pieces_at(stored, detail::Box::whole(stored->shape))) {
+      const detail::Stored part = piece.open();
+      if (!part->payload || part->payload->dcp_item.size == 0) transfer.verify(part);
+    }
+  });
+  finish_reading(transfer, whole);
+}
+
 }  // namespace
 
 Verdict verdict_on(const Arguments& arguments) {
-  const detail::Document document = open_input(arguments.input, arguments).document;
+  const detail::Opened opened = open_input(arguments.input, arguments);
+  const detail::Document& document = opened.document;
+  if (arguments.key.empty()) verify_files_of_ranks(opened);
   detail::Findings findings;
   Problems& problems = findings.problems;
   std::string summary;

@@ -85,14 +85,16 @@ class TorchCheckpointing:
     def __init__(self):
         DefaultMetadataManager._all_gather_pickled_data = gather_on_cpu
         self.storage = LocalFileSystemStorageConfig(use_direct_io=False)
-        config = torch_checkpointing.CheckpointManager.Config.with_sync_save()
-        config.storage_config = self.storage
         layout = LayoutInfo("model_{rank}.safetensors", SafetensorsSerialization())
-        config.items = {
-            "model": ItemSpec(layout=layout, resharder=DefaultResharder(), required=False),
-            "state": ItemSpec(resharder=DefaultResharder(), required=False),
-        }
-        self.manager = config.build()
+        self.manager = self.manager_for(state=ItemSpec(resharder=DefaultResharder()))
+        self.of_model = self.manager_for(
+            model=ItemSpec(layout=layout, resharder=DefaultResharder())
+        )
+
+    def manager_for(self, **items):
+        config = torch_checkpointing.CheckpointManager.Config.with_sync_save()
+        config.storage_config, config.items = self.storage, items
+        return config.build()
 
     def save(self, path, optimizer):
         self.manager.save(path, {"state": optimizer.state_dict()["state"]})
@@ -102,7 +104,8 @@ class TorchCheckpointing:
 
     def export(self, path, model):
         parts = str(Path(path, "sharded"))
-        self.manager.save(parts, {"model": dict(model.state_dict())})
+        self.of_model.save(parts, {"model": dict(model.state_dict())})
+        dist.barrier()
         consolidate_hf_safetensors_checkpoint(
             parts,
             output_dir=path,
@@ -112,7 +115,7 @@ class TorchCheckpointing:
 
     def load_folder(self, path, model):
         form = HuggingFaceSafetensorsDistributedMetadataFormat
-        self.manager.load(path, into={"model": dict(model.state_dict())}, metadata_format=form)
+        self.of_model.load(path, into={"model": dict(model.state_dict())}, metadata_format=form)
 
 
 PEERS = {"optstate": Optstate, "DCP": Dcp, "torch_checkpointing": TorchCheckpointing}

@@ -52,3 +52,12 @@ def test_verify_names_a_damaged_or_missing_file(name):
     assert "is damaged" in error
     path.unlink()
     assert f"{name}: was saved, but is missing" in optstate("verify", "run", status=1)
+
+
+def test_its_weights_are_read_as_a_model_s_and_checked_against_its_list():
+    make_folder()
+    Path("run/optimizer.pt").unlink()
+    optstate("convert", "run", "weights.pt")
+    assert torch.load("weights.pt")["w"].equal(torch.ones(300))
+    safetensors.torch.save_file({"w": torch.zeros(300)}, "run/model.safetensors")
+    assert "its CRC differs" in optstate("convert", "run", "weights.pt", status=1)

@@ -159,6 +159,10 @@ def test_ranks_write_what_stock_dcp_loads_on_any_number_and_resume_from_it_exact
     for found in on_ranks(3, load):
         assert_same(found, (saved, saved, {"at": 10}))
 
+    own = next(Path("dcp").glob("rank-1.*"))
+    own.write_bytes(own.read_bytes()[:-1])
+    assert own.name in command("verify", "dcp", status=1)
+
     # Stock code leaves our other files behind, and they must not count.
     dcp.save({"model": Tiny(7).state_dict()}, checkpoint_id="dcp")
     optstate.Checkpoint(model=(model := Tiny())).load("dcp")

@@ -96,9 +96,21 @@ def local_of(tensor: Any) -> Tensor:
     return local
 
 
-def chunks_of(dtensor: Any) -> list[tuple[Sequence[int], Sequence[int]]]:
+_Chunks = list[tuple[Sequence[int], Sequence[int]]]
+_known_chunks: dict[object, _Chunks] = {}
+
+
+def chunks_of(dtensor: Any) -> _Chunks:
     """The offsets and sizes of the boxes that this rank holds."""
-    return [(chunk.offsets, chunk.sizes) for chunk in dtensor.__create_chunk_list__()]
+    # PyTorch takes as long for this as a load takes for a megabyte, and layers are alike.
+    mesh, local = dtensor.device_mesh, dtensor._local_tensor
+    key = (dtensor.shape, dtensor.placements, mesh.shape, tuple(mesh.get_coordinate() or ()))
+    if type(local) is Tensor and key in _known_chunks:
+        return _known_chunks[key]
+    chunks: _Chunks = [(chunk.offsets, chunk.sizes) for chunk in dtensor.__create_chunk_list__()]
+    if type(local) is Tensor and len(_known_chunks) < 4096:
+        _known_chunks[key] = chunks
+    return chunks
 
 
 def dtensor_like(model: Any, local: Tensor) -> Tensor:
