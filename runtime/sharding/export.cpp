@@ -1,7 +1,6 @@
 #include "sharding/export.hpp"
 
 #include "device/image.hpp"
-#include "formats/safetensors/layout.hpp"
 #include "formats/safetensors/safetensors.hpp"
 #include "sharding/export_plan.hpp"
 #include "sharding/fingerprint.hpp"
@@ -11,31 +10,6 @@
 
 namespace optstate::detail {
 namespace {
-
-// Narrower ones are quantized, and mean nothing without their scales.
-bool is_ordinary_float(at::ScalarType dtype) {
-  return c10::isFloatingType(dtype) && c10::elementSize(dtype) > 1;
-}
-
-// A name that from_pretrained() would not tie again must have a copy of its own.
-std::vector<std::string> names_to_write(std::vector<std::string> names,
-                                        const ExportSettings& settings) {
-  const std::string first = names.front();
-  std::erase_if(names, [&](const std::string& name) {
-    return !settings.tied_on_loading || std::ranges::count(*settings.tied_on_loading, name) > 0;
-  });
-  return names.empty() ? std::vector{first} : names;
-}
-
-TensorInfo exportable(const Value& tensor) {
-  const std::optional<TensorInfo> info = info_of(tensor);
-  if (!info || info->sparse)
-    fail(Code::unsupported, "is ", to_string(tensor), ", and only dense tensors can be exported");
-  if (tensor.is<at::Tensor>()) require_plain(tensor.as<at::Tensor>());
-  if (code_of_dtype(info->dtype).empty())
-    fail(Code::unsupported, "has the dtype ", dtype_name(info->dtype), ", which safetensors lacks");
-  return *info;
-}
 
 class Exporter {
  public:
@@ -50,7 +24,7 @@ class Exporter {
   ~Exporter() { remove_scratch(); }
 
   Problems run(const std::vector<HeldWeight>& held) {
-    describe(held);
+    own_ = own_weights(directory_, held, settings_);
     plan();
     hand_over();
     collective_.agree();
@@ -65,46 +39,11 @@ class Exporter {
   }
 
  private:
-  void describe(const std::vector<HeldWeight>& held) {
-    if (settings_.dtype && !is_ordinary_float(*settings_.dtype))
-      fail(Code::usage, "dtype is ", dtype_name(*settings_.dtype),
-           ", expected float16, bfloat16, float32 or float64");
-    if (settings_.max_shard_size == 0) fail(Code::usage, "max_shard_size must be positive");
-    // Only the last part of the path, since machines may mount the file system in different places.
-    offer_.directory = (directory_.path() / "").lexically_normal().parent_path().filename();
-    Problems problems;
-    for (const HeldWeight& weight : held) {
-      for (const std::string& name : names_to_write(weight.about.global_names, settings_)) {
-        try {
-          add(name, weight);
-        } catch (const Error& error) {
-          problems.emplace_back(error.problems().front()).path = {name};
-        }
-      }
-    }
-    if (!problems.empty()) throw Error("", std::move(problems));
-  }
-
-  void add(const std::string& name, const HeldWeight& weight) {
-    if (!is_utf8(name) || name == kMetadataKey)
-      fail(Code::unsupported, "is a name that safetensors cannot hold");
-    const TensorInfo info = exportable(weight.tensor);
-    const Box box = weight.about.box.value_or(Box::whole(info.shape));
-    const bool is_cast = settings_.dtype && is_ordinary_float(info.dtype);
-    Numbers place(box.offsets.begin(), box.offsets.end());
-    place.insert(place.end(), box.sizes.begin(), box.sizes.end());
-    offer_.parts.push_back(
-        {name, static_cast<std::int64_t>(is_cast ? *settings_.dtype : info.dtype),
-         (weight.about.box ? at::IntArrayRef(weight.about.shape) : info.shape).vec(),
-         std::move(place), weight.is_buffer && !weight.about.box});
-    tensors_.push_back(weight.tensor);
-  }
-
   void plan() {
     std::vector<Entry> shared;
-    for (const std::int64_t position :
-         collective_.exchange(offer_, [&](const auto& inbox) { return plan_.take_offers(inbox); }))
-      shared.emplace_back(tensors_.at(position));
+    for (const std::int64_t position : collective_.exchange(
+             own_.offer, [&](const auto& inbox) { return plan_.take_offers(inbox); }))
+      shared.emplace_back(own_.tensors.at(position));
     const CompareWeights request{fingerprints(std::move(shared), settings_.max_threads)};
     orders_ = collective_.exchange(request, [&](const auto& inbox) {
       ExportPlan::Drift drift = plan_.compare(inbox);
@@ -152,9 +91,9 @@ class Exporter {
     Image image;
     for (std::size_t i = 0; i + 1 < orders_.handed_over.size(); i += 2) {
       const std::int64_t position = orders_.handed_over[i];
-      const auto dtype = static_cast<at::ScalarType>(offer_.parts.at(position).dtype);
-      image.extents.emplace_back(extent_of(tensors_[position], /*row_major=*/true, dtype)).offset =
-          orders_.handed_over[i + 1];
+      const auto dtype = static_cast<at::ScalarType>(own_.offer.parts.at(position).dtype);
+      image.extents.emplace_back(extent_of(own_.tensors[position], /*row_major=*/true, dtype))
+          .offset = orders_.handed_over[i + 1];
     }
     image.cut_evenly();
     total_ = image.size();
@@ -194,7 +133,7 @@ class Exporter {
       std::vector<Value> parts;
       for (const WeightSource& source : weight.sources)
         parts.push_back(source.is_handed_over ? handed_over(source, dtype)
-                                              : tensors_.at(source.at));
+                                              : own_.tensors.at(source.at));
       if (!is_cut_by_rows(weight)) {
         std::vector<Piece> pieces;
         for (std::size_t i = 0; i < parts.size(); ++i)
@@ -228,8 +167,7 @@ class Exporter {
   const Location& directory_;
   const ExportSettings& settings_;
   Collective& collective_;
-  OfferWeights offer_;
-  std::vector<Value> tensors_;  // For each of the offer's parts.
+  OwnWeights own_;
   CompareWeights::Reply orders_;
   std::shared_ptr<OpenFiles> pool_ = std::make_shared<OpenFiles>();
   Dict<std::shared_ptr<Input>> opened_;
