@@ -1,5 +1,6 @@
 #include "pipeline/entry_keys.hpp"
 
+#include "formats/layouts/other_layouts.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
 #include "pipeline/load/pairing.hpp"
@@ -24,7 +25,7 @@ bool suits_top_level(const Member& member, const std::string& name, const Entry&
 const Member* module_on_top(const Document& document, const std::vector<Member>& members) {
   const auto is_absent = [&](const Member& member) {
     return member.loads && !member.is_implicit && member.about.role == Role::module &&
-           !document.contains(member.name) && !options_for(member, {}).key;
+           !document.contains(member.name) && !member.own_options().key;
   };
   if (std::ranges::count_if(members, is_absent) != 1) return nullptr;
   const Member& module = *std::ranges::find_if(members, is_absent);
@@ -35,13 +36,44 @@ const Member* module_on_top(const Document& document, const std::vector<Member>&
   return std::ranges::any_of(module.about.tensors().items, is_there) ? &module : nullptr;
 }
 
+// ".KIND", if it is one kind of a list of optimizers that has several.
+std::string kind_suffix(const Member& member) {
+  const Member& part = member.each().front();
+  if (!part.is_part || part.about.schema == nullptr) return "";
+  const std::string suffix = c10::str(".", part.about.schema->kind());
+  return member.name.ends_with(suffix) ? suffix : "";
+}
+
+// Such a list is one flat dict in torchtitan's files, and an entry for each kind here.
+void split_by_kind(Document& document, const std::vector<Member>& members,
+                   Dict<std::string>& keys) {
+  for (const Member& member : members) {
+    const std::size_t suffix = kind_suffix(member).size();
+    if (suffix == 0 || !member.loads) continue;
+    const auto without_suffix = [&](const std::string& s) {
+      return s.substr(0, s.size() - suffix);
+    };
+    const std::string list = without_suffix(member.name);
+    const std::string key =
+        keys.contains(member.name) ? without_suffix(keys.at(member.name)) : list;
+    const Value* const flat = std::get_if<Value>(document.find(key));
+    if (flat == nullptr || !flat->is<Map>() || !has_flat_optimizer(flat->as<Map>())) continue;
+    for (auto& [kind, part] : flat_keys_by_kind(flat->as<Map>()))
+      document.insert(list + "." + kind, Value(std::move(part)));
+    document.erase(key);
+    for (const Member& other : members) {
+      if (other.name == list + kind_suffix(other)) keys.erase(other.name);
+    }
+  }
+}
+
 }  // namespace
 
 Dict<std::string> keys_of(const std::vector<Member>& members) {
   Dict<std::string> keys;
   for (const Member& member : members) {
-    const std::optional<std::string> key = options_for(member, {}).key;
-    if (key && !member.is_implicit) keys.insert(member.name, *key);
+    const std::optional<std::string> key = member.own_options().key;
+    if (key && !member.is_implicit) keys.insert(member.name, *key + kind_suffix(member));
   }
   return keys;
 }
@@ -49,6 +81,7 @@ Dict<std::string> keys_of(const std::vector<Member>& members) {
 Document taken_from_keys(Document document, const Format& format,
                          const std::vector<Member>& members, const LoadOptions& options) {
   Dict<std::string> keys = keys_of(members);
+  split_by_kind(document, members, keys);
   if (std::ranges::none_of(keys, [](const auto& item) { return item.second.empty(); })) {
     if (const Member* const module = module_on_top(document, members))
       keys.insert(module->name, "");

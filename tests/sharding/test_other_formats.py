@@ -196,6 +196,86 @@ def test_torchtitan_s_layout_goes_both_ways():
         assert_same(found, (saved, {"at": 4}, saved["model"], positions))
 
 
+class AppState:
+    """As in DCP's tutorial, with torchtitan's flat keys."""
+
+    def __init__(self, seed):
+        self.model = fully_shard(Tiny(seed), mesh=line())
+        named = list(self.model.named_parameters())
+        self.optimizers = [
+            torch.optim.SGD([p for _, p in named if p.ndim == 1], lr=0.1 / seed, momentum=0.5),
+            torch.optim.AdamW([p for _, p in named if p.ndim == 2], lr=0.2 / seed),
+        ]
+        self.flat = StateDictOptions(flatten_optimizer_state_dict=True)
+        self.model(torch.arange(4)).square().sum().backward()
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def state_dict(self):
+        model, optim = get_state_dict(self.model, self.optimizers, options=self.flat)
+        return {"model": model, "optim": optim}
+
+    def load_state_dict(self, state):
+        parts = {"model_state_dict": state["model"], "optim_state_dict": state["optim"]}
+        set_state_dict(self.model, self.optimizers, **parts, options=self.flat)
+
+    def as_lists(self):
+        checkpoint = optstate.Checkpoint().add("model", [self.model], key="")
+        checkpoint.global_generators = False
+        return checkpoint.add("optimizers", self.optimizers, key="optim")
+
+
+def test_stateful_objects_and_lists_of_optimizers_cross_in_both_directions():
+    def save():
+        app = AppState(1)
+        state = app.state_dict()
+        own = {"rank": dist.get_rank()}
+        ema = {name: tensor.clone() for name, tensor in state["model"].items()}
+        optstate.Checkpoint(app=app, ema=ema, own=own).save("ours", format="dcp")
+        dcp.save({**state["model"], "optim": state["optim"]}, checkpoint_id="titan")
+        app.as_lists().save("lists", format="dcp")
+
+        again, own = AppState(2), {"rank": None}
+        checkpoint = optstate.Checkpoint(app=again, own=own)
+        checkpoint.global_generators = False
+        checkpoint.load("ours", skip=["ema"])
+        assert_same(gathered(again.state_dict()), gathered(state))
+        assert own == {"rank": dist.get_rank()}
+        return gathered(state)
+
+    def load():
+        stock, ours, back, model = AppState(2), AppState(3), AppState(4), Tiny(5)
+        dcp.load({"app": stock}, checkpoint_id="ours")
+        ours.as_lists().load("titan")
+        back.as_lists().load("lists")
+        with pytest.warns(UserWarning, match="own differed between the ranks"):
+            optstate.Checkpoint(ema=model).load_entry("ours", "ema")
+        assert_same(dict(model.state_dict()), gathered(stock.state_dict()["model"]))
+        return [gathered(app.state_dict()) for app in (stock, ours, back)]
+
+    saved = on_ranks(2, save)[0]
+    for found in on_ranks(3, load):
+        assert_same(found, [saved] * 3)
+
+
+def test_a_pipeline_s_stages_load_a_folder_and_export_one():
+    def stages(seed):
+        torch.manual_seed(seed)
+        layers = {f"layer_{i}": torch.nn.Linear(3, 5) for i in range(4)}
+        return [torch.nn.ModuleDict([layer]) for layer in layers.items()]
+
+    def there_and_back():
+        own = stages(1)[dist.get_rank() :: 2]
+        optstate.Checkpoint(model=own).load("folder", ranks=(ranks := optstate.Ranks()))
+        optstate.export("back", own, ranks=ranks, max_shard_size=160)
+
+    weights = {name: t for stage in stages(0) for name, t in stage.state_dict().items()}
+    write_folder("folder", weights)
+    on_ranks(2, there_and_back)
+    assert_same(read_folder("back"), weights)
+
+
 def test_a_dcp_directory_is_not_written_where_a_sharded_checkpoint_would_hide_it():
     def save():
         Run(1).checkpoint.save("run")

@@ -216,4 +216,29 @@ StateTable from_flat_keys(const Map& keys, const Schema* schema) {
        "kind");
 }
 
+// Parameters whose options have the same names are of one kind.
+Dict<Map> flat_keys_by_kind(const Map& keys) {
+  Dict<std::string> options;  // By parameter.
+  for (const auto& [key, value] : keys) {
+    if (!key.name().starts_with(kGroupSection)) continue;
+    const std::string rest = key.name().substr(kGroupSection.size());
+    const std::size_t dot = std::min(rest.rfind('.'), rest.size());
+    options[rest.substr(0, dot)] += rest.substr(dot);
+  }
+  Dict<Map> alike;
+  for (const auto& [key, value] : keys) {
+    const std::string rest = key.name().substr(key.name().find('.') + 1);
+    const std::optional<std::size_t> length = owner_length(rest, options);
+    if (!length)
+      raise({.code = Code::unexpected, .path = {key}, .message = "belongs to no parameter"});
+    alike[options.at(rest.substr(0, *length))].insert(key, value);
+  }
+  Dict<Map> by_kind;
+  for (const auto& [names, part] : alike) {
+    Map& same_kind = by_kind[infer_kind(from_flat_keys(part, nullptr))];
+    for (const auto& [key, value] : part) same_kind.insert(key, value);
+  }
+  return by_kind;
+}
+
 }  // namespace optstate::detail

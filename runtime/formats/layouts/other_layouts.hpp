@@ -21,5 +21,7 @@ void name_nested_tensors(Value& saved, const std::function<NamedTensors()>& live
 bool has_flat_optimizer(const Map& keys);
 /// With no schema, each known one is tried.
 StateTable from_flat_keys(const Map& keys, const Schema* schema);
+/// The flat keys of optimizers of several kinds, as torchtitan has them in one dict, by kind.
+Dict<Map> flat_keys_by_kind(const Map& keys);
 
 }  // namespace optstate::detail

@@ -6,11 +6,10 @@
 
 #include <algorithm>
 
-#include "formats/dcp/dcp_ranks.hpp"
 #include "formats/layouts/select.hpp"
 #include "formats/registry.hpp"
-#include "formats/sharded/sharded_files.hpp"
 #include "optstate/save_handle.hpp"
+#include "pipeline/dcp_views.hpp"
 #include "pipeline/entry_keys.hpp"
 #include "pipeline/load/changes.hpp"
 #include "pipeline/load/distributed_load.hpp"
@@ -90,11 +89,7 @@ class Driver {
 
   // Each entry renames, matches, validates and places its state. Nothing live changes.
   void plan(Opened opened) {
-    if (std::optional<Opened> sharded = as_written_by_ranks(opened);
-        sharded && goes_by_names(*sharded))
-      opened = *std::move(sharded);
-    if (options_.per || has_rank_policy(options_))
-      fail(Code::usage, "per and on_other_ranks concern one entry, so give them to add()");
+    opened = in_best_view(std::move(opened), run_, options_);
     const Format format = opened.format;
     Document document = with_entries_for(
         taken_from_keys(selected(std::move(opened)), format, run_.members, options_), run_.members,
@@ -129,17 +124,6 @@ class Driver {
     require_schedulers(load);
     require_same_positions(load);
     load.require_no_problems();
-  }
-
-  // Any other key is a path in what DCP itself would read.
-  bool goes_by_names(const Opened& sharded) const {
-    const Index index = index_in(sharded.document);
-    const auto is_saved = [&](const auto& keyed) {
-      const auto& [name, key] = keyed;
-      return index.entries.contains(name) && (key == name || !index.entries.contains(key));
-    };
-    return std::ranges::all_of(keys_of(run_.members), is_saved) &&
-           (!options_.key || index.entries.contains(*options_.key));
   }
 
   Document selected(Opened opened) {
