@@ -78,6 +78,12 @@ def own_share_of(folder):
     return files[dist.get_rank() :: dist.get_world_size()]
 
 
+def cache(path):
+    with open(path, "rb", buffering=0) as file:
+        while file.read(1 << 20):
+            pass
+
+
 def timed(action):
     """Returns the seconds, and this rank's peak memory beyond what it held before."""
     if dist.get_rank() == 0:
@@ -110,9 +116,7 @@ def write(make_peer, operation, path, target):
 
 def read(make_peer, operation, path, target, fresh=False):
     for name in own_share_of(path):
-        with name.open("rb", buffering=0) as file:
-            while file.read(1 << 20):
-                pass
+        cache(name)
     state = sum(t.to_local().nbytes for t in tensors_of(target))
     target.state.clear() if fresh else filled(target, lambda _: torch.zeros(()))
     seconds, peak = timed(partial(getattr(make_peer(), operation), path, target))
@@ -124,6 +128,8 @@ def read(make_peer, operation, path, target, fresh=False):
 def limit(program, operation, *way):
     seconds = 0.0
     if dist.get_rank() == 0:
+        if operation == "reread":
+            cache("plain")
         seconds = float(subprocess.check_output([program, operation, "plain", *way]).split()[0])
     dist.barrier()
     return seconds, None

@@ -55,17 +55,44 @@ TEST_CASE("a module is exported with its buffers, in another dtype, and loads ag
 
 TEST_CASE("ranks export their declared shards, unless those leave a gap") {
   const TempDir dir;
+  const std::shared_ptr<Storage> store = memory_storage();
+  Storage* const storage = GENERATE(false, true) ? store.get() : nullptr;
   const Named whole = make_params({{"rows", {7, 3}}, {"columns", {4, 5}}});
   const auto export_as = [&](int parts, Ranks& ranks) {
     const Slices slices{chunk_of(whole, "rows", 0, ranks.rank(), parts),
                         chunk_of(whole, "columns", 1, ranks.rank(), 3)};
     export_model(dir / "out", local_params(whole, slices, ranks),
-                 {.max_shard_size = 90, .ranks = &ranks});
+                 {.max_shard_size = 90, .ranks = &ranks, .storage = storage});
   };
   on_all_ranks(3, [&](Ranks& ranks) { export_as(3, ranks); });
   CHECK_THAT(error_on_all_ranks(3, [&](Ranks& ranks) { export_as(4, ranks); }),
              ContainsSubstring("rows: its shards have a gap"));
-  CHECK(read(dir / "out") == weights_of(whole));
+  CHECK(read(dir / "out", {.storage = storage}) == weights_of(whole));
+}
+
+TEST_CASE("ranks write DCP into a store, and it loads on another number of them") {
+  const std::shared_ptr<Storage> store = memory_storage();
+  const Named whole = make_params({{"w", {7, 3}}});
+  const auto own_rows = [&](Ranks& ranks) {
+    at::Tensor rows = chunk_of(whole, "w", 0, ranks.rank(), ranks.size()).of(whole[0].second);
+    rows = rows.detach().clone();
+    ranks.declare(rows, {{7, 3}, chunk_of(whole, "w", 0, ranks.rank(), ranks.size()).offsets});
+    return rows;
+  };
+  on_all_ranks(2, [&](Ranks& ranks) {
+    at::Tensor rows = own_rows(ranks);
+    Checkpoint().add("w", rows).save(
+        "run", {.ranks = &ranks, .format = FileFormat::dcp, .storage = store.get()});
+  });
+  CHECK(read("run", {.storage = store.get()}) == weights_of(whole));
+  std::vector<at::Tensor> loaded(3);
+  on_all_ranks(3, [&](Ranks& ranks) {
+    loaded[ranks.rank()] = own_rows(ranks).zero_();
+    Checkpoint()
+        .add("w", loaded[ranks.rank()])
+        .load("run", {.ranks = &ranks, .storage = store.get()});
+  });
+  CHECK(at::cat(loaded).equal(whole[0].second));
 }
 
 TEST_CASE("whichever call fails, an export leaves the old weights or the new ones") {

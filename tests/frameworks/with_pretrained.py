@@ -38,6 +38,7 @@ def sharded_on_meta(folder):
     config = AutoConfig.from_pretrained(folder)
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    model.tie_weights()  # transformers 5.0 leaves that out here.
     mesh = dist.init_device_mesh("cpu", (dist.get_world_size(),))
     for part in (*model.model.layers, model):
         fully_shard(part, mesh=mesh)
