@@ -36,12 +36,29 @@ auto bind_global(Reach reach) {
   return detail::Link<detail::Part::global, FieldName, Reach>{std::move(reach)};
 }
 
+/// For a field that the class gives no reference to. Each is a pointer to a method or a callable:
+/// `get(object)` and `set(object, value)`. A load first tries `set` out, and is refused if that
+/// throws. For optimizer-wide state, the trial sets the live value and then puts it back.
+template <detail::Name FieldName, class Get, class Set>
+auto bind_option(Get get, Set set) {
+  return bind_option<FieldName>(detail::Accessors<Get, Set>{std::move(get), std::move(set)});
+}
+template <detail::Name FieldName, class Get, class Set>
+auto bind_state(Get get, Set set) {
+  return bind_state<FieldName>(detail::Accessors<Get, Set>{std::move(get), std::move(set)});
+}
+template <detail::Name FieldName, class Get, class Set>
+auto bind_global(Get get, Set set) {
+  return bind_global<FieldName>(detail::Accessors<Get, Set>{std::move(get), std::move(set)});
+}
+
 /// Tells bind() that the class lacks an option, which must have a default in the schema. The Keyed
 /// handle then keeps the option's value, and refuses a load unless `condition` holds, as in
-/// "weight_decay == 0". `condition` must outlive the binding, as a string literal does.
+/// "weight_decay == 0".
 template <detail::Name FieldName>
 auto require_option(std::string_view condition) {
-  return detail::Link<detail::Part::group, FieldName, detail::Requirement>{{condition}};
+  return detail::Link<detail::Part::group, FieldName, detail::Requirement>{
+      {std::string(condition)}};
 }
 
 /// Binds a class to the schema `S`. It finds a field if `Options`, `State` or `OptimizerClass` has

@@ -2,66 +2,66 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
+#include <memory>
 #include <string>
-#include <vector>
 
 #include "optstate/combined.hpp"
-#include "optstate/detail/walk.hpp"
+#include "optstate/detail/sources.hpp"
 #include "optstate/keyed.hpp"
 #include "optstate/save_handle.hpp"
 #include "optstate/saver.hpp"
 
-namespace torch::jit {
-struct Module;
-}
-
 namespace optstate {
 
 namespace detail {
-struct Member;
 class Run;
-using MemberSource = std::function<std::vector<Member>()>;
-}  // namespace detail
+}
 
 /// The objects of a run, by name. It keeps references to them, and reads them anew on each save.
 /// With an optimizer, it also saves the global generators, gradients that no step has used yet,
 /// and parameters that no module holds. Not thread-safe.
 class Checkpoint {
  public:
+  Checkpoint() = default;
+  /// In a copied or moved struct, it would still refer to the old struct's members.
+  Checkpoint(const Checkpoint&) = delete;  // Keep it, or the struct around it, in a unique_ptr.
+  Checkpoint& operator=(const Checkpoint&) = delete;
+
   /// `object` is one of these, and must outlive the checkpoint:
   /// - an optimizer that keyed() takes, whose names then come from the checkpoint's modules;
   /// - a Keyed or a Combined;
-  /// - a module (`*model`): its parameters and buffers, which a load fills in place;
+  /// - a module: its parameters and buffers, which a load fills in place;
+  /// - a vector of modules or of optimizers, which are the parts of one whole, merged by name;
   /// - a torch::jit::Module: its parameters, buffers and other attributes, except `training`;
-  /// - a number, enum, string, tensor or Value; an optional, array, vector, deque, pair, tuple or
-  ///   map of such; or a plain struct of such, whose fields are matched by name;
-  /// - a type with a Saver, such as at::Generator, std::mt19937 or a scheduler.
+  /// - a number, enum, string, tensor or Value; an optional, array, vector, deque, pair, tuple, set
+  ///   or map of such; or a plain struct of such, whose fields are matched by name;
+  /// - a type with a Saver, such as at::Generator, std::mt19937, a duration or a scheduler;
+  /// - a type with `save` and `load` for libtorch's archives, such as a sampler;
+  /// - a module holder or a smart pointer to any of these. Each call uses what it then points to.
+  ///
+  /// The checkpoint takes over a temporary holder, smart pointer, vector of parts or Keyed. A
+  /// call throws Error for an entry that it can tell is gone, as docs/cpp.md lists.
   ///
   /// Those `options` that differ from their defaults apply to this entry in every load. Throws
   /// Error if the name is empty or taken, or for an option that concerns a whole load.
   template <class T>
-  Checkpoint& add(const std::string& name, T& object, const LoadOptions& options = {}) {
+  Checkpoint& add(const std::string& name, T&& object, const LoadOptions& options = {}) & {
     set_options(name, options);
-    static_assert(!std::is_const_v<T>, "optstate: a checkpoint must be able to load into this");
-    if constexpr (std::same_as<T, Keyed> || std::same_as<T, Combined> ||
-                  (std::derived_from<T, torch::optim::Optimizer> && !detail::HasSaver<T>)) {
-      add_optimizer(name, object);
-    } else if constexpr (std::same_as<T, torch::jit::Module> && !detail::HasSaver<T>) {
-      add_script_module(name, object);
-    } else if constexpr (detail::Module<T> && !detail::HasSaver<T>) {
-      add_module(
-          name, [&object] { return NamedTensors(object.named_parameters()); },
-          [&object] { return NamedTensors(object.named_buffers()); });
-    } else if constexpr (!std::is_const_v<T>) {
-      add_value(
-          name, [&object] { return detail::capture(object); },
-          [&object](const Value& saved, detail::Stage& stage) {
-            detail::stage(saved, object, stage);
-          },
-          std::same_as<T, at::Generator>);
+    if constexpr (std::is_lvalue_reference_v<T>) {
+      add_source(name, detail::source_of(name, detail::borrowed(object)));
+    } else {
+      static_assert(detail::ModuleHolder<T> || detail::SmartPointer<T> || detail::PartsOfWhole<T> ||
+                        std::same_as<T, Keyed> || std::same_as<T, Combined>,
+                    "optstate: a checkpoint refers to its entries, so this must be a variable");
+      add_source(name, detail::source_of(name, detail::owned(std::forward<T>(object))));
     }
     return *this;
+  }
+
+  /// For `auto checkpoint = Checkpoint().add(...).add(...)`.
+  template <class T>
+  Checkpoint add(const std::string& name, T&& object, const LoadOptions& options = {}) && {
+    return Checkpoint(&add(name, std::forward<T>(object), options));
   }
 
   /// As optstate::save() and optstate::save_async().
@@ -82,17 +82,12 @@ class Checkpoint {
  private:
   friend struct detail::Access;
 
+  /// Takes over a temporary's entries.
+  explicit Checkpoint(Checkpoint* temporary);
+
   detail::Run run() const;
   void set_options(const std::string& name, const LoadOptions& options);
   void add_source(const std::string& name, detail::MemberSource source);
-  void add_optimizer(const std::string& name, torch::optim::Optimizer& optimizer);
-  void add_optimizer(const std::string& name, Keyed& optimizer);
-  void add_optimizer(const std::string& name, Combined& optimizers);
-  void add_module(const std::string& name, std::function<NamedTensors()> parameters,
-                  std::function<NamedTensors()> buffers);
-  void add_script_module(const std::string& name, torch::jit::Module& module);
-  void add_value(const std::string& name, std::function<Value()> capture,
-                 std::function<void(const Value&, detail::Stage&)> stage, bool is_generator);
 
   Dict<detail::MemberSource> sources_;
   Dict<LoadOptions> options_;

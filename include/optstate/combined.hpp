@@ -28,7 +28,10 @@ class Combined {
   LoadReport load_state_dict(Dict<StateDict> states, const LoadOptions& options = {});
 
  private:
+  friend struct detail::Access;
+
   Dict<Keyed> parts_;
+  detail::Lifetime lifetime_;
 };
 
 }  // namespace optstate

@@ -26,6 +26,7 @@ class KeyedOptimizer;
 /// An optimizer with the names of its parameters. Get one from keyed() or make_keyed(). It reads
 /// the optimizer's groups anew on each call, and holds the group keys that libtorch has no place
 /// for. It is move-only and not thread-safe: do not step while another thread saves or loads.
+/// Any use throws Error once it was moved from, or its optimizer was moved from or destroyed.
 class Keyed {
  public:
   /// These run around state_dict() and load_state_dict(), and also around save() and load().
@@ -93,8 +94,10 @@ class Keyed {
  private:
   friend struct detail::Access;
   explicit Keyed(std::unique_ptr<detail::KeyedOptimizer> implementation);
+  detail::KeyedOptimizer& implementation() const;
 
   std::unique_ptr<detail::KeyedOptimizer> implementation_;
+  detail::Lifetime lifetime_;
 };
 
 /// Pairs an optimizer with names. `optimizer` must outlive the result. It must be exactly one of
@@ -105,7 +108,7 @@ class Keyed {
 /// does not train, and it may list a tied tensor under each of its names.
 Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters);
 
-/// For a hand-written optimizer.
+/// For a hand-written optimizer. The handle cannot tell if this one, or the next, is destroyed.
 Keyed keyed(torch::optim::Optimizer& optimizer, const NamedTensors& named_parameters,
             const Binding& binding);
 

@@ -130,6 +130,8 @@ enum class FileFormat : std::uint8_t {
   safetensors,
   /// A directory for `torch.distributed.checkpoint`.
   dcp,
+  /// One module's tensors, as the archive that libtorch's `torch::load` reads.
+  libtorch,
 };
 
 struct SaveOptions {

@@ -50,6 +50,10 @@ class Ranks {
   /// set, the result is a single rank with no store.
   static Ranks from_environment(std::chrono::milliseconds timeout = kDefaultTimeout);
 
+  /// A move copies too, so that no Ranks is left without a connection.
+  Ranks(const Ranks&) = default;
+  Ranks& operator=(const Ranks&) = default;
+
   int rank() const;
   int size() const;
 

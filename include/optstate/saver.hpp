@@ -5,10 +5,8 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
-#include <locale>
-#include <sstream>
-#include <stdexcept>
-#include <string>
+
+#include "optstate/detail/standard_savers.hpp"
 
 namespace optstate {
 
@@ -24,45 +22,16 @@ namespace optstate {
 ///       return [&sampler, saved] { sampler.seek(saved); };
 ///     }
 ///   };
+///
+/// The standard random engines and distributions, sets, paths and durations have one already.
 template <class T>
-struct Saver {};
+struct Saver : detail::StandardSaver<T> {};
 
 /// Restores the state of the generator that the handle refers to, the default one included.
 template <>
 struct Saver<at::Generator> {
   static at::Tensor save(const at::Generator& generator);
   static std::function<void()> load(at::Generator& generator, const at::Tensor& saved);
-};
-
-namespace detail {
-template <class T>
-concept RandomEngine = requires(T engine, std::iostream& stream) {
-  typename T::result_type;
-  engine.discard(1);
-  stream << engine;
-  stream >> engine;
-};
-}  // namespace detail
-
-/// The standard random engines, through the text form that the standard defines.
-template <detail::RandomEngine Engine>
-struct Saver<Engine> {
-  static std::string save(const Engine& engine) {
-    std::ostringstream text;
-    text.imbue(std::locale::classic());
-    text << engine;
-    return text.str();
-  }
-
-  static auto load(Engine& engine, const std::string& saved) {
-    std::istringstream text(saved);
-    text.imbue(std::locale::classic());
-    Engine restored = engine;
-    if (!(text >> restored) || save(restored) != saved) {
-      throw std::invalid_argument("is the state of another kind of random engine");
-    }
-    return [&engine, restored] { engine = restored; };
-  }
 };
 
 }  // namespace optstate

@@ -121,9 +121,9 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
   std::string to;
   converting
       ->add_option("--to", to,
-                   "Write OUT as a PyTorch Distributed Checkpoint directory, or as a folder of "
-                   "weights for from_pretrained()")
-      ->transform(CLI::IsMember({"dcp", "huggingface"}, CLI::ignore_case));
+                   "Write OUT as a PyTorch Distributed Checkpoint directory, as a folder of "
+                   "weights for from_pretrained(), or as one module's archive for torch::load")
+      ->transform(CLI::IsMember({"dcp", "huggingface", "libtorch"}, CLI::ignore_case));
   std::string dtype;
   converting->add_option("--dtype", dtype, "For huggingface: cast floating-point tensors to this")
       ->transform(CLI::IsMember({"float16", "bfloat16", "float32", "float64"}, CLI::ignore_case));
@@ -151,6 +151,7 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
     arguments.input = locate(first);
     if (!second.empty()) arguments.second = locate(second);
     if (to == "dcp") arguments.format = FileFormat::dcp;
+    if (to == "libtorch") arguments.format = FileFormat::libtorch;
     if (converting->parsed() && to.empty() && !detail::format_for(arguments.second.path()))
       throw CLI::ValidationError(
           "OUT", "it must end in .optstate, .pt or .safetensors, unless --to is given");

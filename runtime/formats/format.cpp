@@ -6,6 +6,7 @@
 #include "formats/registry.hpp"
 #include "formats/safetensors/safetensors.hpp"
 #include "formats/sharded/sharded_files.hpp"
+#include "formats/torch/module_archive.hpp"
 #include "formats/torch/torch_files.hpp"
 
 namespace optstate::detail {
@@ -106,6 +107,10 @@ std::span<const Format> all_formats() {
              return in.file ? read_indexed_weights(in.location.parent(), read_weight_map(*in.file))
                             : read_weights_folder(in.location);
            }},
+      // It is read as a torch zip.
+      {.name = "libtorch",
+       .option = FileFormat::libtorch,
+       .writer = plain_writer<write_module_archive>},
   });
   return kTable;
 }

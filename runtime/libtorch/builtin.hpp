@@ -16,4 +16,7 @@ struct BuiltinAdapter {
 /// For libtorch's six optimizers.
 std::span<const BuiltinAdapter> builtin_adapters();
 
+/// Null once the optimizer was moved from.
+std::unique_ptr<Adapter::Options>& defaults_of(torch::optim::Optimizer& optimizer);
+
 }  // namespace optstate::detail

@@ -4,8 +4,6 @@
 
 #include "libtorch/global_generators.hpp"
 #include "libtorch/keyed_optimizer.hpp"
-#include "libtorch/script_module.hpp"
-#include "pipeline/entries/module.hpp"
 #include "pipeline/load/entry_options.hpp"
 
 namespace optstate {
@@ -13,42 +11,26 @@ namespace {
 
 using detail::Member;
 
-class ValueParticipant final : public detail::Participant {
- public:
-  ValueParticipant(std::function<Value()> capture,
-                   std::function<void(const Value&, detail::Stage&)> stage, bool is_generator)
-      : capture_(std::move(capture)), stage_(std::move(stage)), is_generator_(is_generator) {}
-
-  detail::Description describe() override {
-    return {.role = is_generator_ ? detail::Role::generator : detail::Role::state,
-            .is_per_process = is_generator_};
-  }
-  detail::Entry capture(const SaveOptions& /*options*/) override { return capture_(); }
-
-  void plan(detail::Entry& saved, detail::Load& load) override {
-    detail::Stage root(load, load.commits);
-    stage_(std::get<Value>(saved), root);
-    load.report.loaded.push_back(load.labelled(""));
-  }
-
- private:
-  std::function<Value()> capture_;
-  std::function<void(const Value&, detail::Stage&)> stage_;
-  bool is_generator_;
-};
-
-detail::MemberSource owning(const std::string& name,
-                            std::shared_ptr<detail::Participant> participant) {
-  return
-      [name, owned = std::move(participant)] { return std::vector<Member>{{name, owned.get()}}; };
+std::vector<Member> members_now(const std::string& name, const detail::MemberSource& source) {
+  std::vector<Member> members;
+  Problems problems;
+  detail::collect_problems(name, problems, [&] { members = source(); });
+  if (!problems.empty()) throw Error("cannot use the checkpoint", std::move(problems));
+  return members;
 }
 
 }  // namespace
 
+Checkpoint::Checkpoint(Checkpoint* temporary)
+    : global_generators(temporary->global_generators),
+      sources_(std::exchange(temporary->sources_, {})),
+      options_(std::exchange(temporary->options_, {})),
+      run_id_(temporary->run_id_) {}
+
 detail::Run Checkpoint::run() const {
   std::vector<Member> all;
   for (const auto& entry : sources_) {
-    for (Member& member : entry.second()) {
+    for (Member& member : members_now(entry.first, entry.second)) {
       if (!member.is_part && std::ranges::count(all, member.name, &Member::name) > 0) {
         detail::fail(Code::usage, "two entries of the checkpoint are named ", member.name);
       }
@@ -59,10 +41,8 @@ detail::Run Checkpoint::run() const {
   detail::Run run(all, detail::libtorch_front_end(all));
   run.is_checkpoint = run.is_whole = true;
   run.has_global_generators = global_generators;
-  if (run_id_) {
-    run.front_end.run_id = *run_id_;
-    run.front_end.set_run_id = [id = run_id_](const std::string& text) { *id = text; };
-  }
+  run.front_end.run_id = *run_id_;
+  run.front_end.set_run_id = [id = run_id_](const std::string& text) { *id = text; };
   return run;
 }
 
@@ -77,44 +57,6 @@ void Checkpoint::add_source(const std::string& name, detail::MemberSource source
     throw Error("cannot add '" + name + "'",
                 {{.code = Code::usage, .message = "each entry needs a name of its own"}});
   }
-}
-
-void Checkpoint::add_optimizer(const std::string& name, torch::optim::Optimizer& optimizer) {
-  const auto handle = std::make_shared<Keyed>(keyed(optimizer, {}));
-  detail::KeyedOptimizer& implementation = detail::Access::implementation(*handle);
-  implementation.leave_names_to_modules();
-  implementation.watch_steps();
-  add_source(name, owning(name, {handle, &implementation}));
-}
-
-void Checkpoint::add_optimizer(const std::string& name, Keyed& optimizer) {
-  detail::Access::implementation(optimizer).watch_steps();
-  add_source(name, [name, &optimizer] {
-    return std::vector<Member>{{name, &detail::Access::implementation(optimizer)}};
-  });
-}
-
-void Checkpoint::add_optimizer(const std::string& name, Combined& optimizers) {
-  for (const auto& part : optimizers.parts())
-    detail::Access::implementation(part.second).watch_steps();
-  add_source(name, [name, &optimizers] { return detail::members_of(optimizers, name); });
-}
-
-void Checkpoint::add_module(const std::string& name, std::function<NamedTensors()> parameters,
-                            std::function<NamedTensors()> buffers) {
-  add_source(name, owning(name, std::make_shared<detail::ModuleParticipant>(std::move(parameters),
-                                                                            std::move(buffers))));
-}
-
-void Checkpoint::add_script_module(const std::string& name, torch::jit::Module& module) {
-  add_source(name, owning(name, detail::script_participant(module)));
-}
-
-void Checkpoint::add_value(const std::string& name, std::function<Value()> capture,
-                           std::function<void(const Value&, detail::Stage&)> stage,
-                           bool is_generator) {
-  add_source(name, owning(name, std::make_shared<ValueParticipant>(
-                                    std::move(capture), std::move(stage), is_generator)));
 }
 
 void Checkpoint::save(const std::filesystem::path& path, const SaveOptions& options) const {
@@ -137,7 +79,7 @@ LoadReport Checkpoint::load_entry(const std::filesystem::path& path, const std::
     throw Error("cannot load " + path.string(),
                 {{.code = Code::usage, .message = "the checkpoint has no entry " + name}});
   }
-  const std::vector<Member> chosen = (*source)();
+  const std::vector<Member> chosen = members_now(name, *source);
   detail::Run all = run();
   all.is_whole = false;
   for (Member& member : all.members)

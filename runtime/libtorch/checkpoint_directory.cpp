@@ -3,8 +3,17 @@
 #include "optstate/checkpoint.hpp"
 #include "optstate/detail/access.hpp"
 #include "pipeline/rotation/rotation.hpp"
+#include "state/failure.hpp"
 
 namespace optstate {
+namespace {
+
+detail::Rotation& in_use(const std::unique_ptr<detail::Rotation>& rotation) {
+  if (rotation == nullptr) detail::fail(Code::usage, "the CheckpointDirectory was moved from");
+  return *rotation;
+}
+
+}  // namespace
 
 CheckpointDirectory::CheckpointDirectory(const std::filesystem::path& path,
                                          const DirectoryOptions& options)
@@ -14,29 +23,31 @@ CheckpointDirectory& CheckpointDirectory::operator=(CheckpointDirectory&& other)
 CheckpointDirectory::~CheckpointDirectory() = default;
 
 Resumed CheckpointDirectory::resume(Checkpoint& checkpoint, const LoadOptions& options) {
-  return rotation_->resume(detail::Access::run(checkpoint), options);
+  return in_use(rotation_).resume(detail::Access::run(checkpoint), options);
 }
 
 void CheckpointDirectory::save(std::int64_t step, const Checkpoint& checkpoint,
                                const SaveOptions& options) {
-  rotation_->save(step, detail::Access::run(checkpoint), options, /*in_background=*/false);
+  in_use(rotation_).save(step, detail::Access::run(checkpoint), options, /*in_background=*/false);
 }
 
 void CheckpointDirectory::save_async(std::int64_t step, const Checkpoint& checkpoint,
                                      const SaveOptions& options) {
-  rotation_->save(step, detail::Access::run(checkpoint), options, /*in_background=*/true);
+  in_use(rotation_).save(step, detail::Access::run(checkpoint), options, /*in_background=*/true);
 }
 
-void CheckpointDirectory::remove(std::int64_t step) { rotation_->remove(step); }
+void CheckpointDirectory::remove(std::int64_t step) { in_use(rotation_).remove(step); }
 
-void CheckpointDirectory::wait() { rotation_->wait(); }
+void CheckpointDirectory::wait() { in_use(rotation_).wait(); }
 
-std::vector<std::int64_t> CheckpointDirectory::steps() const { return rotation_->steps(); }
+std::vector<std::int64_t> CheckpointDirectory::steps() const { return in_use(rotation_).steps(); }
 
-std::map<std::int64_t, double> CheckpointDirectory::scores() const { return rotation_->scores(); }
+std::map<std::int64_t, double> CheckpointDirectory::scores() const {
+  return in_use(rotation_).scores();
+}
 
 std::filesystem::path CheckpointDirectory::path_of(std::int64_t step) const {
-  return rotation_->path_of(step);
+  return in_use(rotation_).path_of(step);
 }
 
 }  // namespace optstate

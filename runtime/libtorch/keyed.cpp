@@ -42,8 +42,14 @@ Keyed::Keyed(Keyed&& other) noexcept = default;
 Keyed& Keyed::operator=(Keyed&& other) noexcept = default;
 Keyed::~Keyed() = default;
 
-torch::optim::Optimizer& Keyed::optimizer() const { return implementation_->optimizer(); }
-const Schema& Keyed::schema() const { return *implementation_->schema(); }
+detail::KeyedOptimizer& Keyed::implementation() const {
+  if (implementation_ == nullptr) detail::fail(Code::usage, "the optimizer was moved from");
+  implementation_->require_optimizer();
+  return *implementation_;
+}
+
+torch::optim::Optimizer& Keyed::optimizer() const { return implementation().optimizer(); }
+const Schema& Keyed::schema() const { return *implementation().schema(); }
 at::Tensor Keyed::step(torch::optim::Optimizer::LossClosure closure) {
   detail::finish_overlapped_copies();
   at::Tensor loss = optimizer().step(std::move(closure));
@@ -52,27 +58,27 @@ at::Tensor Keyed::step(torch::optim::Optimizer::LossClosure closure) {
   return loss;
 }
 void Keyed::zero_grad(bool set_to_none) { optimizer().zero_grad(set_to_none); }
-Map& Keyed::extra_options(std::size_t group) { return implementation_->extra_options(group); }
-void Keyed::add_hooks(Hooks hooks) { implementation_->add_hooks(std::move(hooks)); }
+Map& Keyed::extra_options(std::size_t group) { return implementation().extra_options(group); }
+void Keyed::add_hooks(Hooks hooks) { implementation().add_hooks(std::move(hooks)); }
 
 void Keyed::add_param_group(const ParamGroup& group, const NamedTensors& more_names) {
   detail::naming_action("cannot add the group",
-                        [&] { implementation_->add_param_group(group, more_names); });
+                        [&] { implementation().add_param_group(group, more_names); });
 }
 
 void Keyed::replace(const std::string& name, const at::Tensor& next, const at::Tensor& sources,
                     std::int64_t dim) {
   detail::naming_action("cannot replace " + name,
-                        [&] { implementation_->replace(name, next, sources, dim); });
+                        [&] { implementation().replace(name, next, sources, dim); });
 }
 
 void Keyed::rekey(const NamedTensors& named_parameters, std::optional<std::size_t> group_for_new) {
   detail::naming_action("cannot follow the model",
-                        [&] { implementation_->rekey(named_parameters, group_for_new); });
+                        [&] { implementation().rekey(named_parameters, group_for_new); });
 }
 
 void Keyed::init_state() {
-  detail::naming_action("cannot create the state", [&] { implementation_->init_state(); });
+  detail::naming_action("cannot create the state", [&] { implementation().init_state(); });
 }
 
 StateDict Keyed::state_dict() const { return state_dict_of(captured(*this)); }
@@ -177,6 +183,19 @@ void read_records(const Keyed& optimizer, const Schema& schema, RecordSink& sink
 
 std::vector<Member> members_of(const Keyed& optimizer) {
   return {{kRootEntry, &detail::Access::implementation(optimizer)}};
+}
+
+void run_setter(std::string_view field, const std::function<void()>& setter) {
+  Problem problem{
+      .code = Code::bad_value, .path = {field}, .message = "is refused by its setter: "};
+  try {
+    return setter();
+  } catch (const c10::Error& error) {
+    problem.message += error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    problem.message += error.what();
+  }
+  raise(std::move(problem));
 }
 
 void throw_wrong_class(const std::type_info& found, const std::type_info& wanted) {

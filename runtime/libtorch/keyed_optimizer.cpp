@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "libtorch/builtin.hpp"
+#include "optstate/detail/reach.hpp"
 #include "schema/conform.hpp"
 #include "schema/initial.hpp"
 #include "schema/interpreter.hpp"
@@ -50,8 +52,13 @@ std::size_t ParamNames::number_of(const void* tensor_impl) const {
 KeyedOptimizer::KeyedOptimizer(torch::optim::Optimizer& optimizer,
                                std::shared_ptr<const Adapter> adapter,
                                const NamedTensors& named_parameters)
-    : optimizer_(optimizer), adapter_(std::move(adapter)) {
+    : optimizer_(optimizer), life_(watch_optimizer(optimizer)), adapter_(std::move(adapter)) {
   names_.add(named_parameters);
+}
+
+void KeyedOptimizer::require_optimizer() const {
+  if (life_.has_ended()) fail(Code::usage, "the optimizer was destroyed before its Keyed handle");
+  if (defaults_of(optimizer_) == nullptr) fail(Code::usage, "the optimizer was moved from");
 }
 
 void KeyedOptimizer::use_schema(const Schema& schema) {
@@ -202,7 +209,7 @@ void KeyedOptimizer::add_param_group(const ParamGroup& group, const NamedTensors
       problems.push_back({.code = Code::missing, .path = {name}, .message = "no such parameter"});
     if (tensor != nullptr) params.push_back(*tensor);
   }
-  Map wire = to_wire(table, options_of(optimizer_.defaults(), {}));
+  Map wire = to_wire(table, options_of(*optimizer_.defaults().clone(), {}));
   for (const auto& [key, value] : group.options) {
     const auto has_key = [&key = key](const FieldRules& field) {
       return KeyView(key) == field.wire.key;

@@ -58,6 +58,8 @@ class KeyedOptimizer final : public Participant {
   const Schema* schema() const { return loaded_schema_ ? &*loaded_schema_ : &adapter_->schema(); }
   NamedTensors tensors() const { return named_params(live()); }
   torch::optim::Optimizer& optimizer() const { return optimizer_; }
+  /// Throws Error if the optimizer was moved from, or is known to be destroyed.
+  void require_optimizer() const;
   void own(std::unique_ptr<torch::optim::Optimizer> optimizer) { owned_ = std::move(optimizer); }
   /// In place of the class's own. Throws Error unless it has the same fields.
   void use_schema(const Schema& schema);
@@ -97,6 +99,7 @@ class KeyedOptimizer final : public Participant {
 
   std::unique_ptr<torch::optim::Optimizer> owned_;
   torch::optim::Optimizer& optimizer_;
+  LifeWatch life_;
   std::shared_ptr<const Adapter> adapter_;
   std::optional<Schema> loaded_schema_;
   ParamNames names_;

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <mutex>
 
 #include "optstate/saver.hpp"
@@ -20,6 +21,18 @@ std::function<void()> Saver<at::Generator>::load(at::Generator& generator,
     const std::scoped_lock lock(generator.mutex());
     generator.set_state(saved);
   };
+}
+
+Value detail::count_in(const SavedDuration& saved, std::int64_t numerator,
+                       std::int64_t denominator) {
+  if (saved.unit == std::array{numerator, denominator}) return saved.count;
+  if (saved.unit[0] <= 0 || saved.unit[1] <= 0) fail(Code::bad_value, "has no positive unit");
+  const auto* const whole = saved.count.get_if<std::int64_t>();
+  const long double count = (whole ? static_cast<long double>(*whole) : to_real(saved.count)) *
+                            saved.unit[0] * denominator / saved.unit[1] / numerator;
+  if (std::trunc(count) == count && std::abs(count) < 0x1p63L)
+    return static_cast<std::int64_t>(count);
+  return static_cast<double>(count);
 }
 
 }  // namespace optstate

@@ -7,7 +7,6 @@
 
 namespace optstate::detail {
 
-/// Borrows the module.
-std::shared_ptr<Participant> script_participant(torch::jit::Module& module);
+std::shared_ptr<Participant> script_participant(const Reach<torch::jit::Module>& module);
 
 }  // namespace optstate::detail

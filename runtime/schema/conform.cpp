@@ -1,6 +1,7 @@
 #include "schema/conform.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "schema/check_tensor.hpp"
@@ -209,6 +210,19 @@ class Conformer {
     return value;
   }
 
+  // A schedule that decays to zero may end a rounding error below it, and training goes on. A
+  // learning rate is often computed in single precision.
+  static bool holds_but_for_rounding(const FieldRules& field, Question question) {
+    const auto* const number = question.self->record()[field.slot]->get_if<double>();
+    const double tolerance = field.spec.name == "lr" ? 1e-7 : 1e-12;
+    if (number == nullptr || !(std::abs(*number) < tolerance)) return false;
+    Record rounded = question.self->record();
+    rounded[field.slot] = 0.0;
+    const Seen self(rounded);
+    question.self = &self;
+    return question.holds(*field.check);
+  }
+
   // A check that cannot be evaluated is reported only if no other problem explains why.
   void run_checks(const TableRules& table, const Question& question, const Trail& trail,
                   bool complete) {
@@ -218,7 +232,9 @@ class Conformer {
       if (!value || value->is<None>()) continue;
       at_field(field, trail, [&](const Trail& here) {
         try {
-          if (is_wanted(field, question) == false || question.holds(*field.check)) return;
+          if (is_wanted(field, question) == false || question.holds(*field.check) ||
+              holds_but_for_rounding(field, question))
+            return;
         } catch (const Error&) {
           if (complete) throw;
           return;

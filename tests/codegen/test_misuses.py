@@ -40,6 +40,10 @@ def test_generated_code_compiles_with_no_warning(compiler):
         ("NOT_A_SCHEMA", "this is not a schema", "Group"),
         ("NO_NAMES", "pass names with the tensors", "Tensor"),
         ("UNSAVEABLE", "a checkpoint cannot hold this type", "int"),
+        ("BASE_CLASS", "make the base a member", "Derived"),
+        ("C_ARRAY", "use std::array", "WithArray"),
+        ("TEMPORARY", "must be a variable", "Base"),
+        ("NO_SETTER", "a getter and a setter", "exp_avg"),
     ],
 )
 def test_a_misuse_ends_in_one_static_assert(misuse, message, names):

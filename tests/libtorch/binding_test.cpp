@@ -14,6 +14,8 @@ struct LegacyOptions : torch::optim::OptimizerCloneableOptions<LegacyOptions> {
     archive.write("beta2", c10::IValue(static_cast<double>(beta2)));
   }
   void serialize(torch::serialize::InputArchive& /*archive*/) override {}
+  double get_lr() const override { return rate; }
+  void set_lr(double lr) override { rate = lr <= 1 ? lr : throw std::domain_error("too fast"); }
   double rate;
   float beta2 = 0.5;
   std::string rate_key = "lr";
@@ -88,6 +90,36 @@ TEST_CASE("a hand-written optimizer is bound without editing it, and resumes exa
   StateDict state = handle.state_dict();
   state.params.at("a").state["step"] = std::int64_t{1} << 40U;
   CHECK(error_of([&] { handle.load_state_dict(state); }).code() == Code::bad_value);
+}
+
+TEST_CASE("a getter and a setter bind a field, and a setter that throws refuses the load") {
+  const TempDir dir;
+  const Binding binding = bind<Factored, Legacy, LegacyOptions, LegacyState>(
+      bind_option<"lr">(&LegacyOptions::get_lr, &LegacyOptions::set_lr),
+      bind_option<"beta1">([](const LegacyOptions& o) { return o.beta1(); },
+                           [](LegacyOptions& o, double beta) { o.beta1(beta); }),
+      bind_option<"beta2">(&LegacyOptions::beta2),
+      bind_state<"exp_avg">(
+          [](const LegacyState& s) -> const at::Tensor& { return s.momentum; },
+          [](LegacyState& s, at::Tensor value) { s.momentum = std::move(value); }));
+  const Named params = make_params({{"a", {5}}});
+  Legacy source(tensors_of(params), LegacyOptions(0.1).beta1(0.3));
+  train(source, params, 0, 3);
+  save(dir / "run", keyed(source, params, binding));
+  const Named others = reversed_copy(params);
+  Legacy target(tensors_of(others), LegacyOptions(0.7));
+  Keyed handle = keyed(target, others, binding);
+  load(dir / "run", handle);
+  train(source, params, 3, 6);
+  train(target, others, 3, 6);
+  CHECK(weights_of(others) == weights_of(params));
+
+  const Value before = frozen(handle);
+  StateDict state = handle.state_dict();
+  state.groups[0].options["lr"] = 2.0;
+  CHECK_THAT(error_of([&] { handle.load_state_dict(state); }).what(),
+             ContainsSubstring("lr is refused by its setter: too fast"));
+  CHECK(frozen(handle) == before);
 }
 
 TEST_CASE("an archive's unknown option never gives way to a default") {

@@ -186,7 +186,7 @@ TEST_CASE("a rebuilt container keeps trained tensors and generators, and a refus
              ContainsSubstring("undefined at::Generator"));
 }
 
-TEST_CASE("a load does not write through an alias, unless the values agree") {
+TEST_CASE("aliases stay one tensor only if their saved values agree") {
   const TempDir dir;
   std::vector<at::Tensor> saved = {torch::ones({2, 2}), torch::zeros({4})};
   Checkpoint().add("t", saved).save(dir / "run");
@@ -197,7 +197,7 @@ TEST_CASE("a load does not write through an alias, unless the values agree") {
         }).code() == Code::ambiguous);
   Checkpoint().add("t", live).load(dir / "run");
   CHECK(live[0].equal(saved[0]));
-  CHECK(base.eq(7).all().item<bool>());
+  CHECK(live[1].equal(saved[1]));
   saved[1].fill_(1);
   Checkpoint().add("t", saved).save(dir / "run");
   live = {base, base.view(-1)};

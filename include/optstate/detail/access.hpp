@@ -10,7 +10,10 @@ struct Access {
   static const auto& connection(const auto& ranks) { return ranks.connection_; }
   static const auto& rules(const auto& schema) { return *schema.rules_; }
   static const auto& shards(const auto& ranks) { return ranks.shards_; }
-  static auto& implementation(const auto& keyed) { return *keyed.implementation_; }
+  static auto& implementation(const auto& keyed) { return keyed.implementation(); }
+  static auto watch(const auto& object) -> decltype(object.lifetime_.watch()) {
+    return object.lifetime_.watch();
+  }
   static auto run(const auto& checkpoint) { return checkpoint.run(); }
 
   template <class Class, class... Arguments>

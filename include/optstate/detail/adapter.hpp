@@ -7,9 +7,12 @@
 #include <string_view>
 #include <typeinfo>
 
+#include "optstate/detail/lifetime.hpp"
 #include "optstate/schema.hpp"
 
 namespace optstate::detail {
+
+struct Access;
 
 /// The last step of a load. It allocates nothing and cannot throw.
 using Commit = std::function<void()>;
@@ -67,6 +70,10 @@ class CarriesSchema {
  public:
   virtual ~CarriesSchema() = default;
   virtual std::shared_ptr<const Adapter> adapter() const = 0;
+
+ private:
+  friend struct Access;
+  Lifetime lifetime_;
 };
 
 }  // namespace optstate::detail

@@ -3,8 +3,10 @@
 
 #include <array>
 #include <functional>
+#include <string>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "optstate/detail/adapter.hpp"
@@ -15,8 +17,23 @@ namespace optstate::detail {
 enum class Part : std::uint8_t { group, state, global };
 
 struct Requirement {
-  std::string_view condition;
+  std::string condition;
 };
+
+/// Calling it gets the value, as calling any other reach does.
+template <class Get, class Set>
+struct Accessors {
+  template <class Host>
+  auto operator()(Host& host) const -> std::invoke_result_t<const Get&, Host&> {
+    return std::invoke(get, host);
+  }
+
+  Get get;
+  Set set;
+};
+
+/// Runs a setter, and throws an Error that names the field in place of what it throws.
+void run_setter(std::string_view field, const std::function<void()>& setter);
 
 template <Part LinkPart, Name FieldName, class Reach>
 struct Link {
@@ -56,6 +73,12 @@ concept ReachesInto =
     std::is_lvalue_reference_v<std::invoke_result_t<const Reach&, Host&>> &&
     !std::is_const_v<std::remove_reference_t<std::invoke_result_t<const Reach&, Host&>>>;
 
+template <class Reach, class Host>
+using Reached = std::remove_cvref_t<std::invoke_result_t<const Reach&, Host&>>;
+
+template <class Reach, class Host>
+concept HasSetter = std::invocable<const decltype(Reach::set)&, Host&, Reached<Reach, Host>>;
+
 // The compiler's note on each of these shows the field's name.
 template <Name FieldName, bool Holds>
 constexpr void check_bound() {
@@ -66,8 +89,8 @@ constexpr void check_bound() {
 template <Name FieldName, bool Holds>
 constexpr void check_type() {
   static_assert(Holds,
-                "optstate: the field named above must be bound to a writable reference of a type "
-                "that can hold it");
+                "optstate: the field named above must be bound to a writable reference, or to a "
+                "getter and a setter, of a type that can hold it");
 }
 template <Name FieldName, bool Holds>
 constexpr void check_declared() {
@@ -126,8 +149,14 @@ class BoundAdapter final : public Adapter {
   }
   std::unique_ptr<State> make_state(Record& record) const override {
     auto state = std::make_unique<HostState>();
-    for_each_bound<Part::state, HostState>([&](std::string_view name, const auto& reach) {
-      record.take(name, std::invoke(reach, *state));
+    for_each_bound<Part::state, HostState>([&]<class Reach>(auto name, const Reach& reach) {
+      if constexpr (HasSetter<Reach, HostState>) {
+        Reached<Reach, HostState> value = reach(*state);
+        record.take(name, value);
+        run_setter(name, [&] { std::invoke(reach.set, *state, std::move(value)); });
+      } else {
+        record.take(name, std::invoke(reach, *state));
+      }
     });
     return state;
   }
@@ -156,8 +185,9 @@ class BoundAdapter final : public Adapter {
   void for_each_bound(Function function) const {
     for_each_field<TableOf<S, P>>([&]<class F>(F field) {
       const auto use = [&]<class Reach>(const Reach& reach) {
-        if constexpr (ReachesInto<Reach, Host>) {
-          using Member = std::remove_cvref_t<std::invoke_result_t<const Reach&, Host&>>;
+        if constexpr (HasSetter<Reach, Host> ||
+                      (ReachesInto<Reach, Host> && !requires { reach.set; })) {
+          using Member = Reached<Reach, Host>;
           check_type<F::literal, can_hold<Member, typename F::Type>()>();
           if constexpr (can_hold<Member, typename F::Type>()) function(F::name, reach);
         } else {
@@ -181,15 +211,34 @@ class BoundAdapter final : public Adapter {
         [&](std::string_view name, const auto& reach) { out.put(name, std::invoke(reach, host)); });
   }
 
+  // A commit must not throw. An optimizer cannot be copied, as its options can.
+  template <Part P, class Host, class Reach>
+  static void try_setter(Host& host, const Reach& reach, Reached<Reach, Host> value) {
+    if constexpr (P == Part::group && std::copy_constructible<Host>) {
+      Host copy = host;
+      std::invoke(reach.set, copy, std::move(value));
+    } else {
+      Reached<Reach, Host> before = reach(host);
+      std::invoke(reach.set, host, std::move(value));
+      std::invoke(reach.set, host, std::move(before));
+    }
+  }
+
   // Member by member, so that what the schema does not name stays as it is.
   template <Part P, class Host>
   Commit stage(Host& host, Record& record) const {
     std::vector<Commit> commits;
-    for_each_bound<P, Host>([&](std::string_view name, const auto& reach) {
-      auto& member = std::invoke(reach, host);
-      auto value = member;
+    for_each_bound<P, Host>([&]<class Reach>(std::string_view name, const Reach& reach) {
+      Reached<Reach, Host> value = std::invoke(reach, host);
       record.take(name, value);
-      commits.push_back(assignment(member, std::move(value)));
+      if constexpr (HasSetter<Reach, Host>) {
+        run_setter(name, [&] { try_setter<P>(host, reach, value); });
+        commits.push_back([&host, set = reach.set, value]() mutable {
+          std::invoke(std::as_const(set), host, std::move(value));
+        });
+      } else {
+        commits.push_back(assignment(std::invoke(reach, host), std::move(value)));
+      }
     });
     return [all = std::move(commits)] {
       for (const Commit& commit : all) commit();

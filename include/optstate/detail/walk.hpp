@@ -1,84 +1,17 @@
-// Walks users' own types for Checkpoint: plain structs by field name.
+// Loads values into users' own types for Checkpoint: the inverse of capture.hpp.
 #pragma once
 
 #include <algorithm>
+#include <stdexcept>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "optstate/detail/convert.hpp"
+#include "optstate/detail/capture.hpp"
 #include "optstate/detail/stage.hpp"
-#include "optstate/detail/struct_fields.hpp"
-#include "optstate/named_tensors.hpp"
-#include "optstate/saver.hpp"
 
 namespace optstate::detail {
-
-template <class T>
-concept HasSaver = requires(const T& object) { Saver<T>::save(object); };
-
-template <class T>
-concept Module = requires(T& module) {
-  module.named_parameters();
-  module.named_buffers();
-};
-
-template <class T>
-concept Leaf = (std::is_arithmetic_v<T> && sizeof(T) <= 8) || std::is_enum_v<T> ||
-               std::same_as<T, std::string> || std::same_as<T, Bytes>;
-
-template <class T>
-concept Dynamic = std::same_as<T, Value> || std::same_as<T, Map> || std::same_as<T, List> ||
-                  std::same_as<T, Tuple>;
-
-template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
-
-template <class T>
-concept PlainStruct = std::is_class_v<T> && std::is_aggregate_v<T>;
-
-template <std::size_t Count, class Function>
-void for_each_index(Function function) {
-  [&]<std::size_t... I>(std::index_sequence<I...>) {
-    (function(std::integral_constant<std::size_t, I>()), ...);
-  }(std::make_index_sequence<Count>());
-}
-
-template <class T>
-Value capture(const T& object) {
-  if constexpr (HasSaver<T>) {
-    return capture(Saver<T>::save(object));
-  } else if constexpr (Leaf<T> || Dynamic<T> || std::same_as<T, at::Tensor>) {
-    return encode(object);
-  } else if constexpr (Optional<T>) {
-    return object ? capture(*object) : Value();
-  } else if constexpr (MapLike<T>) {
-    Map entries;
-    for (const auto& [key, item] : object) entries.insert(key, capture(item));
-    return entries;
-  } else if constexpr (Sequence<T>) {
-    List items;
-    for (const auto& item : object) items.push_back(capture<typename T::value_type>(item));
-    return items;
-  } else if constexpr (TupleLike<T>) {
-    Tuple items;
-    std::apply([&](const auto&... item) { (items.push_back(capture(item)), ...); }, object);
-    return items;
-  } else if constexpr (PlainStruct<T>) {
-    Map fields;
-    using Fields = StructFields<T>;
-    for_each_index<Fields::kNames.size()>([&](auto i) {
-      fields.insert(Fields::kNames[i], capture(std::get<i>(Fields::tie(object))));
-    });
-    return fields;
-  } else {
-    static_assert(PlainStruct<T>,
-                  "optstate: a checkpoint cannot hold this type; pass *model for a module and "
-                  "keyed(...) for an optimizer, or specialize optstate::Saver");
-    return {};
-  }
-}
 
 /// Prepares the changes that make `live` equal `saved`.
 template <class T>
@@ -128,30 +61,90 @@ void stage_container(const Value& saved, T& live, const Stage& here) {
       }
     }
   }
+  const Stage inside = here.among(live.size(), rebuilt ? rebuilt->size() : live.size());
   for (auto& [key, item] : rebuilt ? *rebuilt : live) {
-    if (const Value* const value = entries->find(key)) stage(*value, item, here.at(key));
+    if (const Value* const value = entries->find(key)) stage(*value, item, inside.at(key));
   }
   if (rebuilt) commit_swap(live, rebuilt, here);
+}
+
+template <class T>
+void report_leaves(const T& before, const T& after, const Stage& here) {
+  if (std::max(before.size(), after.size()) > kShortList) {
+    here.among(before.size(), after.size());
+    return;
+  }
+  const auto listed = [](const T& leaves) {
+    List items;
+    for (const auto& leaf : leaves) items.push_back(encode_leaf<typename T::value_type>(leaf));
+    return items;
+  };
+  here.report(listed(before), listed(after));
 }
 
 template <Sequence T>
 void stage_container(const Value& saved, T& live, const Stage& here) {
   using Item = typename T::value_type;
-  const std::vector<Value>* const items = here.items(saved, std::nullopt);
+  constexpr bool kHasLeaves = Leaf<Item> && !HasSaver<Item>;
+  constexpr bool kCanResize = std::default_initializable<Item>;  // Samplers, for one, are not.
+  const std::vector<Value>* const items =
+      here.items(saved, kCanResize ? std::nullopt : std::optional(live.size()));
   if (items == nullptr) return;
-  const auto rebuilt = Leaf<Item> || items->size() != live.size() ? std::make_shared<T>() : nullptr;
-  if constexpr (Leaf<Item>) {
+  const auto rebuilt = kHasLeaves || items->size() != live.size() ? std::make_shared<T>() : nullptr;
+  if constexpr (kHasLeaves) {
     for (std::size_t i = 0; i < items->size(); ++i)
-      rebuilt->push_back(staged_copy((*items)[i], Item{}, here.at(i)));
+      here.at(i).attempt([&] { rebuilt->push_back(decode_leaf<Item>((*items)[i])); });
+    report_leaves(live, *rebuilt, here);
   } else {
     if constexpr (std::copyable<Item>) {
       if (rebuilt) *rebuilt = live;
     }
-    if (rebuilt) rebuilt->resize(items->size());
+    if constexpr (kCanResize) {
+      if (rebuilt) rebuilt->resize(items->size());
+    }
+    const Stage inside = here.among(live.size(), items->size());
     auto item = (rebuilt ? *rebuilt : live).begin();
-    for (std::size_t i = 0; i < items->size(); ++i) stage((*items)[i], *item++, here.at(i));
+    for (std::size_t i = 0; i < items->size(); ++i) stage((*items)[i], *item++, inside.at(i));
   }
   if (rebuilt) commit_swap(live, rebuilt, here);
+}
+
+template <Array T>
+void stage_container(const Value& saved, T& live, const Stage& here) {
+  const std::vector<Value>* const items = here.items(saved, live.size());
+  const Stage inside = here.among(live.size(), live.size());
+  for (std::size_t i = 0; items != nullptr && i < live.size(); ++i)
+    stage((*items)[i], live[i], inside.at(i));
+}
+
+template <NumberList T>
+void stage_numbers(const Value& saved, T& live, const Stage& here) {
+  using Item = typename T::value_type;
+  constexpr at::ScalarType kDtype = dtype_of_number<Item>();
+  const std::optional<std::size_t> count =
+      Stage::count_of(saved, Array<T> ? std::optional(live.size()) : std::nullopt);
+  if (!count) return stage_container(saved, live, here);
+  const bool is_long = std::max(*count, live.size()) > kShortList;
+  if (is_long) here.among(live.size(), *count);
+  if (!here.has_data(saved)) return;
+  const auto resized = [&] {
+    const auto made = std::make_shared<T>();
+    if constexpr (!Array<T>) made->resize(*count);
+    return made;
+  };
+  if constexpr (requires { live.data(); }) {
+    if (is_long && here.can_fill(saved, kDtype)) {
+      const std::shared_ptr<T> rebuilt = *count == live.size() ? nullptr : resized();
+      here.fill(saved, tensor_of_numbers(rebuilt ? *rebuilt : live, rebuilt));
+      if (rebuilt) commit_swap(live, rebuilt, here);
+      return;
+    }
+  }
+  const at::Tensor numbers = here.numbers(saved, kDtype);
+  const std::shared_ptr<T> rebuilt = resized();
+  std::copy_n(static_cast<const Item*>(numbers.const_data_ptr()), *count, rebuilt->begin());
+  if (!is_long) report_leaves(live, *rebuilt, here);
+  commit_swap(live, rebuilt, here);
 }
 
 template <class T>
@@ -171,27 +164,52 @@ void stage_through_saver(const Value& saved, T& live, const Stage& here) {
 
 template <class T>
 void stage(const Value& saved, T& live, const Stage& here) {
-  if constexpr (HasSaver<T>) {
+  if constexpr (std::is_const_v<T>) {
+    static_assert(!std::is_const_v<T>,
+                  "optstate: a checkpoint must be able to load into this, so it cannot be const");
+  } else if constexpr (HasSaver<T>) {
     stage_through_saver(saved, live, here);
+  } else if constexpr (Archived<T>) {
+    here.attempt([&] {
+      stage_archive(saved,
+                    {.save = [&live](auto& archive) { live.save(archive); },
+                     .load = [&live](auto& archive) { live.load(archive); },
+                     .type = &typeid(live)},
+                    here);
+    });
   } else if constexpr (std::same_as<T, at::Tensor>) {
     here.on_commit(assignment(live, here.tensor(saved, live)));
-  } else if constexpr (Leaf<T> || Dynamic<T>) {
+  } else if constexpr (Leaf<T>) {
+    here.attempt([&] {
+      T decoded = decode_leaf<T>(saved);
+      here.report(encode_leaf(live), encode_leaf(decoded));
+      here.on_commit(assignment(live, std::move(decoded)));
+    });
+  } else if constexpr (Dynamic<T>) {
     here.attempt([&] {
       T decoded{};
-      decode(Leaf<T> ? Value(saved) : here.value(saved), decoded);
+      decode(here.value(saved), decoded);
+      here.report(live, saved);
       here.on_commit(assignment(live, std::move(decoded)));
     });
   } else if constexpr (Optional<T>) {
     if (saved.is<None>()) {
+      here.report(capture(live), saved);
       here.on_commit(assignment(live, T()));
     } else if (live) {
       stage(saved, *live, here);
+    } else if constexpr (!std::default_initializable<typename T::value_type>) {
+      here.attempt(
+          [] { throw std::invalid_argument("is empty, and has no default; create it first"); });
     } else {
       const auto rebuilt = std::make_shared<T>(std::in_place);
-      stage(saved, **rebuilt, here);
+      here.report(None(), saved);
+      stage(saved, **rebuilt, here.quietly());
       commit_swap(live, rebuilt, here);
     }
-  } else if constexpr (MapLike<T> || Sequence<T>) {
+  } else if constexpr (NumberList<T>) {
+    here.attempt([&] { stage_numbers(saved, live, here); });
+  } else if constexpr (MapLike<T> || Sequence<T> || Array<T>) {
     stage_container(saved, live, here);
   } else if constexpr (TupleLike<T>) {
     if (const auto* const items = here.items(saved, std::tuple_size_v<T>)) {

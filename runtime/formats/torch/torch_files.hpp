@@ -26,7 +26,7 @@ std::string pickle_of(const Object& instance,
                       const Dict<std::function<void(const PairSink&)>>& large_dicts);
 
 /// Returns the zip's place. Unless `root` holds foreign objects, torch.load opens it with
-/// weights_only=True.
-Block add_torch_zip(ZipImage& file, const Value& root);
+/// weights_only=True. `more` has further records, by name.
+Block add_torch_zip(ZipImage& file, const Value& root, const Dict<std::string>& more = {});
 
 }  // namespace optstate::detail

@@ -296,7 +296,7 @@ std::string pickle_of(const Object& instance,
   return Pickler().run(instance, large_dicts);
 }
 
-Block add_torch_zip(ZipImage& file, const Value& root) {
+Block add_torch_zip(ZipImage& file, const Value& root, const Dict<std::string>& more) {
   Pickler pickler;
   std::vector<std::pair<std::string, Extent>> entries;
   entries.emplace_back("archive/data.pkl", extent_of_bytes(pickler.run(root)));
@@ -305,6 +305,8 @@ Block add_torch_zip(ZipImage& file, const Value& root) {
     entries.emplace_back("archive/data/" + std::to_string(i),
                          extent_of(pickler.storages()[i], /*row_major=*/false));
   }
+  for (const auto& [name, bytes] : more)
+    entries.emplace_back("archive/" + name, extent_of_bytes(bytes));
   entries.emplace_back("archive/version", extent_of_bytes("3\n"));
   return file.add_zip(std::move(entries));
 }

@@ -7,20 +7,6 @@
 namespace optstate::detail {
 namespace {
 
-constexpr const char* kCloneCure = "; if it is no model's tensor, keep a clone() of it";
-
-// A part of another tensor may as well be a batch of a dataset, which must not be written to.
-void require_unchanged(const Value& saved, const at::Tensor& live, Load& load) {
-  if (!load.wants_data()) return;
-  Value data = saved;
-  load.read_now(LoadMode::direct, [&](const TensorReplacer& read) { data = read(data); });
-  if (data != Value(live))
-    fail(Code::ambiguous,
-         "is part of a tensor that no entry holds, so it can be neither filled nor "
-         "replaced; add that tensor's module",
-         kCloneCure);
-}
-
 void fill(const Value& saved, const at::Tensor& live, const Trail& trail, Load& load) {
   const TensorInfo info = *info_of(saved);
   if (info.sparse || info.shape != live.sizes() || info.dtype != live.scalar_type()) {
@@ -54,6 +40,17 @@ void find_copies(const Value& value, const Trail& trail, Load& load) {
 }
 
 }  // namespace
+
+void require_unchanged(const Value& saved, const at::Tensor& live, Load& load) {
+  if (!load.wants_data()) return;
+  Value data = saved;
+  load.read_now(LoadMode::direct, [&](const TensorReplacer& read) { data = read(data); });
+  if (data != Value(live))
+    fail(Code::ambiguous,
+         "is part of a tensor that no entry holds, so it can be neither filled nor "
+         "replaced; add that tensor's module",
+         kCloneCure);
+}
 
 void fill_shared_tensors(Value& saved, const StatePlan& plan, Load& load) {
   std::set<const c10::TensorImpl*> shared;

@@ -17,15 +17,6 @@ std::vector<std::string> keys_only_in(const Map& map, const Map& other) {
   return keys;
 }
 
-bool is_short(const Value& value) {
-  constexpr std::size_t kMostItems = 32;
-  if (const std::vector<Value>* items = items_of(value))
-    return items->size() <= kMostItems && std::ranges::all_of(*items, is_short);
-  const Map* const map = value.get_if<Map>();
-  if (map != nullptr) return map->size() <= kMostItems && !holds_tensor(value);
-  return !value.is<Bytes>() && !holds_tensor(value);
-}
-
 // An object's state mixes progress with settings, such as a scheduler's T_max, and a load
 // overwrites both.
 void report_changes(const Map& state, const Map& live, const Path& path, Load& load) {
@@ -95,6 +86,15 @@ void fit(Value& saved, const StatePlan& plan, Load& load) {
 }
 
 }  // namespace
+
+bool is_short(const Value& value) {
+  constexpr std::size_t kMostItems = 32;
+  if (const std::vector<Value>* items = items_of(value))
+    return items->size() <= kMostItems && std::ranges::all_of(*items, is_short);
+  const Map* const map = value.get_if<Map>();
+  if (map != nullptr) return map->size() <= kMostItems && !holds_tensor(value);
+  return !value.is<Bytes>() && !holds_tensor(value);
+}
 
 Value plan_state(Value saved, const StatePlan& plan, Load& load) {
   if (const Object* const object = saved.get_if<Object>();

@@ -23,6 +23,9 @@ struct StatePlan {
   std::vector<at::Tensor> kept{};
 };
 
+/// Whether a report lists a change of this value.
+bool is_short(const Value& value);
+
 /// Returns the state to give the object, read if the load wants data.
 Value plan_state(Value saved, const StatePlan& plan, Load& load);
 

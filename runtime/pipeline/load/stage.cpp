@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "optstate/detail/access.hpp"
+#include "optstate/detail/kinds.hpp"
+#include "pipeline/entries/shared_tensors.hpp"
+#include "pipeline/load/aliases.hpp"
 #include "pipeline/load/staging.hpp"
 #include "pipeline/load/unmatched.hpp"
 #include "state/walk.hpp"
@@ -28,6 +31,9 @@ bool is_shared(const at::Tensor& tensor) {
 
 }  // namespace
 
+Stage::Stage(Load& load, Aliases& aliases, std::vector<Undoable>& steps)
+    : load_(&load), aliases_(&aliases), steps_(&steps), commits_(&load.commits) {}
+
 Stage Stage::at(KeyView key) const {
   Stage child = *this;
   child.path_.emplace_back(key.owned());
@@ -44,6 +50,34 @@ Stage Stage::eagerly() const {
   Stage other = *this;
   other.eager_ = true;
   return other;
+}
+
+Stage Stage::quietly() const {
+  Stage other = *this;
+  other.quiet_ = true;
+  return other;
+}
+
+Stage Stage::among(std::size_t size_before, std::size_t size_after) const {
+  if (!quiet_ && size_before != size_after) {
+    const std::string name = path_.empty() ? "size()" : to_string(path_) + ".size()";
+    load_->report.changed.push_back({load_->labelled(name), size_before, size_after});
+  }
+  return std::max(size_before, size_after) > kShortList ? quietly() : *this;
+}
+
+void Stage::report(const Value& before, const Value& after) const {
+  constexpr std::size_t kMostLetters = 256;  // A Saver's longer text is a state, and no setting.
+  if (quiet_ || !is_short(before) || !is_short(after) || before == after ||
+      (eager_ && after.is<std::string>() && after.as<std::string>().size() > kMostLetters))
+    return;
+  load_->report.changed.push_back({load_->labelled(to_string(path_)), before, after});
+}
+
+void Stage::on_apply(Undoable step) const {
+  if (eager_) return step.apply();
+  load_->has_entries_to_apply = true;
+  steps_->push_back(std::move(step));
 }
 
 bool Stage::attempt(const std::function<void()>& action) const {
@@ -71,7 +105,10 @@ bool Stage::has_data(const Value& saved) const {
 }
 
 const std::vector<Value>* Stage::items(const Value& saved, std::optional<std::size_t> count) const {
-  const std::vector<Value>* const found = items_of(saved);
+  const Object* const object = saved.get_if<Object>();
+  const bool is_python_set = object != nullptr && object->arguments.size() == 1 &&
+                             (object->name == "set" || object->name == "frozenset");
+  const std::vector<Value>* const found = items_of(is_python_set ? object->arguments[0] : saved);
   if (found != nullptr && found->size() == count.value_or(found->size())) return found;
   load_->add(mismatch(found ? Code::wrong_shape : Code::wrong_type, path_, "is", to_string(saved),
                       count ? "a list of " + counted(*count, "item") : "a list"));
@@ -115,8 +152,9 @@ at::Tensor Stage::tensor(const Value& saved, const at::Tensor& live) const {
       if (const Value data = value(saved); data.is<at::Tensor>()) result = data.as<at::Tensor>();
       return;
     }
-    Target target{.device = live.defined() ? live.device() : load_->home_of(saved),
-                  .keep_identity = is_trained(live, *load_)};
+    Target target{
+        .device = live.defined() ? live.device() : load_->home_of(saved),
+        .keep_identity = is_trained(live, *load_) || aliases_->must_fill(live, saved, *load_)};
     if (target.keep_identity || load_->options.mode == LoadMode::in_place || !is_shared(live))
       target.live = live;
     if (target.keep_identity && info->shape != live.sizes() && info->dtype == live.scalar_type() &&
@@ -127,8 +165,12 @@ at::Tensor Stage::tensor(const Value& saved, const at::Tensor& live) const {
     }
     if (target.keep_identity && (info->shape != live.sizes() || info->dtype != live.scalar_type() ||
                                  info->sparse != live.is_sparse())) {
-      raise(mismatch(info->shape != live.sizes() ? Code::wrong_shape : Code::wrong_dtype, {}, "is",
-                     to_string(saved), dtype_name(live.scalar_type()) + shape_text(live.sizes())));
+      Problem problem =
+          mismatch(info->shape != live.sizes() ? Code::wrong_shape : Code::wrong_dtype, {}, "is",
+                   to_string(saved), dtype_name(live.scalar_type()) + shape_text(live.sizes()));
+      if (!is_trained(live, *load_))
+        problem.message += c10::str(", since other code shares its memory", kCloneCure);
+      raise(std::move(problem));
     }
     result = load_->place(saved, target, Trail(to_string(path_)));
   });

@@ -18,7 +18,7 @@ std::vector<std::string> choices_of(OptionPolicy /*unused*/) {
   return {"take_saved", "keep_live", "require_equal"};
 }
 std::vector<std::string> choices_of(FileFormat /*unused*/) {
-  return {"automatic", "optstate", "torch", "safetensors", "dcp"};
+  return {"automatic", "optstate", "torch", "safetensors", "dcp", "libtorch"};
 }
 std::vector<std::string> choices_of(OtherRanks /*unused*/) {
   return {"refuse", "keep_live", "first"};

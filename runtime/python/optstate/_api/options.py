@@ -29,7 +29,7 @@ class _Collective(TypedDict, total=False):
 class WriteOptions(_Shared, total=False):
     """The keyword arguments of write(). Each means what it does in a save."""
 
-    format: Literal["automatic", "optstate", "torch", "safetensors", "dcp"]
+    format: Literal["automatic", "optstate", "torch", "safetensors", "dcp", "libtorch"]
 
 
 class _Reading(_Shared, total=False):
