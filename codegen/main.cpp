@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <map>
 
 #include "compat/compat.hpp"
 #include "emit/header.hpp"
@@ -23,11 +24,13 @@ constexpr int kBadInput = 1;
 constexpr int kWrongUsage = 2;
 
 struct Arguments {
-  fs::path schema;
+  std::vector<fs::path> schemas;
   fs::path output = ".";
   fs::path depfile;
   std::vector<fs::path> includes;
   std::vector<fs::path> compat;
+  bool only_checks = false;
+  bool is_strict = false;
 };
 
 // An unchanged header keeps its time stamp, so that nothing is recompiled.
@@ -59,24 +62,43 @@ std::string make_escaped(const fs::path& path) {
   return escaped;
 }
 
-void generate(const Arguments& arguments, Diagnostics& diagnostics) {
-  const auto model = read_schema(arguments.schema, arguments.includes, diagnostics);
-  if (!model) return;
-  if (model->optimizers.empty() && model->tables.empty() && model->enums.empty()) {
+std::optional<Model> read_whole(const fs::path& schema, const Arguments& arguments,
+                                Diagnostics& diagnostics) {
+  std::optional<Model> model = read_schema(schema, arguments.includes, diagnostics);
+  if (!model || !model->optimizers.empty()) return model;
+  if (model->tables.empty() && model->enums.empty()) {
     diagnostics.error({&model->sources.front(), 0}, "this schema declares nothing");
-    return;
-  }
-  if (model->optimizers.empty()) {
+  } else {
     diagnostics.warning(model->tables.empty() ? model->enums.front().at : model->tables.front().at,
                         "no table here is an optimizer; add one such as: table Mine (optimizer: "
                         "\"mine\") { group: Group; state: State; }");
   }
-  const fs::path header = arguments.output / arguments.schema.filename().replace_extension(".hpp");
-  write_if_changed(header, emit_header(*model));
-  if (arguments.depfile.empty()) return;
-  std::string rule = make_escaped(header) + ":";
-  for (const Source& source : model->sources) rule += " " + make_escaped(source.path);
-  write_if_changed(arguments.depfile, rule + "\n");
+  return model;
+}
+
+// It writes nothing unless all the schemas are sound.
+void generate(const Arguments& arguments, Diagnostics& diagnostics) {
+  std::map<fs::path, Model> models;
+  for (const fs::path& schema : arguments.schemas) {
+    std::optional<Model> model = read_whole(schema, arguments, diagnostics);
+    if (!model || arguments.only_checks) continue;
+    const fs::path header = arguments.output / schema.filename().replace_extension(".hpp");
+    const auto [known, is_new] = models.try_emplace(header, *std::move(model));
+    const std::string& other = known->second.sources.front().path;
+    if (!is_new && !fs::equivalent(other, schema))
+      diagnostics.error(schema.string(),
+                        fmt::format("{} also gives {}; rename one", other, header.string()));
+  }
+  if (!diagnostics.empty()) return;
+  std::string rules;
+  for (const auto& [header, model] : models) {
+    write_if_changed(header, emit_header(model));
+    if (arguments.depfile.empty()) continue;
+    rules += make_escaped(header) + ":";
+    for (const Source& source : model.sources) rules += " " + make_escaped(source.path);
+    rules += "\n";
+  }
+  if (!rules.empty()) write_if_changed(arguments.depfile, rules);
 }
 
 void compare(const Arguments& arguments, Diagnostics& diagnostics) {
@@ -91,8 +113,10 @@ void compare(const Arguments& arguments, Diagnostics& diagnostics) {
 
 int run(int argc, char** argv) {
   Arguments arguments;
-  CLI::App app("Generates DIR/SCHEMA.hpp from an optimizer schema, SCHEMA.fbs.", "optstatec");
-  auto* schema = app.add_option("schema", arguments.schema, "The schema to compile");
+  CLI::App app("Generates DIR/SCHEMA.hpp from each optimizer schema, SCHEMA.fbs.", "optstatec");
+  auto* schema = app.add_option("schema", arguments.schemas, "The schemas to compile");
+  app.add_flag("--check", arguments.only_checks, "Report errors, and write nothing");
+  app.add_flag("--Werror", arguments.is_strict, "Count warnings as errors");
   app.add_option("-o,--output", arguments.output, "Where to write the header")->type_name("DIR");
   app.add_option("-I,--include", arguments.includes, "Also search DIR for included schemas")
       ->type_name("DIR")
@@ -110,7 +134,7 @@ int run(int argc, char** argv) {
   app.footer("Exit status: 0 fine, 1 a bad schema or a breaking change, 2 wrong usage.");
   try {
     app.parse(argc, argv);
-    if (arguments.schema.empty() && arguments.compat.empty()) throw CLI::RequiredError("A schema");
+    if (arguments.schemas.empty() && arguments.compat.empty()) throw CLI::RequiredError("A schema");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
@@ -118,7 +142,7 @@ int run(int argc, char** argv) {
   const fs::path bin = fs::read_symlink("/proc/self/exe").parent_path();
   arguments.includes.push_back(bin.parent_path() / "share/optstate/schema");
 
-  Diagnostics diagnostics;
+  Diagnostics diagnostics(arguments.is_strict);
   if (arguments.compat.empty()) {
     generate(arguments, diagnostics);
   } else {

@@ -26,4 +26,4 @@ add_torch_program(growing_trainer growing_trainer.cpp)
 add_torch_program(sharded_trainer sharded_trainer.cpp)
 
 optstate_add_schema(third_party_schemas SCHEMAS
-  third_party/prodigy.fbs third_party/schedule_free.fbs third_party/shampoo.fbs third_party/soap.fbs)
+  third_party/prodigy.fbs third_party/schedule_free.fbs)

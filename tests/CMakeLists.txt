@@ -2,13 +2,15 @@ find_package(Catch2 REQUIRED)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 include(Catch)
 
-optstate_add_schema(test_schemas SCHEMAS schema/adaptive.fbs schema/factored.fbs schema/features.fbs schema/galore.fbs)
+optstate_add_schema(test_schemas SCHEMAS schema/adaptive.fbs schema/factored.fbs schema/features.fbs schema/galore.fbs
+                                 schema/started.fbs)
 
 set(OPTSTATE_RANDOM_SEED 1 CACHE STRING "Picks the differential test's schemas")
 add_custom_command(
   OUTPUT random.fbs python_results.txt
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/schema/random_schemas.py . ${OPTSTATE_RANDOM_SEED}
-  DEPENDS schema/random_schemas.py
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/schema/evolving_schemas.py . ${OPTSTATE_RANDOM_SEED}
+  DEPENDS schema/random_schemas.py schema/evolving_schemas.py
   VERBATIM)
 optstate_add_schema(random_schemas SCHEMAS ${CMAKE_CURRENT_BINARY_DIR}/random.fbs)
 

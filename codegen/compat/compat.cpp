@@ -55,6 +55,14 @@ class Comparison {
     if (next_.has("predicate") && !previous_.has("predicate")) {
       report(next_, "it gained a predicate, which may refuse old files");
     }
+    const auto layout = [](const Optimizer& optimizer) {
+      return std::tuple(optimizer.inner.has_value(),
+                        optimizer.inner ? optimizer.inner->text("wire") : "",
+                        optimizer.state_field.text("wire"));
+    };
+    if (layout(previous_) != layout(next_))
+      report(next_, "the optimizer inside it, or its keys, changed");
+    compare_rule({}, previous_, {}, next_, "check", "True", implies);
     compare(previous_.global, next_.global);
     compare(previous_.group, next_.group);
     compare(previous_.state, next_.state);
@@ -100,7 +108,9 @@ class Comparison {
           compare_values(field, *later);
           compare_rules(*previous, field, *next, *later);
         } else {
-          report(field, "it was removed; if it was renamed, add was: \"{}\"",
+          report(field,
+                 "it was removed; if it was renamed, add was: \"{}\", and otherwise keep it as "
+                 "'deprecated'",
                  field.has("wire") ? field.text("wire") : field.name);
         }
       }
@@ -139,7 +149,9 @@ class Comparison {
       report(next, "its type changed");
       return;
     }
-    if (!previous.fallback.empty() &&
+    if (next.has("deprecated") && next.type == FieldType::any)
+      return compare_aliases(previous, next);
+    if (!previous.fallback.empty() && !next.has("deprecated") &&
         (next.fallback.empty() || !expression::same(expression::parse(previous.fallback),
                                                     expression::parse(next.fallback)))) {
       report(next, "its default, which fills in files that lack it, went from {} to {}",
@@ -153,7 +165,8 @@ class Comparison {
         }
       }
     }
-    if (previous.nullable && !next.nullable) report(next, "it can no longer be None");
+    if (previous.nullable && !next.nullable && !next.has("deprecated"))
+      report(next, "it can no longer be None");
     if (next.has("counter") && !previous.has("counter")) {
       report(next, "it became a counter, which cannot be negative");
     }
@@ -175,6 +188,11 @@ class Comparison {
     if (next.has("class") && next.text("class") != previous.text("class")) {
       report(next, "its 'class' changed");
     }
+    compare_aliases(previous, next);
+    if (next.table != nullptr) compare(previous.table, next.table);
+  }
+
+  void compare_aliases(const Field& previous, const Field& next) {
     const std::vector<std::string> aliases = expression::split_names(next.text("was"));
     for (const std::string& alias : expression::split_names(previous.text("was"))) {
       if (std::ranges::count(aliases, alias) == 0 &&
@@ -182,35 +200,43 @@ class Comparison {
         report(next, "its earlier name '{}' was dropped", alias);
       }
     }
-    if (next.table != nullptr) compare(previous.table, next.table);
+  }
+
+  using Verdict = bool (*)(const Node& old_rule, const Node& rule);
+
+  void compare_rule(const Table& old_table, const Declaration& previous, const Table& new_table,
+                    const Declaration& next, std::string_view name, std::string_view otherwise,
+                    Verdict is_harmless) {
+    const std::string_view old_text = previous.has(name) ? previous.text(name) : otherwise;
+    const std::string_view new_text = next.has(name) ? next.text(name) : otherwise;
+    Node old_rule = expression::parse(old_text);
+    Node new_rule = expression::parse(new_text);
+    substitute_constants(old_rule, previous_, old_table);
+    substitute_constants(new_rule, next_, new_table);
+    follow_renames(old_rule, old_table, new_table);
+    if (is_harmless(old_rule, new_rule)) return;
+    if (old_text == new_text) {
+      report(next, "a constant in its '{}' changed", name);
+    } else {
+      report(next, R"(its '{}' went from "{}" to "{}")", name, old_text, new_text);
+    }
   }
 
   void compare_rules(const Table& old_table, const Field& previous, const Table& new_table,
                      const Field& next) {
-    const auto check = [&](std::string_view name, std::string_view otherwise, auto harmless) {
-      const std::string_view old_text = previous.has(name) ? previous.text(name) : otherwise;
-      const std::string_view new_text = next.has(name) ? next.text(name) : otherwise;
-      Node old_rule = expression::parse(old_text);
-      Node new_rule = expression::parse(new_text);
-      substitute_constants(old_rule, previous_, old_table);
-      substitute_constants(new_rule, next_, new_table);
-      follow_renames(old_rule, old_table, new_table);
-      if (harmless(old_rule, new_rule)) return;
-      if (old_text == new_text) {
-        report(next, "a constant in its '{}' changed", name);
-      } else {
-        report(next, R"(its '{}' went from "{}" to "{}")", name, old_text, new_text);
-      }
+    const auto check = [&](std::string_view name, std::string_view otherwise, Verdict is_harmless) {
+      compare_rule(old_table, previous, new_table, next, name, otherwise, is_harmless);
     };
-    const auto wider = [](const Node& old_rule, const Node& rule) {
+    const Verdict wider = [](const Node& old_rule, const Node& rule) {
       return covers(rule, old_rule);
     };
     check("check", "True", implies);
     check("length", "any", wider);
-    if (!next.has("optional") && !next.has("backfill") && next.fallback.empty()) {
+    check("item_when", previous.has("null_items") || !next.has("item_when") ? "any" : "True",
+          wider);
+    if (!next.has("optional") && !next.has("backfill") && next.fallback.empty())
       check("when", "True",
             [](const Node& old_rule, const Node& rule) { return implies(rule, old_rule); });
-    }
     if (previous.type == FieldType::tensor && next.type == FieldType::tensor) {
       check("shape", "param.shape", wider);
       check("dtype", "param.dtype", wider);

@@ -13,8 +13,9 @@ namespace optstate::codegen {
 namespace {
 
 Kind kind_of(const Field& field) {
-  constexpr std::array kKinds = {Kind::boolean, Kind::integer, Kind::real,    Kind::string,
-                                 Kind::tensor,  Kind::table,   Kind::operand, Kind::operand};
+  constexpr std::array kKinds = {Kind::boolean, Kind::integer, Kind::real,
+                                 Kind::string,  Kind::dtype,   Kind::tensor,
+                                 Kind::table,   Kind::operand, Kind::operand};
   return field.container == Container::none ? kKinds.at(static_cast<std::size_t>(field.type))
                                             : Kind::container;
 }
@@ -22,6 +23,7 @@ Kind kind_of(const Field& field) {
 // A member that is known to hold a value, as a value of its kind.
 Code held(const Field& field, Code code) {
   code.table = field.table;
+  code.list = &field;
   if (code.kind != Kind::string) return code;
   return composed(Kind::string, field.choices ? "rule::name_of({})" : "std::string_view({})",
                   {code});

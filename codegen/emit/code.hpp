@@ -23,6 +23,7 @@ enum class Kind : std::uint8_t {
   tensor,
   param,
   params,
+  outer,
   table,
   container
 };
@@ -45,8 +46,9 @@ struct Code {
   /// A member that may be None or absent, which known() turns into a value of its kind.
   const Field* maybe = nullptr;
   const Table* table = nullptr;
-  bool is_compound = false;  // It needs parentheses beside an operator.
-  int depth = 0;             // Of its brackets.
+  const Field* list = nullptr;  // Of a container.
+  bool is_compound = false;     // It needs parentheses beside an operator.
+  int depth = 0;                // Of its brackets.
 
   std::string grouped() const { return is_compound ? "(" + text + ")" : text; }
 };

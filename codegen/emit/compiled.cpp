@@ -60,10 +60,11 @@ std::string emit_compiled(const Optimizer& optimizer) {
       "Constants::State;\n"
       "  using Global = Constants::Global;\n"
       "  using In = Surroundings<Constants>;\n"
-      "  static constexpr bool kReadsParams = {1};\n\n"
+      "  static constexpr bool kReadsParams = {1};\n"
+      "  static constexpr bool kReadsName = {4};\n\n"
       "{2}  static void list_rules([[maybe_unused]] CompiledRules& rules) {{\n{3}  }}\n}};\n"
       "OPTSTATE_END_RULES\n",
-      qualified_name(optimizer), rules.reads_params(), body, rules.listing());
+      qualified_name(optimizer), rules.reads().params, body, rules.listing(), rules.reads().name);
 }
 
 }  // namespace optstate::codegen

@@ -42,24 +42,35 @@ std::string distinct(const std::string& name, std::string spelling, IsTaken is_t
   return spelling;
 }
 
-std::string value_type(const Field& field) {
-  switch (field.type) {
-    case FieldType::boolean: return "bool";
-    case FieldType::integer: return "::std::int64_t";
-    case FieldType::real: return "double";
-    case FieldType::string: return field.choices ? qualified_name(*field.choices) : "::std::string";
-    case FieldType::tensor: return "::at::Tensor";
-    case FieldType::table: return qualified_name(*field.table);
-    default: return "::optstate::Value";
-  }
-}
-
 // A tensor can be undefined and a Value null, so these need no std::optional to be missing.
 bool has_empty_state(const Field& field) {
   return field.type == FieldType::tensor || field.type >= FieldType::object;
 }
 
 std::string optional_of(const std::string& type) { return "::std::optional<" + type + ">"; }
+
+std::string literal(const Field& field, const expression::Node& value) {
+  if (field.choices != nullptr) {
+    const std::vector<std::string>& values = field.choices->values;
+    const std::string& name =
+        field.choices->names[std::ranges::find(values, value.text) - values.begin()];
+    return fmt::format("{}::{}", qualified_name(*field.choices),
+                       enumerator_name(name, *field.choices));
+  }
+  std::vector<std::string> parts;
+  switch (field.type) {
+    case FieldType::boolean: return value.integer != 0 ? "true" : "false";
+    case FieldType::string: return string_literal(value.text);
+    case FieldType::real: return real_literal(value.real);
+    case FieldType::dtype: return "::optstate::detail::rule::" + identifier(value.text);
+    case FieldType::table:
+      for (const Field& part : field.table->fields)
+        parts.push_back(literal(part, value.children[part.wire().path[0].index.value_or(0)]));
+      return fmt::format("{}{{{}}}", qualified_name(*field.table), fmt::join(parts, ", "));
+    default:
+      return value.op == expression::Op::integer ? std::to_string(value.integer) : field.fallback;
+  }
+}
 
 }  // namespace
 
@@ -70,14 +81,15 @@ std::string identifier(const std::string& name) {
 std::string member_name(const Field& field, const std::vector<Field>& siblings) {
   // The generated structs have members of their own with these names.
   const bool generated = is_listed(" extra Group State Global ", field.name);
+  const std::string spelling = generated ? field.name + "_" : identifier(field.name);
   return distinct(
-      field.name, generated ? field.name + "_" : identifier(field.name),
+      field.name, field.has("deprecated") ? "deprecated_" + field.name : spelling,
       [&](const std::string& s) { return std::ranges::count(siblings, s, &Field::name) > 0; });
 }
 
 std::string enumerator_name(const std::string& value, const Enum& owner) {
   return distinct(value, identifier(value),
-                  [&](const std::string& s) { return std::ranges::count(owner.values, s) > 0; });
+                  [&](const std::string& s) { return std::ranges::count(owner.names, s) > 0; });
 }
 
 std::string namespace_name(const std::vector<std::string>& scope) {
@@ -94,6 +106,19 @@ std::string type_name(const TypeDeclaration& type) {
 
 std::string qualified_name(const TypeDeclaration& type) {
   return (type.scope.empty() ? "::" : "::" + namespace_name(type.scope) + "::") + type_name(type);
+}
+
+std::string value_type(const Field& field) {
+  switch (field.type) {
+    case FieldType::boolean: return "bool";
+    case FieldType::integer: return "::std::int64_t";
+    case FieldType::real: return "double";
+    case FieldType::string: return field.choices ? qualified_name(*field.choices) : "::std::string";
+    case FieldType::dtype: return "::at::ScalarType";
+    case FieldType::tensor: return "::at::Tensor";
+    case FieldType::table: return qualified_name(*field.table);
+    default: return "::optstate::Value";
+  }
 }
 
 std::string item_type(const Field& field) {
@@ -134,18 +159,13 @@ std::string real_literal(double value) {
 }
 
 std::string initializer(const Field& field) {
-  if (!field.is_scalar() || field.fallback.empty() || field.fallback == "None") return "{}";
+  if (field.fallback.empty() || field.fallback == "None") return "{}";
   const expression::Node value = expression::parse(field.fallback);
-  if (field.choices != nullptr) {
-    return fmt::format(" = {}::{}", qualified_name(*field.choices),
-                       enumerator_name(value.text, *field.choices));
-  }
-  switch (field.type) {
-    case FieldType::boolean: return value.integer != 0 ? " = true" : " = false";
-    case FieldType::string: return " = " + string_literal(value.text);
-    case FieldType::real: return " = " + real_literal(value.real);
-    default: return " = " + field.fallback;
-  }
+  if (field.is_scalar()) return " = " + literal(field, value);
+  std::vector<std::string> items;
+  items.reserve(value.children.size());
+  for (const expression::Node& item : value.children) items.push_back(literal(field, item));
+  return fmt::format(" = {}{{{}}}", contents_type(field), fmt::join(items, ", "));
 }
 
 std::string string_literal(std::string_view text) {

@@ -24,6 +24,8 @@ std::string qualified_name(const TypeDeclaration& type);
 std::string cpp_type(const Field& field);
 std::string contents_type(const Field& field);
 std::string item_type(const Field& field);
+/// Of an item that is not missing.
+std::string value_type(const Field& field);
 /// Whether the member has a value that stands for None or absent.
 bool can_be_empty(const Field& field);
 

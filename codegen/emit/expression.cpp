@@ -5,82 +5,13 @@
 #include <algorithm>
 
 #include "emit/cpp_names.hpp"
+#include "emit/operators.hpp"
 
 namespace optstate::codegen {
 namespace {
 
 using expression::Node;
 using expression::Op;
-
-bool is_number(const Code& code) { return code.kind == Kind::integer || code.kind == Kind::real; }
-
-// C++ would round an integer that it compares with a double, which a short literal survives.
-bool compares_natively(const Code& a, const Code& b) {
-  const auto is_short = [](const Code& code) {
-    return code.text.size() < 16 && code.text.find_first_not_of("-0123456789") == std::string::npos;
-  };
-  return is_number(a) && is_number(b) && (a.kind == b.kind || is_short(a) || is_short(b));
-}
-
-// One of the helpers in optstate/detail/arithmetic.hpp, on known operands.
-Code arithmetic(std::string_view function, Operands operands, unsigned faults,
-                std::optional<Kind> result = {}) {
-  Kind kind =
-      std::ranges::count(operands, Kind::real, &Code::kind) > 0 ? Kind::real : Kind::integer;
-  const bool picks_either =
-      (function == "min" || function == "max") && operands[0].kind != operands[1].kind;
-  if (picks_either || !std::ranges::all_of(operands, is_number)) {
-    kind = Kind::operand;
-    faults |= kWrongType;
-    std::ranges::transform(operands, operands.begin(), dynamic);
-  }
-  const std::string format =
-      fmt::format("rule::{}({})", function, operands.size() == 1 ? "{}" : "{}, {}");
-  return in_order(result.value_or(kind), format, operands, faults);
-}
-
-Code ordering(const Code& a, const Code& b, std::string_view symbol, std::string_view test) {
-  if (compares_natively(a, b))
-    return in_order(Kind::boolean, fmt::format("{{}} {} {{}}", symbol), {a, b});
-  return composed(Kind::boolean, fmt::format("std::{}({{}})", test),
-                  {arithmetic("compare", {a, b}, 0)});
-}
-
-Code equality(const Code& a, const Code& b, bool wants_equal) {
-  const auto signed_as_wanted = [&](const Code& code) {
-    return wants_equal ? code : composed(Kind::boolean, "!{}", {code});
-  };
-  if ((a.maybe && b.kind == Kind::none) || (b.maybe && a.kind == Kind::none))
-    return signed_as_wanted(composed(Kind::boolean, "rule::is_none({})", {a.maybe ? a : b}));
-  if (!a.maybe && !b.maybe) {
-    if (is_number(a) && is_number(b))
-      return wants_equal ? ordering(a, b, "==", "is_eq") : ordering(a, b, "!=", "is_neq");
-    if (a.kind == Kind::shape && b.kind == Kind::shape)
-      return signed_as_wanted(in_order(Kind::boolean, "rule::same({}, {})", {a, b}));
-    if (a.kind == b.kind && a.kind < Kind::operand)
-      return in_order(Kind::boolean, wants_equal ? "{} == {}" : "{} != {}", {a, b});
-  }
-  return signed_as_wanted(in_order(Kind::boolean, "rule::equal({}, {})", {dynamic(a), dynamic(b)}));
-}
-
-Code binary(Op op, const Code& a, const Code& b) {
-  switch (op) {
-    case Op::add:
-      if (a.kind == Kind::shape)
-        return composed(Kind::shape, "rule::shape({{{}, {}}})", {a, converted(b, Kind::shape)});
-      return arithmetic("add", {a, b}, kOverflow);
-    case Op::subtract: return arithmetic("subtract", {a, b}, kOverflow);
-    case Op::multiply: return arithmetic("multiply", {a, b}, kOverflow);
-    case Op::divide: return arithmetic("divide", {a, b}, kZero, Kind::real);
-    case Op::floor_divide: return arithmetic("floor_divide", {a, b}, kZero | kOverflow);
-    case Op::modulo: return arithmetic("modulo", {a, b}, kZero);
-    case Op::power: return arithmetic("power", {a, b}, kZero | kOverflow | kDomain);
-    case Op::less: return ordering(a, b, "<", "is_lt");
-    case Op::less_equal: return ordering(a, b, "<=", "is_lteq");
-    case Op::greater: return ordering(a, b, ">", "is_gt");
-    default: return ordering(a, b, ">=", "is_gteq");
-  }
-}
 
 Code logic(const Node& node, Code a, const Code& b) {
   if (node.children[0].op == node.op) a.is_compound = false;
@@ -105,6 +36,7 @@ Code ExpressionEmitter::name(const std::string& text) const {
   if (text == "global") return scope_code("global", optimizer_.global);
   if (text == "param") return {text, Kind::param};
   if (text == "params") return {text, Kind::params};
+  if (text == "outer") return {text, Kind::outer};
   if (text == "index") return {text, Kind::integer};
   return {"rule::" + identifier(text), Kind::dtype};
 }
@@ -114,6 +46,8 @@ Code ExpressionEmitter::attribute(const Node& node) const {
   if (found.kind == Kind::operand)
     return composed(Kind::operand, "rule::attribute({}, " + string_literal(node.text) + ")",
                     {found}, kNone | kWrongType);
+  if (found.kind == Kind::outer) return {"outer", Kind::integer};
+  if (found.kind == Kind::param && node.text == "name") return {"name", Kind::string};
   const Code subject = known(found);
   if (subject.kind == Kind::table) {
     const Field& field = *subject.table->find(node.text);
@@ -126,6 +60,7 @@ Code ExpressionEmitter::attribute(const Node& node) const {
   const bool is_tensor = subject.kind == Kind::tensor;
   if (node.text == "shape")
     return composed(Kind::shape, is_tensor ? "{}.sizes()" : "{}.shape", {subject});
+  if (node.text == "is_sparse") return composed(Kind::boolean, "{}.is_sparse()", {subject});
   if (node.text == "dtype")
     return composed(Kind::dtype, is_tensor ? "{}.scalar_type()" : "{}.dtype", {subject});
   const std::string member = is_tensor && node.text == "ndim" ? "dim" : node.text;
@@ -143,22 +78,60 @@ Code ExpressionEmitter::call(const Node& node) const {
     return is_sized ? composed(Kind::integer, "std::ssize({})", {result})
                     : composed(Kind::integer, "rule::len({})", {result}, kWrongType);
   }
-  if (function == "sqrt") return arithmetic(function, {result}, kDomain, Kind::real);
+  if (function == "merged") {
+    const Code limit = converted(emit(node.children[1]), Kind::integer);
+    return in_order(Kind::shape, "rule::merged({}, {})", {converted(result, Kind::shape), limit},
+                    kOverflow);
+  }
+  if (function == "sum" || function == "argmax")
+    return composed(Kind::integer, "rule::" + function + "({})", {converted(result, Kind::shape)},
+                    kOverflow | kRange);
+  if (function == "int") return arithmetic("truncate", {result}, kOverflow, Kind::integer);
+  if (function == "sqrt" || function == "log2")
+    return arithmetic(function, {result}, kDomain, Kind::real);
   const bool is_extreme = function == "min" || function == "max";
   if (function == "prod" || (is_extreme && node.children.size() == 1)) {
     return composed(Kind::integer, "rule::" + function + (is_extreme ? "_of({})" : "({})"),
                     {converted(result, Kind::shape)}, is_extreme ? kRange : kOverflow);
   }
   if (function == "abs") return arithmetic(function, {result}, kOverflow);
-  if (function == "ceil" || function == "floor")
+  if (function == "ceil" || function == "floor" || function == "round")
     return arithmetic(function, {result}, kOverflow, Kind::integer);
   for (std::size_t i = 1; i < node.children.size(); ++i)
     result = shallow(arithmetic(function, {result, known(emit(node.children[i]))}, 0));
   return result;
 }
 
+Code ExpressionEmitter::text_test(const Node& node) const {
+  const Code a = emit(node.children[0]);
+  const Code b = known(emit(node.children[1]));
+  const std::string format = "rule::" + (node.op == Op::is_in ? "is_in" : node.text) + "({}, {})";
+  if (a.kind == Kind::string && !a.maybe && b.kind == Kind::string)
+    return in_order(Kind::boolean, format, {a, b});
+  return in_order(Kind::boolean, format, {dynamic(a), dynamic(b)}, kNone | kWrongType);
+}
+
+Code ExpressionEmitter::list_item(const Code& list, const Code& index) const {
+  Field& item = items_.emplace_back();
+  item.type = list.list->type;
+  item.table = list.list->table;
+  item.choices = list.list->choices;
+  item.nullable = list.list->has("null_items");
+  const Code path = composed(list.kind, "rule::Items({})[{}]", {list, index}, kRange);
+  Code member = member_code(item, path.text);
+  member.faults |= path.faults;
+  member.depth += path.depth;
+  return member;
+}
+
 Code ExpressionEmitter::subscript(const Node& node) const {
-  Operands operands = {converted(emit(node.children[0]), Kind::shape)};
+  const Code subject = known(emit(node.children[0]));
+  if (node.op == Op::index && subject.kind != Kind::shape) {
+    const Code index = converted(emit(node.children[1]), Kind::integer);
+    if (subject.kind == Kind::container) return list_item(subject, index);
+    return in_order(Kind::operand, "rule::element({}, {})", {subject, index}, kRange | kWrongType);
+  }
+  Operands operands = {converted(subject, Kind::shape)};
   for (const Node& bound : std::span(node.children).subspan(1))
     operands.push_back(bound.op == Op::omitted ? Code{"std::nullopt", Kind::integer}
                                                : converted(emit(bound), Kind::integer));
@@ -206,6 +179,8 @@ Code ExpressionEmitter::unspilled(const Node& node) const {
     case Op::name: return name(node.text);
     case Op::attribute: return attribute(node);
     case Op::call: return call(node);
+    case Op::method:
+    case Op::is_in: return text_test(node);
     case Op::index:
     case Op::slice: return subscript(node);
     case Op::list: return list(node);
@@ -256,6 +231,31 @@ Code ExpressionEmitter::allowed(const Node& node, Kind kind) const {
   if (is_nested)
     return {fmt::format("rule::either<{}>({{{}}})", type, fmt::join(items, ", ")), kind};
   return {fmt::format("{}{{{}}}", type, fmt::join(items, ", ")), kind};
+}
+
+std::string ExpressionEmitter::tensor(const Node& node) const {
+  const bool is_leaf = node.op == Op::name || node.op == Op::index;
+  if (node.op == Op::name && is_tensor_valued(node, names_) && !names_.hides(node.text))
+    return "made." + node.text + "()";
+  if (is_leaf || !is_tensor_valued(node, names_)) {
+    const Code code = emit(node);
+    return "rule::tensor(" + (code.kind <= Kind::real && !code.maybe ? code : dynamic(code)).text +
+           ")";
+  }
+  const std::string first = tensor(node.children[0]);
+  if (node.op == Op::conditional)
+    return fmt::format("({} ? {} : {})", truth(emit(node.children[1])).grouped(), first,
+                       tensor(node.children[2]));
+  const std::map<Op, std::string> methods = {
+      {Op::negate, "neg"},
+      {Op::add, "add"},
+      {Op::subtract, "sub"},
+      {Op::multiply, "mul"},
+      {Op::divide, "div"},
+      {Op::power, "pow"},
+      {Op::call, node.children.size() == 1 ? node.text : node.text + "imum"}};
+  return fmt::format("{}.{}({})", first, methods.at(node.op),
+                     node.children.size() == 1 ? "" : tensor(node.children[1]));
 }
 
 }  // namespace optstate::codegen

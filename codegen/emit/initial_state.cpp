@@ -6,7 +6,6 @@
 
 #include "emit/cpp_names.hpp"
 #include "emit/state_code.hpp"
-#include "expression/expression.hpp"
 #include "model/specs.hpp"
 
 namespace optstate::codegen {
@@ -64,9 +63,13 @@ class InitialStateEmitter {
     std::string lines;
     for (const Field* field : alternatives) {
       if (field->has("optional") || (!is_new && !field->has("when"))) continue;
-      if (field->is_scalar() && !field->may_be_absent() && !field->has("init"))
-        break;  // The struct has it.
-      const std::string assignment = fmt::format("{} = {};", member(*field), value(*field));
+      const bool has_value = field->is_scalar()
+                                 ? field->type != FieldType::dtype || !field->fallback.empty()
+                                 : field->has("default");
+      if (has_value && !field->may_be_absent() && !field->has("init")) break;  // The struct has it.
+      const std::string assignment = !is_new && is_left_to_class(*field)
+                                         ? "rule::leave_to_library();"
+                                         : fmt::format("{} = {};", member(*field), value(*field));
       const std::string start = lines.empty() ? "" : "else ";
       if (!field->has("when")) return fmt::format("{}{}{}{}\n", lines, indent, start, assignment);
       lines += if_statement(indent, fmt::format("{}if ({})", start, rules_.call(*field, "when")),
@@ -81,12 +84,23 @@ class InitialStateEmitter {
           field.type == FieldType::tensor && cpp_type(field) != item_type(field);
       return tells_none ? "rule::if_defined(" + item(field, "in") + ")" : item(field, "in");
     }
+    if (field.has("default")) return declared_default(field);
     if (!field.has("length")) return contents_type(field) + "()";
+    std::string made = item(field, "at");
+    if (field.has("item_when")) {
+      made = fmt::format("{0} ? {1}({2}) : {1}()", rules_.call(field, "item_when", "at"),
+                         item_type(field), made);
+    } else if (field.has("null_items")) {
+      made = item_type(field) + "()";
+    }
     return fmt::format(
         "rule::list_of<{}>({}, in, [&]([[maybe_unused]] const In& at) {{\n          return {};\n   "
         "     }})",
-        contents_type(field), rules_.call(field, "length"),
-        field.has("null_items") ? item_type(field) + "()" : item(field, "at"));
+        contents_type(field), rules_.call(field, "length"), made);
+  }
+
+  std::string declared_default(const Field& field) const {
+    return rules_.type_of(table_) + "()." + member_name(field, table_.fields);
   }
 
   std::string item(const Field& field, const char* in) const {
@@ -97,10 +111,9 @@ class InitialStateEmitter {
       return fmt::format("create({}(), {})", qualified_name(*field.table), in);
     if (field.has("init"))
       return fmt::format("rule::as<{}>({})", type, rules_.call(field, "init", in));
-    if (is_whole && initializer(field) != "{}")
-      return rules_.type_of(table_) + "()." + member_name(field, table_.fields);
+    if (is_whole && initializer(field) != "{}") return declared_default(field);
     if (is_whole && field.nullable) return fmt::format("rule::as<{}>(None())", type);
-    return item_type(field) + "()";
+    return field.type == FieldType::dtype ? "rule::float32" : value_type(field) + "()";
   }
 
   std::string tensor(const Field& field, const char* in) const {
@@ -108,14 +121,13 @@ class InitialStateEmitter {
       return field.has(attribute) ? rules_.call(field, attribute, in)
                                   : fmt::format("in.{}s()", attribute);
     };
-    std::string fill = "0";
-    if (field.has("init"))
-      fill = is_param(expression::parse(field.text("init"))) ? "in.tensor"
-                                                             : rules_.call(field, "init", in);
+    std::string fill = field.has("init") ? rules_.call(field, "init", in) : "0";
+    const bool is_computed = field.has("init") && rules_.computes_tensor(field);
+    if (is_computed) fill = fmt::format("[&](const rule::NewTensor& made) {{ return {}; }}", fill);
     const detail::Placement placement = placement_of(Specs().of(field));
     constexpr std::array kStrides = {"param", "contiguous", "saved"};
-    return fmt::format("rule::new_tensor(in.tensor, {}, {}, {}, {{Strides::{}{}}})",
-                       allowed("shape"), allowed("dtype"), fill,
+    return fmt::format("rule::{}_tensor(in.tensor, {}, {}, {}, {{Strides::{}{}}})",
+                       is_computed ? "computed" : "new", allowed("shape"), allowed("dtype"), fill,
                        kStrides.at(static_cast<std::size_t>(placement.strides)),
                        placement.on_cpu ? ", /*on_cpu=*/true" : "");
   }

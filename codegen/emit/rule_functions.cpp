@@ -8,23 +8,23 @@
 
 #include "emit/cpp_names.hpp"
 #include "emit/expression.hpp"
-#include "expression/reads.hpp"
 
 namespace optstate::codegen {
 namespace {
 
-constexpr std::array<std::string_view, 6> kRuleAttributes = {"when",  "check", "init",
-                                                             "shape", "dtype", "length"};
+constexpr std::array<std::string_view, 7> kRuleAttributes = {"when",  "check",  "init",     "shape",
+                                                             "dtype", "length", "item_when"};
 
-// One text for each of self, group, global, param, params and index.
-using Variables = std::array<std::string, 6>;
+// One text for each of self, group, global, param, params, index, outer, name and made.
+using Variables = std::array<std::string, 9>;
 
 std::string those_read(const detail::Reads& reads, const Variables& variables) {
   const std::array is_read = {!reads.self.empty(), !reads.group.empty(), !reads.global.empty(),
-                              reads.param,         reads.params,         reads.index};
+                              reads.param,         reads.params,         reads.index,
+                              reads.outer,         reads.name,           reads.data};
   std::vector<std::string> chosen;
   for (std::size_t i = 0; i < variables.size(); ++i) {
-    if (is_read.at(i)) chosen.push_back(variables.at(i));
+    if (is_read.at(i) && !variables.at(i).empty()) chosen.push_back(variables.at(i));
   }
   return fmt::format("{}", fmt::join(chosen, ", "));
 }
@@ -34,19 +34,12 @@ std::string reads_literal(const detail::Reads& reads) {
     return fmt::format(".{} = {{{}}}", name, fmt::join(all, ", "));
   };
   const std::string flags =
-      those_read({reads.param, reads.params, reads.index},
-                 {"", "", "", ".param = true", ".params = true", ".index = true"});
+      those_read(reads, {"", "", "", ".param = true", ".params = true", ".index = true",
+                         ".outer = true", ".name = true", ".data = true"});
   const std::string fields = those_read(
-      {.self = reads.self, .group = reads.group, .global = reads.global},
+      reads,
       {slots("self", reads.self), slots("group", reads.group), slots("global", reads.global)});
   return "{" + flags + (flags.empty() || fields.empty() ? "" : ", ") + fields + "}";
-}
-
-expression::Names::List names_in(const std::vector<Field>* fields) {
-  expression::Names::List names;
-  for (std::size_t i = 0; fields != nullptr && i < fields->size(); ++i)
-    names.push_back((*fields)[i].name);
-  return names;
 }
 
 // The function's result type, and what it returns.
@@ -91,10 +84,23 @@ RuleFunctions::RuleFunctions(const Optimizer& optimizer) : optimizer_(optimizer)
     listing_ += fmt::format("    rules.add_defaults<{}>();\n", type_of(*table));
     for (const Field& field : table->fields) {
       for (const std::string_view attribute : kRuleAttributes) {
-        if (field.has(attribute)) add_rule(*table, field, attribute);
+        if (!field.has(attribute)) continue;
+        const std::string listed = fmt::format("add<{}>({}, Attribute::{}, ", type_of(*table),
+                                               &field - table->fields.data(), attribute);
+        const Function& added = functions_[{&field, attribute}] =
+            add_rule(*table, field, attribute, listed);
+        reads_.params = reads_.params || added.reads.params;
+        reads_.name = reads_.name || added.reads.name;
       }
     }
   }
+  if (!optimizer.has("check")) return;
+  Table no_fields;
+  no_fields.name = optimizer.name;
+  Field param;
+  param.name = "param";
+  param.attributes = optimizer.attributes;
+  add_rule(no_fields, param, "check", "add_check(");
 }
 
 std::string RuleFunctions::type_of(const Table& table) const {
@@ -119,25 +125,22 @@ std::string RuleFunctions::parameters(const Table& table, const detail::Reads& r
                         "const Global& global",
                         "const TensorInfo& param",
                         "const Totals& params",
-                        "std::int64_t index"};
+                        "std::int64_t index",
+                        "std::int64_t outer",
+                        "std::string_view name",
+                        "const rule::NewTensor& made"};
   for (std::string& parameter : declared) parameter.insert(0, prefix);
   return those_read(reads, declared);
 }
 
-void RuleFunctions::add_rule(const Table& table, const Field& field, std::string_view attribute) {
+RuleFunctions::Function RuleFunctions::add_rule(const Table& table, const Field& field,
+                                                std::string_view attribute,
+                                                const std::string& listed) {
   const expression::Node tree = expression::parse(field.text(attribute));
-  const std::string listed = fmt::format("    rules.add<{}>({}, Attribute::{}, ", type_of(table),
-                                         &field - table.fields.data(), attribute);
-  if (attribute == "init" && field.type == FieldType::tensor && is_param(tree)) {
-    listing_ += listed + "{}, nullptr);\n";
-    return;
-  }
-  const auto fields_of = [](const Table* scope) {
-    return names_in(scope ? &scope->fields : nullptr);
-  };
-  const detail::Reads reads =
-      reads_of(tree, {fields_of(&table), names_in(&optimizer_.constants),
-                      fields_of(optimizer_.group), fields_of(optimizer_.global)});
+  const expression::Names names = names_for(optimizer_, table);
+  detail::Reads reads = reads_of(tree, names);
+  reads.data =
+      attribute == "init" && field.type == FieldType::tensor && is_tensor_valued(tree, names);
   const std::string name = new_name(fmt::format("{}_{}_{}", table.name, field.name, attribute));
   const auto define = [&](std::string_view result, const std::string& function,
                           std::string_view prefix, const std::string& value) {
@@ -149,32 +152,37 @@ void RuleFunctions::add_rule(const Table& table, const Field& field, std::string
     define(codegen::type_of(part.kind), function, "[[maybe_unused]] ",
            part.kind == Kind::shape ? "rule::Shape(" + part.text + ")" : part.text);
     return fmt::format("{}({})", function,
-                       those_read(reads, {"self", "group", "global", "param", "params", "index"}));
+                       those_read(reads, {"self", "group", "global", "param", "params", "index",
+                                          "outer", "name", "made"}));
   });
   definitions_ += fmt::format("  // {}.{}, {}: {}\n", table.name, field.name, attribute,
                               string_literal(field.text(attribute)));
-  const auto [result, value] = result_of(tree, attribute, emitter);
-  define(result, name, "", value);
+  if (reads.data) {
+    define("at::Tensor", name, "[[maybe_unused]] ", emitter.tensor(tree));
+  } else {
+    const auto [result, value] = result_of(tree, attribute, emitter);
+    define(result, name, "", value);
+  }
   definitions_ += "\n";
 
   const std::string arguments =
       those_read(reads, {"in.self_as<" + type_of(table) + ">()", "in.group_as<Group>()",
-                         "in.global_as<Global>()", "*in.param", "in.params", "in.index"});
+                         "in.global_as<Global>()", "*in.param", "in.params", "in.index", "in.outer",
+                         "*in.name", "*in.made"});
   listing_ +=
-      fmt::format("{}{}, [](const Scope&{}) {{\n      return Answer({}({}));\n    }});\n", listed,
-                  reads_literal(reads), arguments.empty() ? "" : " in", name, arguments);
-  functions_[{&field, attribute}] = {name, reads};
-  reads_params_ = reads_params_ || reads.params;
+      fmt::format("    rules.{}{}, [](const Scope&{}) {{\n      return Answer({}({}));\n    }});\n",
+                  listed, reads_literal(reads), arguments.empty() ? "" : " in", name, arguments);
+  return {name, reads};
 }
 
 std::string RuleFunctions::call(const Field& field, std::string_view attribute,
                                 std::string_view in) const {
   const Function& function = functions_.at({&field, attribute});
   const auto member = [&](const char* name) { return fmt::format("{}.{}", in, name); };
-  return fmt::format(
-      "{}({})", function.name,
-      those_read(function.reads, {"self", member("group"), member("global"), member("param"),
-                                  member("params"), member("index")}));
+  return fmt::format("{}({})", function.name,
+                     those_read(function.reads, {"self", member("group"), member("global"),
+                                                 member("param"), member("params"), member("index"),
+                                                 member("outer"), member("name"), "made"}));
 }
 
 }  // namespace optstate::codegen

@@ -18,7 +18,8 @@ class RuleFunctions {
   const std::vector<const Table*>& tables() const { return tables_; }
   /// As the generated code spells it.
   std::string type_of(const Table& table) const;
-  bool reads_params() const { return reads_params_; }
+  /// Whether any rule of a table reads `params`, or the parameter's name.
+  const detail::Reads& reads() const { return reads_; }
 
   const std::string& definitions() const { return definitions_; }
   /// The statements that hand them to the library.
@@ -27,6 +28,9 @@ class RuleFunctions {
   /// For code in which `self` is the field's table, and the variable `in` its Surroundings.
   std::string call(const Field& field, std::string_view attribute,
                    std::string_view in = "in") const;
+  bool computes_tensor(const Field& field) const {
+    return functions_.at({&field, "init"}).reads.data;
+  }
 
  private:
   struct Function {
@@ -34,7 +38,9 @@ class RuleFunctions {
     detail::Reads reads;
   };
 
-  void add_rule(const Table& table, const Field& field, std::string_view attribute);
+  /// `listed` is the start of the call that hands it to the library.
+  Function add_rule(const Table& table, const Field& field, std::string_view attribute,
+                    const std::string& listed);
   std::string new_name(std::string wanted);
   std::string parameters(const Table& table, const detail::Reads& reads,
                          std::string_view prefix) const;
@@ -45,7 +51,7 @@ class RuleFunctions {
   std::set<std::string> names_;
   std::string definitions_;
   std::string listing_;
-  bool reads_params_ = false;
+  detail::Reads reads_;
 };
 
 /// The table, if any, and those inside it, each once and after those inside it.

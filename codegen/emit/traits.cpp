@@ -18,7 +18,7 @@ std::string spec_of(const Table& table) {
 
 // One brace-enclosed FieldSpec, wrapped at 100 columns.
 std::string field_rules(const Field& field) {
-  constexpr std::array kTypes = {"boolean", "integer", "real",   "string",
+  constexpr std::array kTypes = {"boolean", "integer", "real",   "string", "dtype",
                                  "tensor",  "table",   "object", "any"};
   constexpr std::array kContainers = {"none", "list", "string_map", "int_map"};
   Specs specs;
@@ -63,10 +63,11 @@ std::string rules_array(std::string_view name, const std::vector<Field>& fields)
 std::string field_entry(const Field& field, const Table& table) {
   const expression::WireName wire = field.wire();
   const std::string member = member_name(field, table.fields);
-  const bool in_tuple = wire.index && std::regex_match(wire.key, std::regex("[a-z][a-z0-9_]*"));
+  const bool in_tuple = wire.path.size() == 1 && wire.path[0].index &&
+                        std::regex_match(wire.key, std::regex("[a-z][a-z0-9_]*"));
   if (in_tuple) {
     return fmt::format("OPTSTATE_TUPLE_FIELD({}, {}, {}, {})", string_literal(field.name), member,
-                       identifier(wire.key), *wire.index);
+                       identifier(wire.key), *wire.path[0].index);
   }
   return fmt::format("OPTSTATE_FIELD({}, {})", string_literal(field.name), member);
 }
@@ -116,6 +117,12 @@ std::string emit_schema_traits(const Optimizer& optimizer) {
   add(optimizer.first_param_only, "first_param_only", "true");
   for (const std::string_view hook : {"migrate", "predicate"})
     add(optimizer.has(hook), hook, string_literal(optimizer.text(hook)));
+  add(optimizer.has("check"), "check", string_literal(optimizer.text("check")));
+  if (const std::optional<detail::WrapperSpec> wrapper = Specs().of(optimizer).wrapper) {
+    add(true, "wrapper",
+        fmt::format("WrapperSpec{{{}, {}, /*by_pairs=*/{}}}", string_literal(wrapper->inner_key),
+                    string_literal(wrapper->state_key), wrapper->by_pairs));
+  }
   text += "  };\n";
   const std::string scope = optimizer.scope.empty() ? "" : "::" + namespace_name(optimizer.scope);
   for (const std::string_view hook : {"predicate", "migrate"}) {

@@ -105,19 +105,22 @@ class ValidationEmitter {
         refuse_if(if_held(field) + fault);
       return;
     }
-    if (field.text("wire") == "*") return refuse_if("true");
+    if (field.text("wire") == "*" || field.wire().is_numbered()) return refuse_if("true");
     if (field.has("length"))
       refuse_if(fmt::format("{}std::ssize({}) != {}", if_held(field), value,
                             rules_.call(field, "length")));
     const bool has_gaps = field.has("null_items");
-    const std::string fault = misfit(field, has_gaps ? "rule::known(item)" : "item", "at");
+    std::string fault = misfit(field, has_gaps ? "rule::known(item)" : "item", "at");
+    if (has_gaps && !fault.empty()) fault.insert(0, "!rule::is_none(item) && ");
+    if (field.has("item_when"))
+      fault = rules_.call(field, "item_when", "at") + " == rule::is_none(item)" +
+              (fault.empty() ? "" : " || (" + fault + ")");
     if (fault.empty()) return;
     refuse_if(
         fmt::format("{}rule::any_item({}, in, [&]([[maybe_unused]] const {}& item, "
                     "[[maybe_unused]] const In& at) "
-                    "{{\n          return {}{};\n        }})",
-                    if_held(field), value, item_type(field),
-                    has_gaps ? "!rule::is_none(item) && " : "", fault));
+                    "{{\n          return {};\n        }})",
+                    if_held(field), value, item_type(field), fault));
   }
 
   const Table& table_;

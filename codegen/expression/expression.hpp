@@ -26,6 +26,7 @@ enum class Op : std::uint8_t {
   index,
   slice,
   call,
+  method,
   // Lists.
   list,
   splat,
@@ -38,7 +39,8 @@ enum class Op : std::uint8_t {
   floor_divide,
   modulo,
   power,
-  // Comparisons. Chains, `in` and `is` are rewritten into these.
+  is_in,
+  // Comparisons. Chains, `is`, and `in` before a list are rewritten into these.
   less,
   less_equal,
   greater,

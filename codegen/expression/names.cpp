@@ -33,29 +33,57 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+std::optional<std::size_t> whole_number(std::string_view text) {
+  std::size_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
 WireName parse_wire_name(std::string_view text) {
-  const std::size_t open = text.rfind('[');
-  if (open == std::string_view::npos || open == 0 || !text.ends_with(']') ||
-      open + 2 == text.size()) {
-    return {.key = std::string(text)};
+  constexpr std::size_t kMostSteps = 8;
+  std::vector<WireStep> path;
+  while (text.ends_with(']') && path.size() < kMostSteps) {
+    const std::size_t open = text.rfind('[');
+    if (open == std::string_view::npos || open + 2 == text.size()) break;
+    const std::string_view inner = text.substr(open + 1, text.size() - open - 2);
+    const std::optional<std::size_t> index = whole_number(inner);
+    if (open == 0 && !index) break;
+    path.insert(path.begin(), {index, std::string(index ? "" : inner)});
+    text = text.substr(0, open);
   }
-  WireName name{.key = std::string(text.substr(0, open))};
-  const std::string inner(text.substr(open + 1, text.size() - open - 2));
-  std::size_t index = 0;
-  const char* const last = inner.data() + inner.size();
-  const auto [end, error] = std::from_chars(inner.data(), last, index);
-  if (error == std::errc() && end == last) {
-    name.index = index;
-  } else {
-    name.subkey = inner;
-  }
-  return name;
+  return {std::string(text), std::move(path)};
+}
+
+std::optional<std::size_t> shared_steps(const WireName& a, const WireName& b) {
+  if (a.key != b.key) return std::nullopt;
+  return std::ranges::mismatch(a.path, b.path).in1 - a.path.begin();
+}
+
+bool clashes(const WireName& a, const WireName& b) {
+  const std::optional<std::size_t> shared = shared_steps(a, b);
+  if (!shared || a == b) return false;
+  return *shared == std::min(a.path.size(), b.path.size()) ||
+         a.path[*shared].index.has_value() != b.path[*shared].index.has_value();
+}
+
+std::optional<std::size_t> number_in_key(std::string_view pattern, std::string_view key) {
+  const std::size_t start = pattern.find(kIndexMark);
+  if (start == std::string_view::npos) return std::nullopt;
+  const std::size_t fixed = pattern.size() - kIndexMark.size();
+  if (key.size() <= fixed) return std::nullopt;
+  const std::optional<std::size_t> number = whole_number(key.substr(start, key.size() - fixed));
+  return number && numbered_key(std::string(pattern), *number) == key ? number : std::nullopt;
+}
+
+std::string numbered_key(std::string pattern, std::size_t number) {
+  return pattern.replace(pattern.find(kIndexMark), kIndexMark.size(), std::to_string(number));
 }
 
 bool matches_key(std::string_view pattern, std::string_view key) {
-  return pattern.starts_with('*') ? key.ends_with(pattern.substr(1)) : key == pattern;
+  if (pattern.starts_with('*')) return key.ends_with(pattern.substr(1));
+  return key == pattern || number_in_key(pattern, key);
 }
 
 std::vector<std::string> split_names(std::string_view text) {

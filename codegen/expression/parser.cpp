@@ -12,7 +12,7 @@
 namespace optstate::expression {
 namespace {
 
-constexpr std::size_t kMaxTokens = 512;
+constexpr std::size_t kMaxTokens = 1024;
 constexpr std::size_t kMaxCopiedNodes = 2048;  // Rewriting chains copies operands.
 constexpr int kMaxDepth = 32;
 
@@ -70,7 +70,7 @@ Node word_node(const Token& token) {
   return {.op = Op::name, .offset = token.offset, .text = std::string(word)};
 }
 
-// Recursive descent with Python's precedence, but for `|`, which binds loosest of all.
+// Recursive descent with Python's precedence.
 class Parser {
  public:
   explicit Parser(std::string_view source) : tokens_(tokenize(source)) {
@@ -78,7 +78,7 @@ class Parser {
   }
 
   Node whole() {
-    Node node = alternatives();
+    Node node = expression();
     if (peek().kind != Token::Kind::end) unexpected("the end of the expression");
     return node;
   }
@@ -127,9 +127,9 @@ class Parser {
     return left;
   }
 
-  Node alternatives() {
+  Node expression() {
     if (++depth_ > kMaxDepth) throw SyntaxError(peek().offset, "this expression nests too deeply");
-    Node node = left_to_right(&Parser::conditional, {{"|", Op::alternatives}});
+    Node node = conditional();
     --depth_;
     return node;
   }
@@ -152,7 +152,7 @@ class Parser {
   }
 
   Node comparison() {
-    Node left = sum();
+    Node left = alternatives();
     const std::size_t start = peek().offset;
     if (accept("in")) return membership(left);
     if (accept("not")) {
@@ -172,7 +172,7 @@ class Parser {
                                        {"==", Op::equal},
                                        {"!=", Op::not_equal}})) {
       const std::size_t offset = tokens_[next_ - 1].offset;
-      Node right = sum();
+      Node right = alternatives();
       Node link = branch(*op, offset, std::move(left), copy_of(right));
       chain = chain ? branch(Op::logical_and, offset, std::move(*chain), std::move(link)) : link;
       left = std::move(right);
@@ -181,11 +181,12 @@ class Parser {
   }
 
   Node membership(const Node& subject) {
-    const bool square = accept("[");
-    if (!square) expect("(");
     const std::size_t start = peek().offset;
+    Node among = alternatives();
+    if (among.op != Op::list || std::ranges::count(among.children, Op::splat, &Node::op) > 0)
+      return branch(Op::is_in, start, subject, std::move(among));
     std::optional<Node> either;
-    for (Node& item : items(square ? "]" : ")")) {
+    for (Node& item : among.children) {
       const std::size_t offset = item.offset;
       Node test = branch(Op::equal, offset, copy_of(subject), std::move(item));
       either = either ? branch(Op::logical_or, offset, std::move(*either), std::move(test)) : test;
@@ -194,6 +195,7 @@ class Parser {
     return std::move(*either);
   }
 
+  Node alternatives() { return left_to_right(&Parser::sum, {{"|", Op::alternatives}}); }
   Node sum() { return left_to_right(&Parser::product, {{"+", Op::add}, {"-", Op::subtract}}); }
 
   Node product() {
@@ -234,6 +236,9 @@ class Parser {
       } else if (node.op == Op::name && accept("(")) {
         node.op = Op::call;
         node.children = items(")");
+      } else if (node.op == Op::attribute && accept("(")) {
+        node.op = Op::method;
+        for (Node& argument : items(")")) node.children.push_back(std::move(argument));
       } else {
         return node;
       }
@@ -243,7 +248,7 @@ class Parser {
   Node subscript(Node subject) {
     const std::size_t offset = peek().offset;
     const auto bound = [&](std::string_view stop) {
-      return peek().text == stop ? Node{.op = Op::omitted, .offset = offset} : alternatives();
+      return peek().text == stop ? Node{.op = Op::omitted, .offset = offset} : expression();
     };
     Node node = branch(Op::index, offset, std::move(subject), bound(":"));
     if (accept(":")) {
@@ -258,7 +263,7 @@ class Parser {
     std::vector<Node> nodes;
     while (!accept(close)) {
       const std::size_t offset = peek().offset;
-      nodes.push_back(accept("*") ? branch(Op::splat, offset, alternatives()) : alternatives());
+      nodes.push_back(accept("*") ? branch(Op::splat, offset, expression()) : expression());
       if (peek().text != close && !accept(",")) unexpected("',' or '" + close + "'");
     }
     return nodes;
@@ -267,9 +272,10 @@ class Parser {
   Node atom() {
     const Token& token = peek();
     if (accept("(")) {
-      Node inner = alternatives();
-      expect(")");
-      return inner;
+      std::vector<Node> inner = items(")");
+      const bool is_tuple = inner.size() != 1 || tokens_[next_ - 2].text == ",";
+      if (!is_tuple) return std::move(inner[0]);
+      return {.op = Op::list, .offset = token.offset, .children = std::move(inner)};
     }
     if (accept("[")) return {.op = Op::list, .offset = token.offset, .children = items("]")};
     if (token.kind == Token::Kind::symbol || token.kind == Token::Kind::end) unexpected("a value");

@@ -16,6 +16,8 @@ namespace {
 
 namespace fb = flatbuffers;
 
+constexpr std::string_view kOptimizerType = "optstate.Optimizer";
+
 std::string qualified(const fb::Definition& definition) {
   return definition.defined_namespace->GetFullyQualifiedName(definition.name);
 }
@@ -33,8 +35,11 @@ std::string default_expression(const fb::FieldDef& definition, const Field& fiel
   const std::string& constant = definition.value.constant;
   if (definition.IsScalarOptional()) return "None";
   if (field.container != Container::none) return "[]";
-  if (field.choices != nullptr) {
-    return string_expression(definition.value.type.enum_def->FindByValue(constant)->name);
+  if (const fb::EnumDef* choices = definition.value.type.enum_def) {
+    const std::string& name = choices->FindByValue(constant)->name;
+    if (field.choices == nullptr) return name;  // A dtype.
+    const std::vector<std::string>& names = field.choices->names;
+    return string_expression(field.choices->values[std::ranges::find(names, name) - names.begin()]);
   }
   if (field.type == FieldType::string) return string_expression(constant);
   if (field.type == FieldType::boolean) return constant == "0" ? "False" : "True";
@@ -53,7 +58,8 @@ class ModelBuilder {
 
   void run() {
     for (const fb::EnumDef* definition : parser_.enums_.vec) {
-      if (is_own(*definition) && !definition->is_union) enum_for(*definition);
+      if (is_own(*definition) && !definition->is_union && !is_dtype(definition))
+        enum_for(*definition);
     }
     for (const fb::StructDef* definition : parser_.structs_.vec) {
       if (definition->predecl || !is_own(*definition) || builtin_type(*definition)) continue;
@@ -75,8 +81,17 @@ class ModelBuilder {
     const std::string name = qualified(definition);
     if (name == "optstate.Tensor") return FieldType::tensor;
     if (name == "optstate.Object") return FieldType::object;
-    if (name == "optstate.Any") return FieldType::any;
+    if (name == "optstate.Any" || name == kOptimizerType) return FieldType::any;
     return std::nullopt;
+  }
+
+  static bool is_dtype(const fb::EnumDef* definition) {
+    return definition != nullptr && qualified(*definition) == "optstate.Dtype";
+  }
+
+  static bool is_inner(const fb::FieldDef& definition) {
+    const fb::StructDef* const type = definition.value.type.struct_def;
+    return type != nullptr && qualified(*type) == kOptimizerType;
   }
 
   void declare(const fb::Definition& definition, const OutlinedItem& item, Declaration& out) {
@@ -98,7 +113,8 @@ class ModelBuilder {
     if (is_new) {
       Enum& converted = model_.enums.emplace_back();
       declare_type(definition, converted);
-      for (const fb::EnumVal* value : definition.Vals()) converted.values.push_back(value->name);
+      for (const fb::EnumVal* value : definition.Vals()) converted.names.push_back(value->name);
+      read_enum_values(outline_.at(qualified(definition)), converted, diagnostics_);
       slot->second = &converted;
     }
     return slot->second;
@@ -122,7 +138,9 @@ class ModelBuilder {
     if (type.base_type == fb::BASE_TYPE_ULONG) return refuse("integers are int64; write 'long'");
     if (type.struct_def == nullptr) {
       field.type = FieldType::string;
-      if (type.enum_def != nullptr) {
+      if (is_dtype(type.enum_def)) {
+        field.type = FieldType::dtype;
+      } else if (type.enum_def != nullptr) {
         if (type.enum_def->attributes.Lookup("bit_flags") != nullptr) {
           return refuse("bit flags are not supported; use one bool for each");
         }
@@ -159,6 +177,16 @@ class ModelBuilder {
       } else if (item.has_default) {
         field.fallback = default_expression(*definition, field);
       }
+      if (field.has("default") && field.container == Container::list)
+        field.fallback = field.text("default");
+      if (field.has("item_when"))
+        field.attributes.try_emplace(
+            "null_items", Attribute{"None", field.attributes.at("item_when").name_at, field.at});
+      if (is_inner(*definition) &&
+          (table.attributes.Lookup("optimizer") == nullptr || field.container != Container::none))
+        diagnostics_.error(
+            item.type.at,
+            "an optstate.Optimizer is one field of the table that has the 'optimizer' attribute");
       field.nullable = field.has("nullable") || definition->IsScalarOptional();
     }
     return fields;
@@ -226,18 +254,23 @@ class ModelBuilder {
           optimizer.state = field.table;
           optimizer.eager = field.attributes.erase("eager") > 0;
           optimizer.first_param_only = field.attributes.erase("first_param_only") > 0;
+          optimizer.state_field = field;
+          for (const char* of_wrapper : {"wire", "keys"}) field.attributes.erase(of_wrapper);
         }
+      } else if (!is_scope && is_inner(*definition.fields.Lookup(field.name))) {
+        if (optimizer.inner) diagnostics_.error(field.at, "a wrapper has one optimizer inside it");
+        optimizer.inner = field;
+        field.attributes.erase("wire");
       } else if (!is_scope && field.is_scalar() && !field.fallback.empty() && !field.nullable) {
         optimizer.constants.push_back(field);
       } else if (field.has("let")) {
         diagnostics_.error(field.at, "a 'let' belongs in the table whose rules use it");
         continue;
       } else {
-        diagnostics_.error(
-            field.at,
-            "an optimizer holds the tables 'group', 'state' and 'global', and constants "
-            "with values" +
-                (is_scope ? "" : did_you_mean(field.name, scopes)));
+        diagnostics_.error(field.at,
+                           "an optimizer holds the tables 'group', 'state' and 'global', constants "
+                           "with values, and an optstate.Optimizer" +
+                               (is_scope ? "" : did_you_mean(field.name, scopes)));
         continue;
       }
       for (const auto& [name, attribute] : field.attributes) {

@@ -6,6 +6,7 @@
 #include <regex>
 #include <set>
 
+#include "frontend/check_keys.hpp"
 #include "frontend/type_check.hpp"
 #include "model/attributes.hpp"
 
@@ -20,7 +21,7 @@ std::string_view describe(Target target) {
     case Target::field: return "a field";
     case Target::integer: return "an integer field";
     case Target::number: return "a number field";
-    case Target::scalar: return "a number, bool, string or enum field";
+    case Target::scalar: return "a number, bool, string, enum or dtype field";
     case Target::scalar_or_tensor: return "a tensor, number, bool or string field";
     case Target::tensor: return "an optstate.Tensor field";
     case Target::object: return "an optstate.Object field";
@@ -48,7 +49,7 @@ template <class Predicate>
 void check_targets(const Declaration& declaration, Diagnostics& diagnostics, Predicate fits) {
   for (const auto& [name, attribute] : declaration.attributes) {
     const Target target = find_attribute(name)->target;
-    if (!fits(target)) {
+    if (!fits(target) && !(name == "check" && declaration.has("optimizer"))) {
       diagnostics.error(attribute.name_at,
                         fmt::format("'{}' belongs on {}", name, describe(target)));
     }
@@ -79,63 +80,38 @@ void check_field(const Field& field, Diagnostics& diagnostics) {
   exclude("optional", has_value, "conflicts with a default, which fills in an absent field");
   exclude("backfill", field.has("optional"), "conflicts with 'optional', which is never created");
   exclude("init", field.has("optional"), "conflicts with 'optional', which is never created");
-  exclude("backfill", field.text("init") == "param",
-          "cannot copy a parameter that is still loading");
   exclude("hint", field.fallback.empty(), "needs a default");
   exclude("length", field.has("keys"), "does not apply to a map; use check: \"len(...)\"");
-  if (field.wire().index && field.may_be_absent()) {
-    diagnostics.error(field.at, "an item of a tuple is always present and has no alternatives");
-  }
+  for (const char* name : {"item_when", "default"})
+    exclude(name, field.has("keys"), "does not apply to a map");
+  exclude("keys", field.text("keys") == "pair", "takes \"pair\" only on a wrapper's 'state'");
+  for (const char* name : {"init", "backfill", "optional"})
+    exclude(name, field.has("initialize"),
+            "conflicts with 'initialize', which leaves the value to the class");
+  exclude("backfill", is_left_to_class(field) && !field.has("initialize"),
+          "cannot create what its table leaves to initialize()");
+  exclude("setting", !field.wire().is_plain() || field.has("was"),
+          "takes a plain key and no 'was'");
+  const bool is_late_part = field.table != nullptr && field.container == Container::none &&
+                            std::ranges::any_of(field.table->fields, [](const Field& part) {
+                              return part.has("when") && is_left_to_class(part);
+                            });
+  if (is_late_part)
+    diagnostics.error(
+        field.at,
+        "initialize() cannot make a part of this table later; put its 'when' on this field");
 }
 
-void check_wire_names(const Table& table, Diagnostics& diagnostics) {
-  for (const Field& field : table.fields) {
-    const expression::WireName wire = field.wire();
-    std::size_t tuple_size = 0;
-    for (const Field& other : table.fields) {
-      const expression::WireName other_wire = other.wire();
-      if (other_wire.key != wire.key) continue;
-      ++tuple_size;
-      if (&other < &field && (wire.index.has_value() != other_wire.index.has_value() ||
-                              wire.subkey.empty() != other_wire.subkey.empty())) {
-        diagnostics.error(field.at, fmt::format("'{}' and '{}' use the key '{}' in different ways",
-                                                other.name, field.name, wire.key));
-      }
-    }
-    if (wire.key.starts_with('*') && (field.text("wire") != "*" || !field.has("keys") ||
-                                      field.nullable || &field != &table.fields.back())) {
-      diagnostics.error(
-          field.at, "only a table's last field, a map, can take all other keys with wire: \"*\"");
-    }
-    if (wire.index && *wire.index >= tuple_size) {
-      diagnostics.error(
-          field.at, fmt::format("the tuple '{}' has a gap before item {}", wire.key, *wire.index));
-    }
-    for (const std::string& alias : expression::split_names(field.text("was"))) {
-      for (const Field& other : table.fields) {
-        const std::vector<std::string> others = expression::split_names(other.text("was"));
-        const bool shared = other.wire() != wire && std::ranges::count(others, alias) > 0;
-        if (other.wire() == expression::parse_wire_name(alias) || shared) {
-          diagnostics.error(field.attributes.at("was").value_at,
-                            fmt::format("'{}' is already a name of '{}'", alias, other.name));
-        }
-      }
-    }
-  }
-}
-
-// A later field with the same wire name must be reachable.
-void check_alternatives(const Table& table, Diagnostics& diagnostics) {
-  for (const Field& field : table.fields) {
-    for (const Field* earlier = table.fields.data(); earlier != &field; ++earlier) {
-      const bool takes_all = !earlier->has("when") && earlier->is_scalar() && !earlier->choices;
-      if (earlier->wire() == field.wire() && takes_all && earlier->type == field.type) {
-        diagnostics.error(field.at, fmt::format("'{}' has the same wire name as '{}', which "
-                                                "always matches first",
-                                                field.name, earlier->name));
-      }
-    }
-  }
+void check_wrapper(const Optimizer& optimizer, Diagnostics& diagnostics) {
+  const Declaration& state = optimizer.state_field;
+  if (state.has("wire") && !(optimizer.inner && optimizer.inner->has("wire")))
+    diagnostics.error(state.at,
+                      "'state' takes 'wire' only beside an optstate.Optimizer that has one");
+  if (state.has("keys") && (!state.has("wire") || state.text("keys") == "string"))
+    diagnostics.error(state.at, R"('state' takes keys: "pair" or "int", and only with 'wire')");
+  const std::string_view key = optimizer.inner ? optimizer.inner->text("wire") : "";
+  if (key == "state" || key == "param_groups" || (!key.empty() && key == state.text("wire")))
+    diagnostics.error(optimizer.inner->at, fmt::format("the key '{}' is taken", key));
 }
 
 void check_optimizer(const Optimizer& optimizer, Diagnostics& diagnostics) {
@@ -171,6 +147,14 @@ void check_optimizer(const Optimizer& optimizer, Diagnostics& diagnostics) {
       }
     }
   }
+  if (optimizer.eager && std::ranges::any_of(optimizer.state->fields, is_left_to_class))
+    diagnostics.error(optimizer.state_field.at,
+                      "'eager' state is made before initialize() can run; remove one of the two");
+  for (const Table* table : {optimizer.group, optimizer.state, optimizer.global}) {
+    if (table != nullptr && table->is_tuple())
+      diagnostics.error(table->at, "only a nested table can be a tuple");
+  }
+  check_wrapper(optimizer, diagnostics);
   check_expressions(optimizer, diagnostics);
 }
 
@@ -180,7 +164,7 @@ void check_model(const Model& model, Diagnostics& diagnostics) {
   for (const Enum& declared : model.enums) {
     check_type_name(declared, diagnostics);
     check_targets(declared, diagnostics, [](Target) { return false; });
-    for (const std::string& value : declared.values) {
+    for (const std::string& value : declared.names) {
       check_identifier(value, declared.at, diagnostics);
     }
   }
@@ -188,8 +172,7 @@ void check_model(const Model& model, Diagnostics& diagnostics) {
     check_type_name(table, diagnostics);
     check_targets(table, diagnostics, [](Target target) { return target == Target::table; });
     for (const Field& field : table.fields) check_field(field, diagnostics);
-    check_wire_names(table, diagnostics);
-    check_alternatives(table, diagnostics);
+    check_keys(table, diagnostics);
   }
   std::set<std::string_view> kinds;
   for (const Optimizer& optimizer : model.optimizers) {

@@ -22,7 +22,13 @@ enum class Type : std::uint8_t {
   container,
   table,
   params,
+  outer,
 };
+
+std::string_view describe(Type type);
+bool fits(Type found, Type wanted);
+/// Of a field, or of a list's items.
+Type item_type_of(const Field& field);
 
 /// What an expression can see. runtime/schema/interpreter.cpp resolves names in the same order.
 struct Surroundings {
@@ -33,7 +39,8 @@ struct Surroundings {
   bool sees_global = false;
   bool sees_group = false;
   bool sees_param = false;
-  bool sees_index = false;
+  bool sees_deprecated = false;
+  int lists = 0;  // How many lie around the rule.
 };
 
 /// Checks one attribute's expression, reporting at positions inside its quotes.
@@ -46,10 +53,15 @@ class ExpressionTypes {
   /// As require(), but allows `any`, wildcard dimensions and alternatives.
   void require_pattern(const expression::Node& node, Type wanted);
 
+  /// A tensor's initial value: a number, or arithmetic on tensors.
+  void require_fill(const expression::Node& node);
+
   struct Typed {
     Type type = Type::unknown;
     const Table* table = nullptr;
     const Enum* choices = nullptr;
+    const Field* list = nullptr;  // Of a container.
+    bool is_param = false;
   };
   Typed infer(const expression::Node& node);
 
@@ -57,7 +69,10 @@ class ExpressionTypes {
   Typed fail(const expression::Node& node, std::string_view message);
   Typed name(const expression::Node& node);
   Typed attribute(const expression::Node& node);
+  Typed subscript(const expression::Node& node);
   Typed call(const expression::Node& node);
+  Typed method(const expression::Node& node);
+  Typed membership(const expression::Node& node);
   Typed arithmetic(const expression::Node& node);
   Typed comparison(const expression::Node& node);
   Type as_number(const expression::Node& node, Type found);

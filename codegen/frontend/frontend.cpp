@@ -1,6 +1,7 @@
 #include "frontend/frontend.hpp"
 
 #include <flatbuffers/idl.h>
+#include <flatbuffers/util.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -12,6 +13,8 @@
 
 #include "frontend/build_model.hpp"
 #include "frontend/check.hpp"
+#include "frontend/deprecated.hpp"
+#include "frontend/lets.hpp"
 #include "frontend/misspellings.hpp"
 #include "frontend/outline.hpp"
 #include "frontend/warnings.hpp"
@@ -73,8 +76,9 @@ void read_sources(const fs::path& file, const std::vector<fs::path>& directories
 
 // The parser gives the position just past the token that it stopped at.
 Location token_before(const Source& source, std::size_t line, std::size_t column) {
+  const std::string parsed = with_strings_on_one_line(source);
   std::size_t offset = 0;
-  for (std::size_t i = 1; i < line; ++i) offset = source.text.find('\n', offset) + 1;
+  for (std::size_t i = 1; i < line; ++i) offset = parsed.find('\n', offset) + 1;
   Location at{&source, 0};
   for (const SchemaToken& token : scan_tokens(source)) {
     if (token.at.offset < offset + column) at = token.at;
@@ -93,6 +97,24 @@ void report_parser_error(const std::string& log, const Model& model, Diagnostics
   }
   diagnostics.error(token_before(*source, std::stoul(match.str(2)), std::stoul(match.str(3))),
                     match.str(4));
+}
+
+// The parser reads included files by itself, through one function for the whole process.
+bool parse_sources(const Model& model, const fs::path& file, const char** search_path,
+                   flatbuffers::Parser& parser) {
+  static thread_local const Model* current = nullptr;
+  static const flatbuffers::LoadFileFunction load_other =
+      flatbuffers::SetLoadFileFunction([](const char* path, bool binary, std::string* text) {
+        const Source* const source = current ? find_source(*current, path) : nullptr;
+        if (source == nullptr) return load_other(path, binary, text);
+        *text = with_strings_on_one_line(*source);
+        return true;
+      });
+  current = &model;
+  const bool parsed = parser.Parse(with_strings_on_one_line(model.sources.front()).c_str(),
+                                   search_path, file.c_str());
+  current = nullptr;
+  return parsed;
 }
 
 std::optional<Model> read_model(const fs::path& file,
@@ -122,13 +144,14 @@ std::optional<Model> read_model(const fs::path& file,
   search_path.reserve(include_directories.size() + 1);
   for (const fs::path& directory : include_directories) search_path.push_back(directory.c_str());
   search_path.push_back(nullptr);
-  const bool parsed =
-      parser.Parse(model.sources.front().text.c_str(), search_path.data(), file.c_str());
+  const bool parsed = parse_sources(model, file, search_path.data(), parser);
   const bool lacks_type =
       parser.error_.find("type referenced but not defined") != std::string::npos;
   if (!parsed) report_likely_causes(model, outline, diagnostics);
   if (parsed || (lacks_type && diagnostics.size() == earlier_errors)) {
     build_model(parser, outline, model, diagnostics);
+    expand_outer_lets(model, diagnostics);
+    retire_deprecated(model);
     check_model(model, diagnostics);
   }
   if (!parsed && diagnostics.size() == earlier_errors) {

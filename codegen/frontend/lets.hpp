@@ -11,4 +11,7 @@ namespace optstate::codegen {
 /// it.
 std::vector<Field> expand_lets(std::vector<Field>& fields, Diagnostics& diagnostics);
 
+/// Writes out, in each nested table, the lets of the tables around it.
+void expand_outer_lets(Model& model, Diagnostics& diagnostics);
+
 }  // namespace optstate::codegen

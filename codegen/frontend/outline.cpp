@@ -40,8 +40,9 @@ class Outliner {
       } else if (word == "table" || word == "struct") {
         read_fields(read_heading(prefix) + ".");
       } else if (word == "enum" || word == "union") {
-        outline_.at(read_heading(prefix)).is_enum = word == "enum";
-        while (!done() && !accept("}")) take();
+        OutlinedItem& item = outline_.at(read_heading(prefix));
+        item.is_enum = word == "enum";
+        read_values(item);
       }
     }
   }
@@ -56,16 +57,30 @@ class Outliner {
     return true;
   }
 
+  void read_attributes(OutlinedItem& item) {
+    while (!done() && !accept(")")) {
+      OutlinedAttribute& attribute = item.attributes.emplace_back(take(), SchemaToken{});
+      if (accept(":")) attribute.value = take();
+      accept(",");
+    }
+  }
+
+  void read_values(OutlinedItem& item) {
+    while (!done() && !accept("}")) {
+      OutlinedItem& value = item.values.emplace_back();
+      value.name = take();
+      if (accept("=")) take();
+      if (accept("(")) read_attributes(value);
+      accept(",");
+    }
+  }
+
   void read_until(std::string_view stop, OutlinedItem& item) {
     while (!done() && !accept(stop)) {
       if (accept("=")) {
         item.has_default = true;
       } else if (accept("(")) {
-        while (!done() && !accept(")")) {
-          OutlinedAttribute& attribute = item.attributes.emplace_back(take(), SchemaToken{});
-          if (accept(":")) attribute.value = take();
-          accept(",");
-        }
+        read_attributes(item);
       } else {
         take();
       }
@@ -117,6 +132,20 @@ std::vector<SchemaToken> scan_tokens(const Source& source) {
     }
   }
   return tokens;
+}
+
+std::string with_strings_on_one_line(const Source& source) {
+  std::string text = source.text;
+  const std::vector<SchemaToken> tokens = scan_tokens(source);
+  for (std::size_t i = 0; i + 1 < tokens.size(); ++i) {
+    // What follows a string that lacks its closing quote is left for the parser to report.
+    if (tokens[i + 1].text != "," && tokens[i + 1].text != ")") continue;
+    char* const first = &text[tokens[i].at.offset];
+    std::replace_if(
+        first, first + tokens[i].text.size(),
+        [](char c) { return c == '\n' || c == '\r' || c == '\t'; }, ' ');
+  }
+  return text;
 }
 
 void add_to_outline(const Source& source, Outline& outline) { Outliner(source, outline).run(); }

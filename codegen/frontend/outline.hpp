@@ -27,12 +27,16 @@ struct OutlinedItem {
   bool has_default = false;
   bool is_enum = false;
   std::vector<OutlinedAttribute> attributes;
+  std::vector<OutlinedItem> values;  // Of an enum.
 };
 
 /// Items by qualified name: `demo.Group` and `demo.Group.lr`.
 using Outline = std::map<std::string, OutlinedItem, std::less<>>;
 
 std::vector<SchemaToken> scan_tokens(const Source& source);
+
+/// The text as FlatBuffers' parser takes it, which knows no rule that spans lines. Offsets stay.
+std::string with_strings_on_one_line(const Source& source);
 
 /// Adds the file's tables, enums and fields. Tolerates any text; the parser judges the syntax.
 void add_to_outline(const Source& source, Outline& outline);

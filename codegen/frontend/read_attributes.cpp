@@ -38,6 +38,21 @@ std::string value_fault(const AttributeRule& rule, std::string_view spelling,
   return quoted && !value.empty() ? "" : "takes a value in quotes";
 }
 
+// Messages quote a rule, so its indentation goes.
+void join_lines(Attribute& rule) {
+  Attribute joined{"", rule.name_at, rule.value_at};
+  bool is_quoted = false;
+  for (std::size_t i = 0; i < rule.value.size(); ++i) {
+    const char c = rule.value[i];
+    is_quoted = is_quoted != (c == '\'');
+    if (c == ' ' && !is_quoted && (joined.value.empty() || joined.value.back() == ' ')) continue;
+    joined.value += c;
+    joined.origins.push_back(rule.location_of(i));
+  }
+  if (joined.value.ends_with(' ')) joined.value.pop_back();
+  rule = std::move(joined);
+}
+
 }  // namespace
 
 void read_attributes(const OutlinedItem& item, Declaration& out, Diagnostics& diagnostics,
@@ -60,7 +75,34 @@ void read_attributes(const OutlinedItem& item, Declaration& out, Diagnostics& di
       diagnostics.error(at, fmt::format("'{}' {}", name, fault));
       continue;
     }
-    out.attributes[name] = {value, attribute.name.at, {at.source, at.offset + 1}};
+    Attribute& read = out.attributes[name] = {value, attribute.name.at, {at.source, at.offset + 1}};
+    if (rule->takes == Takes::expression && spelling.find('\n') != std::string_view::npos)
+      join_lines(read);
+  }
+}
+
+void read_enum_values(const OutlinedItem& item, Enum& out, Diagnostics& diagnostics) {
+  for (const std::string& name : out.names) {
+    std::string value = name;
+    Location at = out.at;
+    for (const OutlinedItem& declared : item.values) {
+      if (declared.name.text != name) continue;
+      at = declared.name.at;
+      for (const auto& [attribute, quoted] : declared.attributes) {
+        value = quoted.text.starts_with('"') ? quoted.text.substr(1, quoted.text.size() - 2) : "";
+        if (attribute.text != "wire") {
+          diagnostics.error(attribute.at, "an enum's value takes only 'wire'");
+        } else if (expression::split_names(value) != std::vector{value} ||
+                   value.find('\\') != std::string::npos) {
+          diagnostics.error(
+              attribute.at,
+              "this takes text in quotes, with no comma, backslash or space at its ends");
+        }
+      }
+    }
+    if (std::ranges::count(out.values, value) > 0)
+      diagnostics.error(at, fmt::format("two values are saved as '{}'", value));
+    out.values.push_back(value);
   }
 }
 

@@ -13,4 +13,7 @@ namespace optstate::codegen {
 void read_attributes(const OutlinedItem& item, Declaration& out, Diagnostics& diagnostics,
                      const std::function<std::string(const std::string&)>& value_of);
 
+/// Gives each of the enum's names its value in files: its `wire`, or else the name.
+void read_enum_values(const OutlinedItem& item, Enum& out, Diagnostics& diagnostics);
+
 }  // namespace optstate::codegen

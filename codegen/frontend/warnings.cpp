@@ -64,8 +64,7 @@ struct GuardCheck {
   }
 
   void report(const Node& node, const std::string& name) const {
-    const std::string message = fmt::format(
-        "'{0}' may be None here; test it first, in this rule or in 'when': {0} is not None", name);
+    const std::string message = fmt::format(fmt::runtime(format), name);
     const Location at = rule.location_of(node.offset);
     is_error ? diagnostics.error(at, message) : diagnostics.warning(at, message);
   }
@@ -74,6 +73,8 @@ struct GuardCheck {
   const Attribute& rule;
   bool is_error;
   Diagnostics& diagnostics;
+  const char* format =
+      "'{0}' may be None here; test it first, in this rule or in 'when': {0} is not None";
 };
 
 Names layout_of(const Table* table) {
@@ -101,13 +102,23 @@ void check_none_guards(const Optimizer& optimizer, const Table& table, const Fie
     }
   }
   Names known;
-  for (const std::string name : {"when", "shape", "dtype", "length"}) {
+  for (const std::string name : {"when", "length", "item_when", "shape", "dtype"}) {
     if (!field.has(name)) continue;
     const Attribute& rule = field.attributes.at(name);
     const Node tree = expression::parse(rule.value);
-    GuardCheck{nullable, rule, name == "shape", diagnostics}.visit(tree, known, name == "when");
-    if (name == "when") known = after(tree, true, {});
+    GuardCheck{nullable, rule, name == "shape", diagnostics}.visit(tree, known,
+                                                                   name.ends_with("when"));
+    if (name.ends_with("when")) known = after(tree, true, known);
   }
+  if (!field.has("init")) return;
+  Names deprecated;
+  for (const Field& other : table.fields) {
+    if (other.has("deprecated")) deprecated.insert(other.name);
+  }
+  const Attribute& init = field.attributes.at("init");
+  GuardCheck{deprecated, init, true, diagnostics,
+             "'{0}' is deprecated, so new state lacks it; write: ... if {0} is not None else ..."}
+      .visit(expression::parse(init.value), {}, false);
 }
 
 void warn_if_unlike(const Optimizer& optimizer, const Optimizer& shipped,

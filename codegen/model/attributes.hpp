@@ -52,7 +52,8 @@ inline constexpr auto kAttributes = [] {
       {"open", Target::table, nothing},
       {"mixin", Target::nested_table, nothing},
       {"let", Target::field, expression},
-      {"keys", Target::list, text, "string, int"},
+      {"default", Target::list, text},
+      {"keys", Target::list, text, "string, int, pair"},
       {"wire", Target::field, text, {}, &F::wire},
       {"was", Target::field, text, {}, &F::was},
       {"when", Target::field, expression, {}, &F::when},
@@ -73,6 +74,10 @@ inline constexpr auto kAttributes = [] {
       {"hint", Target::scalar, nothing, {}, {}, &F::hint},
       {"sparse", Target::tensor, nothing, {}, {}, &F::sparse},
       {"values", Target::tensor, words, "finite, non_negative, positive", &F::values},
+      {"item_when", Target::list, expression, {}, &F::item_when},
+      {"initialize", Target::field, nothing, {}, {}, &F::initialize},
+      {"deprecated", Target::field, nothing, {}, {}, &F::deprecated},
+      {"setting", Target::scalar, nothing, {}, {}, &F::setting},
   });
 }();
 

@@ -15,7 +15,9 @@ void Diagnostics::error(Location at, std::string_view message) {
   errors_ += add(at, "error", message) ? 1 : 0;
 }
 
-void Diagnostics::warning(Location at, std::string_view message) { add(at, "warning", message); }
+void Diagnostics::warning(Location at, std::string_view message) {
+  is_strict_ ? error(at, message) : void(add(at, "warning", message));
+}
 
 bool Diagnostics::add(Location at, std::string_view severity, std::string_view message) {
   const std::string_view text = at.source->text;

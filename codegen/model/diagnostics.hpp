@@ -12,6 +12,8 @@ namespace optstate::codegen {
 /// Collects errors and warnings, so that one run reports them all.
 class Diagnostics {
  public:
+  explicit Diagnostics(bool warnings_are_errors = false) : is_strict_(warnings_are_errors) {}
+
   /// Repeats are dropped: a table is checked once for each place that uses it.
   void error(Location at, std::string_view message);
   /// For a fault with no position, such as an unreadable file.
@@ -37,6 +39,7 @@ class Diagnostics {
 
   std::vector<Entry> entries_;
   std::size_t errors_ = 0;
+  bool is_strict_;
 };
 
 /// "; did you mean 'x'?", or nothing if no candidate is close.

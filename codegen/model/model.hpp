@@ -2,6 +2,7 @@
 // after that takes it const.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "expression/names.hpp"
+#include "expression/reads.hpp"
 #include "optstate/detail/spec.hpp"
 
 namespace optstate::codegen {
@@ -33,15 +35,12 @@ struct Attribute {
   std::string value;  // Empty for a flag.
   Location name_at;
   Location value_at;  // Inside the quotes.
-  /// Where `let` fields have been written out in the value: the origin of each run, by its offset.
-  std::map<std::size_t, Location> origins{};
+  /// Where each character of the value was written, if that is not one run from `value_at`.
+  std::vector<Location> origins{};
 
   Location location_of(std::size_t offset) const {
-    const auto after = origins.upper_bound(offset);
-    const auto [start, at] = after == origins.begin()
-                                 ? std::pair<const std::size_t, Location>(0, value_at)
-                                 : *std::prev(after);
-    return {at.source, at.offset + (offset - start)};
+    if (origins.empty()) return {value_at.source, value_at.offset + offset};
+    return origins[std::min(offset, origins.size() - 1)];
   }
 };
 
@@ -63,7 +62,8 @@ struct TypeDeclaration : Declaration {
 };
 
 struct Enum : TypeDeclaration {
-  std::vector<std::string> values;
+  std::vector<std::string> names;
+  std::vector<std::string> values;  // As files have them.
 };
 
 struct Table;
@@ -76,7 +76,7 @@ struct Field : Declaration {
   std::string fallback;  // The default as an expression; empty if the schema gives none.
   bool nullable = false;
 
-  bool is_scalar() const { return container == Container::none && type <= FieldType::string; }
+  bool is_scalar() const { return container == Container::none && type <= FieldType::dtype; }
   /// Whether a valid record can lack it after defaults are filled in.
   bool may_be_absent() const { return has("optional") || has("when") || has_alternatives; }
   expression::WireName wire() const {
@@ -84,12 +84,20 @@ struct Field : Declaration {
   }
 
   bool has_alternatives = false;  // Another field of its table has the same wire name.
+  std::vector<Field> lets;        // For a table: those above it, which the table's rules may use.
 };
+
+/// Whether the attribute is asked for each item of a list.
+inline bool is_per_item(const Field& field, std::string_view attribute) {
+  return field.container == Container::list && (attribute == "shape" || attribute == "dtype" ||
+                                                attribute == "init" || attribute == "item_when");
+}
 
 struct Table : TypeDeclaration {
   std::vector<Field> fields;  // With mix-ins spliced in.
   std::vector<Field> lets;    // Named expressions, which the fields' rules have written out.
 
+  bool is_tuple() const { return !fields.empty() && fields.front().wire().key.empty(); }
   const Field* find(std::string_view field_name) const {
     for (const Field& field : fields) {
       if (field.name == field_name) return &field;
@@ -106,9 +114,34 @@ struct Optimizer : TypeDeclaration {
   bool eager = false;
   bool first_param_only = false;
   std::vector<Field> constants;
+  std::optional<Field> inner;  // Of a wrapper.
+  Declaration state_field;
 
   std::string_view kind() const { return text("optimizer"); }
 };
+
+/// What the rules of `table` can name.
+inline expression::Names names_for(const Optimizer& optimizer, const Table& table) {
+  expression::Names names;
+  const auto add = [](const Table* scope, expression::Names::List& out) {
+    for (std::size_t i = 0; scope != nullptr && i < scope->fields.size(); ++i)
+      out.push_back(scope->fields[i].name);
+  };
+  add(&table, names.self);
+  add(optimizer.group, names.group);
+  add(optimizer.global, names.global);
+  for (const Field& constant : optimizer.constants) names.constants.push_back(constant.name);
+  for (const Field& field : table.fields) {
+    if (field.type == FieldType::tensor) names.tensors.push_back(field.name);
+  }
+  return names;
+}
+
+/// Whether the class's initialize() makes the field, or a part of it.
+inline bool is_left_to_class(const Field& field) {
+  return field.has("initialize") ||
+         (field.table != nullptr && std::ranges::any_of(field.table->fields, is_left_to_class));
+}
 
 /// Deques, since members point at each other. Each table comes after those that it uses.
 struct Model {

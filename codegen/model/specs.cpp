@@ -24,6 +24,10 @@ detail::FieldSpec Specs::of(const Field& field) {
 }
 
 detail::SchemaSpec Specs::of(const Optimizer& optimizer) {
+  std::optional<detail::WrapperSpec> wrapper;
+  if (optimizer.inner)
+    wrapper = {optimizer.inner->text("wire"), optimizer.state_field.text("wire"),
+               optimizer.state_field.text("keys") == "pair"};
   return {.kind = optimizer.kind(),
           .version = optimizer.version,
           .group = of(optimizer.group),
@@ -34,7 +38,9 @@ detail::SchemaSpec Specs::of(const Optimizer& optimizer) {
           .eager = optimizer.eager,
           .first_param_only = optimizer.first_param_only,
           .migrate = optimizer.text("migrate"),
-          .predicate = optimizer.text("predicate")};
+          .predicate = optimizer.text("predicate"),
+          .check = optimizer.text("check"),
+          .wrapper = wrapper};
 }
 
 const detail::TableSpec* Specs::of(const Table* table) {

@@ -29,6 +29,10 @@ concept NamedPair = requires(const Item& item) {
   { std::get<1>(item) } -> std::convertible_to<at::Tensor>;
 };
 
+template <class Range,
+          class Item = std::remove_cvref_t<decltype(*std::begin(std::declval<const Range&>()))>>
+concept NamedRange = OrderedDictItem<Item> || NamedPair<Item> || ScriptItem<Item>;
+
 }  // namespace detail
 
 /// A parameter type that takes any range of names and tensors: named_parameters(), a map, a

@@ -103,7 +103,7 @@ bool is_plainly_valid(const Snapshot<S>& typed, const NamedTensors& named_parame
   for (std::size_t i = 0; i < options.size(); ++i) {
     const auto group = unflattened<S, typename S::Group>(options[i]);
     for (const std::string& name : typed.groups[i].params) {
-      const Surroundings<S> in{**param++, group, global, totals};
+      const Surroundings<S> in{**param++, group, global, totals, name};
       const bool in_order = next < checked.size() && typed.state.begin()[next].first == name;
       const std::size_t position = in_order ? next : typed.state.position(name);
       if (position == checked.size()) continue;
@@ -149,7 +149,8 @@ Snapshot<S> unflatten(const Flat& flat) {
 
 template <class S>
 Problems validate(const Snapshot<S>& typed, const NamedTensors& named_parameters) {
-  if constexpr (!requires { detail::SchemaTraits<S>::predicate; }) {
+  if constexpr (!requires { detail::SchemaTraits<S>::predicate; } &&
+                detail::SchemaTraits<S>::spec.check.empty()) {
     try {
       if (detail::is_plainly_valid(typed, named_parameters)) return {};
     } catch (const detail::rule::Undefined&) {  // NOLINT(bugprone-empty-catch): described below.

@@ -5,25 +5,35 @@
 
 #include "formats/native/native.hpp"
 #include "libtorch/keyed_optimizer.hpp"
-#include "optstate/detail/typed_adapter.hpp"
+#include "optstate/detail/schema_optimizer.hpp"
 
 namespace optstate::detail {
 namespace {
 
-Keyed keyed_by_position(const torch::optim::Optimizer& optimizer) {
+// Rules that read a name get the optimizer's own.
+Keyed keyed_by_position(const SchemaOptimizer& optimizer, const NameOf& name_of) {
   NamedTensors named;
   for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
     for (const at::Tensor& param : group.params())
-      named.items.emplace_back(std::to_string(named.items.size()), param);
+      named.items.emplace_back(
+          name_of(param) ? *name_of(param) : std::to_string(named.items.size()), param);
   }
-  return keyed(const_cast<torch::optim::Optimizer&>(optimizer), named);
+  Keyed handle = keyed(const_cast<SchemaOptimizer&>(optimizer), {});
+  Access::implementation(handle).use_names(named);
+  return handle;
 }
 
 }  // namespace
 
 void SchemaOptimizer::save(torch::serialize::OutputArchive& archive) const {
   naming_action("cannot save to the archive", [&] {
-    auto state = std::get<StateTable>(Access::implementation(keyed_by_position(*this)).capture({}));
+    auto state = std::get<StateTable>(
+        Access::implementation(
+            keyed_by_position(*this, std::bind_front(&SchemaOptimizer::find_name, this)))
+            .capture({}));
+    std::vector<std::string> positions;
+    while (positions.size() < state.size()) positions.push_back(std::to_string(positions.size()));
+    state.set_names(positions);
     state.has_names = false;
     const NativeImage image({{kRootEntry, std::move(state)}});
     const at::Tensor bytes = at::empty({static_cast<std::int64_t>(image.size())}, at::kByte);
@@ -40,7 +50,7 @@ void SchemaOptimizer::load(torch::serialize::InputArchive& archive) {
     }
     return Document{{kRootEntry, Value(Map{{kEmbeddedKey, bytes}})}};
   };
-  const Keyed handle = keyed_by_position(*this);
+  const Keyed handle = keyed_by_position(*this, std::bind_front(&SchemaOptimizer::find_name, this));
   load_document("cannot load the archive", open, members_of(handle), Selection::lone_optimizer,
                 {.by_position = true});
 }

@@ -42,7 +42,7 @@ void KeyedOptimizer::replace(const std::string& name, const at::Tensor& next,
       found != states.end() && found->second)
     adapter_->read_state(*found->second, record);
   const WireStyle style{.pending = adapter_->creates_missing_fields()
-                                       ? &validator.cases.of(0, info_of(next))
+                                       ? &validator.cases.of(0, info_of(next), &name)
                                        : nullptr};
   const Map gathered = gathered_state(record.empty() ? Map() : to_wire(rules.state, record, style),
                                       *schema(), global, options, name, old, next, sources, dim);
@@ -50,6 +50,8 @@ void KeyedOptimizer::replace(const std::string& name, const at::Tensor& next,
   std::unique_ptr<torch::optim::OptimizerParamState> state =
       checked.empty() ? nullptr : adapter_->make_state(checked);
 
+  if (inner_) inner().replace(name, next, sources, dim);
+  share_names({{name, next}});
   states.erase(old.unsafeGetTensorImpl());
   if (state) states[next.unsafeGetTensorImpl()] = std::move(state);
   for (torch::optim::OptimizerParamGroup& each : groups)
@@ -98,11 +100,13 @@ void KeyedOptimizer::rekey(const NamedTensors& named_parameters,
       !optimizer_.state().empty())
     fail(Code::unsupported, schema()->kind(), " state runs across all parameters; clear it first");
 
+  if (inner_) inner().rekey(named_parameters, group_for_new);
+  share_names(named_parameters);
   for (const at::Tensor& param : gone) optimizer_.state().erase(param.unsafeGetTensorImpl());
   for (std::size_t group = 0; group < groups.size(); ++group)
     groups[group].params() = std::move(members[group]);
   names_ = std::move(names);
-  if (rules_of(*schema()).spec.eager) init_state();
+  if (rules_of(*schema()).spec.eager) init_state(/*with_inner=*/false);
 }
 
 }  // namespace optstate::detail

@@ -7,9 +7,12 @@
 #include "libtorch/builtin.hpp"
 #include "optstate/detail/reach.hpp"
 #include "schema/conform.hpp"
+#include "optstate/detail/schema_optimizer.hpp"
 #include "schema/initial.hpp"
 #include "schema/interpreter.hpp"
+#include "schema/validate.hpp"
 #include "schema/wire.hpp"
+#include "schema/wrapping.hpp"
 
 namespace optstate::detail {
 
@@ -54,6 +57,23 @@ KeyedOptimizer::KeyedOptimizer(torch::optim::Optimizer& optimizer,
                                const NamedTensors& named_parameters)
     : optimizer_(optimizer), life_(watch_optimizer(optimizer)), adapter_(std::move(adapter)) {
   names_.add(named_parameters);
+  if (const auto* own = dynamic_cast<const SchemaOptimizer*>(&optimizer); own && own->inner_)
+    inner_ = std::make_unique<KeyedOptimizer>(*own->inner_, own->inner_adapter_, named_parameters);
+  share_names(named_parameters);
+}
+
+void KeyedOptimizer::share_names(const NamedTensors& named) const {
+  if (auto* own = dynamic_cast<SchemaOptimizer*>(&optimizer_)) own->add_names(named);
+}
+
+KeyedOptimizer& KeyedOptimizer::inner() const {
+  inner_->names_ = names_;
+  return *inner_;
+}
+
+bool KeyedOptimizer::declares_option(const Key& key) const {
+  return !declared_among({{key, None()}}, rules_of(*schema()).group).empty() ||
+         (inner_ && inner_->declares_option(key));
 }
 
 void KeyedOptimizer::require_optimizer() const {
@@ -72,6 +92,7 @@ void KeyedOptimizer::use_schema(const Schema& schema) {
 }
 
 Map& KeyedOptimizer::extra_options(std::size_t group) {
+  if (inner_) return inner_->extra_options(group);
   if (group >= optimizer_.param_groups().size())
     fail(Code::usage, "the optimizer has no group ", group);
   if (group >= kept_.size()) kept_.resize(group + 1);
@@ -180,18 +201,27 @@ LiveOptimizer KeyedOptimizer::live() const {
   return live;
 }
 
-void KeyedOptimizer::init_state() {
+void KeyedOptimizer::init_state(bool with_inner) {
   const LiveOptimizer live = this->live();
   const SchemaRules& rules = live.rules();
+  auto* const carrier = dynamic_cast<CarriesSchema*>(&optimizer_);
+  if (carrier == nullptr && rules.state.needs_initialize)
+    fail(Code::unsupported,
+         "the schema leaves some of it to the class, which makes it in its first step");
+  if (inner_ && with_inner) inner().init_state();
   const std::unique_ptr<Cases> cases = live.cases();
   Record record = rules.state.blank();
   for (const LiveOptimizer::Param& param : live.params) {
     void* const key = param.tensor.unsafeGetTensorImpl();
     record.clear();
     if (optimizer_.state().count(key) == 0 &&
-        complete(rules.state, record, {&cases->of(param.group, info_of(param.tensor))},
-                 param.tensor, /*is_new=*/true))
-      optimizer_.state().emplace(key, adapter_->make_state(record));
+        complete(rules.state, record,
+                 {&cases->of(param.group, info_of(param.tensor), param.names.data())}, param.tensor,
+                 /*is_new=*/true)) {
+      std::unique_ptr<Adapter::State> state = adapter_->make_state(record);
+      if (carrier != nullptr) carrier->initialize_state(param.tensor, param.group, *state);
+      optimizer_.state().emplace(key, std::move(state));
+    }
     if (rules.spec.first_param_only) break;
   }
 }
@@ -210,11 +240,14 @@ void KeyedOptimizer::add_param_group(const ParamGroup& group, const NamedTensors
     if (tensor != nullptr) params.push_back(*tensor);
   }
   Map wire = to_wire(table, options_of(*optimizer_.defaults().clone(), {}));
+  ParamGroup of_inner{group.params};
   for (const auto& [key, value] : group.options) {
     const auto has_key = [&key = key](const FieldRules& field) {
       return KeyView(key) == field.wire.key;
     };
+    if (inner_ && inner_->declares_option(key)) of_inner.options.insert(key, value);
     if (std::ranges::none_of(table.fields, has_key)) {
+      if (of_inner.options.contains(key)) continue;
       problems.push_back({.code = Code::unexpected,
                           .path = (groups / index / key).path(),
                           .message = c10::str("is no option of ", schema()->kind(),
@@ -228,6 +261,9 @@ void KeyedOptimizer::add_param_group(const ParamGroup& group, const NamedTensors
   adapter_->read_global(optimizer_, global);
   Record record = checked_options(*schema(), wire, global, index);
   initialize_options(rules_of(*schema()), record, global);
+  require_fit_params(*schema(), global, record, index, params, [&](const at::Tensor& param) {
+    return names_.names(names_.number_of(param.unsafeGetTensorImpl())).data();
+  });
   KeptOptions kept;
   collect_problems("", problems, [&] { kept = options_to_keep(record); });
   for (Problem& problem : problems)
@@ -235,10 +271,12 @@ void KeyedOptimizer::add_param_group(const ParamGroup& group, const NamedTensors
   if (!problems.empty()) throw Error("", std::move(problems));
   std::unique_ptr<torch::optim::OptimizerOptions> options = optimizer_.defaults().clone();
   adapter_->stage_options(*options, record)();
+  if (inner_) inner().add_param_group(of_inner, more_names);
   append_group(optimizer_, std::move(params), std::move(options));
+  share_names(more_names);
   kept_.resize(index + 1);
   kept_.back() = std::move(kept);
-  if (rules_of(*schema()).spec.eager) init_state();
+  if (rules_of(*schema()).spec.eager) init_state(/*with_inner=*/false);
 }
 
 Record checked_options(const Schema& schema, const Map& wire, const Record& global,
@@ -250,6 +288,29 @@ Record checked_options(const Schema& schema, const Map& wire, const Record& glob
           findings, record);
   if (!findings.problems.empty()) throw Error("", std::move(findings.problems));
   return record;
+}
+
+Path path_of_param(const std::string* name, std::size_t group, std::int64_t position) {
+  return name != nullptr ? Path{*name} : Path{"param_groups", group, "params", position};
+}
+
+void require_fit_params(const Schema& schema, const Record& global, Record options,
+                        std::size_t group, const std::vector<at::Tensor>& params,
+                        const NameOf& name_of) {
+  const SchemaRules& rules = rules_of(schema);
+  if (!rules.check || rules.check->reads.params) return;  // More groups may follow.
+  Cases cases(global);
+  cases.add_group(std::move(options));
+  Problems problems;
+  for (const at::Tensor& param : params) {
+    try {
+      if (param.defined()) require_fit_param(rules, cases.of(0, info_of(param), name_of(param)));
+    } catch (const Error& error) {
+      problems.emplace_back(error.problems().front()).path =
+          path_of_param(name_of(param), group, &param - params.data());
+    }
+  }
+  if (!problems.empty()) throw Error("", std::move(problems));
 }
 
 void append_group(torch::optim::Optimizer& optimizer, std::vector<at::Tensor> params,
@@ -265,6 +326,8 @@ void append_group(torch::optim::Optimizer& optimizer, std::vector<at::Tensor> pa
            .path = {"param_groups", optimizer.param_groups().size(), "params", i},
            .message = trainable ? "is already in another group" : "is not a leaf tensor"});
   }
+  if (auto* typed = dynamic_cast<GroupOptions*>(options.get()))
+    typed->group = optimizer.param_groups().size();
   optimizer.param_groups().emplace_back(std::move(params), std::move(options));
 }
 

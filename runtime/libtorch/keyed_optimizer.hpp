@@ -60,6 +60,9 @@ class KeyedOptimizer final : public Participant {
   torch::optim::Optimizer& optimizer() const { return optimizer_; }
   /// Throws Error if the optimizer was moved from, or is known to be destroyed.
   void require_optimizer() const;
+  const std::shared_ptr<const Adapter>& adapter() const { return adapter_; }
+  /// In place of all that it has. The optimizer itself is not told.
+  void use_names(const NamedTensors& named) { (names_ = {}).add(named); }
   void own(std::unique_ptr<torch::optim::Optimizer> optimizer) { owned_ = std::move(optimizer); }
   /// In place of the class's own. Throws Error unless it has the same fields.
   void use_schema(const Schema& schema);
@@ -69,7 +72,7 @@ class KeyedOptimizer final : public Participant {
   void add_hooks(Keyed::Hooks hooks) { hooks_.push_back(std::move(hooks)); }
   Map& extra_options(std::size_t group);
   void add_param_group(const ParamGroup& group, const NamedTensors& more_names);
-  void init_state();
+  void init_state(bool with_inner = true);
   void replace(const std::string& name, const at::Tensor& next, const at::Tensor& sources,
                std::int64_t dim);
   void rekey(const NamedTensors& named_parameters, std::optional<std::size_t> group_for_new);
@@ -90,6 +93,12 @@ class KeyedOptimizer final : public Participant {
     Map extra{};
   };
 
+  /// Of a wrapper, with the names that this one has now.
+  KeyedOptimizer& inner() const;
+  /// Whether its schema, or an inner one, has an option under this key.
+  bool declares_option(const Key& key) const;
+  void share_names(const NamedTensors& named) const;
+  void plan_alone(StateTable& saved, Load& load);
   /// Each once, in the order of the groups.
   std::vector<at::Tensor> params() const;
   bool is_honoured(const FieldRules& option, const Record& options) const;
@@ -101,6 +110,7 @@ class KeyedOptimizer final : public Participant {
   torch::optim::Optimizer& optimizer_;
   LifeWatch life_;
   std::shared_ptr<const Adapter> adapter_;
+  std::unique_ptr<KeyedOptimizer> inner_;
   std::optional<Schema> loaded_schema_;
   ParamNames names_;
   std::deque<KeptOptions> kept_;  // By group; may be shorter than the live groups.
@@ -117,6 +127,15 @@ std::vector<Member> members_of(const Combined& optimizers, const std::string& na
 /// Throws Error unless the options pass the schema's checks.
 Record checked_options(const Schema& schema, const Map& wire, const Record& global,
                        std::size_t group);
+
+/// Null for a parameter that has none.
+using NameOf = std::function<const std::string*(const at::Tensor& param)>;
+Path path_of_param(const std::string* name, std::size_t group, std::int64_t position);
+
+/// Throws Error with each of a new group's parameters that fails the schema's `check`.
+void require_fit_params(const Schema& schema, const Record& global, Record options,
+                        std::size_t group, const std::vector<at::Tensor>& params,
+                        const NameOf& name_of);
 
 /// Throws Error for a tensor that cannot be trained or that the optimizer already has.
 void append_group(torch::optim::Optimizer& optimizer, std::vector<at::Tensor> params,

@@ -1,6 +1,8 @@
 // Saving and loading a libtorch optimizer.
 #include "libtorch/keyed_optimizer.hpp"
+#include "pipeline/load/wrapper.hpp"
 #include "schema/wire.hpp"
+#include "schema/wrapping.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -25,7 +27,8 @@ StateTable table_of_live(const LiveOptimizer& live) {
     live.read_state(param.tensor, row, record);
     if (record.empty()) continue;
     to_row(rules.state, record, state, row,
-           {.pending = cases ? &cases->of(param.group, info_of(param.tensor)) : nullptr});
+           {.pending = cases ? &cases->of(param.group, info_of(param.tensor), param.names.data())
+                             : nullptr});
   }
   return state;
 }
@@ -147,8 +150,7 @@ Description KeyedOptimizer::take_names(const std::vector<std::vector<std::string
            "an optimizer's parameters have no names; add their module too, or use keyed()");
     named.items.emplace_back(names[i].front(), about.to_name.at(i).first);
   }
-  names_ = {};
-  names_.add(named);
+  use_names(named);
   about.to_name.clear();
   return about;
 }
@@ -164,6 +166,7 @@ Entry KeyedOptimizer::capture(const SaveOptions& options) {
   }
   require_loadable(state, live);
   if (!options.groups) state.groups.clear();
+  if (inner_) add_inner(state, std::get<StateTable>(inner().capture(options)));
   return state;
 }
 
@@ -189,9 +192,24 @@ bool KeyedOptimizer::read_directly(const Schema& wanted, RecordSink& sink) const
 }
 
 void KeyedOptimizer::plan(Entry& saved, Load& load) {
+  if (!inner_) return plan_alone(std::get<StateTable>(saved), load);
+  const auto stage_inner = [&](StateTable& part) {
+    for (StateTable::Group& group : part.groups) {
+      for (const auto& option : declared_among(group.options, rules_of(*schema()).group)) {
+        if (!inner_->declares_option(option.first)) group.options.erase(option.first);
+      }
+    }
+    Entry entry = std::move(part);
+    inner().plan(entry, load);
+  };
+  stage_wrapper(std::get<StateTable>(saved), *schema(), *inner_->schema(), load, stage_inner,
+                [&](StateTable& part) { plan_alone(part, load); });
+}
+
+void KeyedOptimizer::plan_alone(StateTable& saved, Load& load) {
   const LiveOptimizer live = this->live();
   Receiver receiver(*this, live, load);
-  stage_optimizer(std::get<StateTable>(saved), live, receiver, load);
+  stage_optimizer(saved, live, receiver, load);
   if (load.wants_data()) receiver.finish();
 }
 

@@ -5,6 +5,7 @@
 
 #include "formats/layouts/python_layout.hpp"
 #include "pipeline/load/staging.hpp"
+#include "schema/rules.hpp"
 #include "sharding/fingerprint.hpp"
 #include "state/walk.hpp"
 
@@ -102,9 +103,17 @@ void require_same_classes(const Map& saved, const Member& member, Load& load) {
 void compare_attributes(const Map& saved, const Member& member, Load& load) {
   if (saved.empty()) return;
   const Map live = member.participant->attributes();
+  // Another class of the same schema, as in C++, has its settings from that schema.
+  const Schema* const schema = member.about.schema;
+  const bool is_other_class =
+      live.empty() && schema != nullptr && !rules_of(*schema).hooks.is_stand_in;
   for (const auto& [key, record] : saved) {
     const std::string name = key_text(key);
     const Value kind = field_of(record, "kind");
+    if (is_other_class && kind == Value("progress"))
+      load.warn("the saved class kept " + name +
+                " outside its schema, and this one has no place for it");
+    if (is_other_class) continue;
     const Value now = live.contains(key) ? live.at(key) : Value("absent");
     const bool is_same = kind.is<None>() ? digest_text(record) == digest_text(now)
                                          : field_of(record, "hash") == hash_of(now);

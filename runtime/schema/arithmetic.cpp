@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 namespace optstate::detail::rule {
@@ -127,6 +126,23 @@ Integer Exact<T>::ceil(T a) {
   return std::integral<T> ? static_cast<Integer>(a) : whole(std::ceil(a));
 }
 
+// Halves go to the even neighbour.
+template <class T>
+Integer Exact<T>::round(T a) {
+  return std::integral<T> ? static_cast<Integer>(a) : whole(std::nearbyint(a));
+}
+
+template <class T>
+Integer Exact<T>::truncate(T a) {
+  return a < 0 ? ceil(a) : floor(a);
+}
+
+template <class T>
+double Exact<T>::log2(T a) {
+  if (a <= 0) throw Undefined("it takes the logarithm of a number that is not positive");
+  return std::log2(static_cast<double>(a));
+}
+
 template struct Exact<Integer>;
 template struct Exact<double>;
 
@@ -134,56 +150,6 @@ std::partial_ordering compare_exactly(Integer a, double b) {
   const std::partial_ordering rounded = static_cast<double>(a) <=> b;
   if (std::is_neq(rounded)) return rounded;
   return b >= 0x1p63 ? std::partial_ordering::less : a <=> static_cast<Integer>(b);
-}
-
-Sizes::Sizes(Integer size) : sizes{size} {
-  if (size < 0) throw Undefined("a size is negative");
-}
-
-Shape shape(std::initializer_list<Sizes> items) {
-  Shape joined;
-  for (const Sizes& item : items) joined.append(item.sizes);
-  return joined;
-}
-
-Integer item(at::IntArrayRef shape, Integer index) {
-  if (index < -std::ssize(shape) || index >= std::ssize(shape))
-    throw Undefined("an index is out of range");
-  return shape[index < 0 ? index + std::ssize(shape) : index];
-}
-
-Integer prod(at::IntArrayRef shape) {
-  return std::accumulate(shape.begin(), shape.end(), Integer{1}, Exact<Integer>::multiply);
-}
-
-Integer min_of(at::IntArrayRef shape) {
-  return item(shape, std::ranges::min_element(shape) - shape.begin());
-}
-Integer max_of(at::IntArrayRef shape) {
-  return item(shape, std::ranges::max_element(shape) - shape.begin());
-}
-
-Shape slice(at::IntArrayRef shape, std::optional<Integer> begin, std::optional<Integer> end) {
-  const Integer rank = std::ssize(shape);
-  const auto position = [&](Integer given, Integer lowest) {
-    return std::clamp(given < 0 ? given + rank : given, lowest, rank);
-  };
-  const Integer first = position(begin.value_or(0), 0);
-  return Shape(shape.begin() + first, shape.begin() + position(end.value_or(rank), first));
-}
-
-bool allows(const Shapes& allowed, at::IntArrayRef shape) {
-  const auto fits = [](Integer wanted, Integer size) {
-    return wanted == kAnySize || wanted == size;
-  };
-  return std::ranges::any_of(allowed, [&](const std::optional<Shape>& pattern) {
-    return !pattern || std::ranges::equal(*pattern, shape, fits);
-  });
-}
-
-bool allows(const Dtypes& allowed, at::ScalarType dtype) {
-  return std::ranges::any_of(allowed,
-                             [&](const auto& one) { return one.value_or(dtype) == dtype; });
 }
 
 }  // namespace optstate::detail::rule

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 
+#include "expression/expression.hpp"
 #include "schema/initial.hpp"
 #include "state/walk.hpp"
 
@@ -29,13 +30,13 @@ class FollowerFinder {
     }
   }
 
-  void record(const TableRules& table, const Record& fields, std::int64_t index,
+  void record(const TableRules& table, const Record& fields, const Question& place,
               const Trail& trail) {
     // A rule may read the shapes of the fields above it, so each trial has its own.
     std::vector<Record> records(trials_.size(), fields);
     for (const FieldRules& field : table.fields) {
       if (fields[field.slot])
-        contents(field, *fields[field.slot], records, index, trail / field.wire.key);
+        contents(field, *fields[field.slot], records, place, trail / field.wire.key);
     }
     for (const auto& [key, value] : fields.extra) undeclared(value, trail / key);
   }
@@ -51,8 +52,8 @@ class FollowerFinder {
   };
 
   void contents(const FieldRules& field, const Value& value, std::vector<Record>& records,
-                std::int64_t index, const Trail& trail) {
-    const auto item = [&](const Value& each, std::int64_t at, const Trail& here) {
+                const Question& place, const Trail& trail) {
+    const auto item = [&](const Value& each, const Question& at, const Trail& here) {
       if (field.spec.type == FieldType::table && each.is<Map>()) {
         record(field.table, Record(*field.table.spec, each.as<Map>()), at, here);
       } else if (field.spec.type == FieldType::tensor && info_of(each)) {
@@ -61,11 +62,12 @@ class FollowerFinder {
         undeclared(each, here);
       }
     };
-    if (field.spec.container == Container::none) return item(value, index, trail);
+    if (field.spec.container == Container::none) return item(value, place, trail);
     if (const std::vector<Value>* items = items_of(value)) {
-      for (std::int64_t i = 0; i < std::ssize(*items); ++i) item((*items)[i], i, trail / i);
+      for (std::int64_t i = 0; i < std::ssize(*items); ++i)
+        item((*items)[i], place.at_item(i), trail / i);
     } else if (const auto* entries = value.get_if<Map>()) {
-      for (const auto& [key, each] : *entries) item(each, index, trail / key);
+      for (const auto& [key, each] : *entries) item(each, place, trail / key);
     }
   }
 
@@ -97,25 +99,28 @@ class FollowerFinder {
   }
 
   void declared(const FieldRules& field, const Value& tensor, std::vector<Record>& records,
-                std::int64_t index, const Trail& trail) {
+                const Question& place, const Trail& trail) {
+    const auto question = [&](const TensorInfo& param, const Seen& self) {
+      return Question{&cases_.of(0, param, &change_.name), &self, place.index, place.outer};
+    };
     const TensorInfo info = *info_of(tensor);
     const at::ScalarType dtype = change_.new_param.scalar_type();
     std::vector<rule::Shapes> allowed;
     for (std::size_t i = 0; i < trials_.size(); ++i) {
       const Seen self(records[i]);
       try {
-        allowed.push_back(
-            Question{&cases_.of(0, TensorInfo{dtype, trials_[i].shape}), &self, index}.shapes(
-                field));
+        allowed.push_back(question({dtype, trials_[i].shape}, self).shapes(field));
       } catch (const Error&) {  // The field is a leftover.
         return undeclared(tensor, trail);
       }
     }
     const Seen self(records[0]);
-    Value fill = 0;
-    if (field.init && !field.init->answer) fill = change_.new_param;
-    if (field.init && field.init->answer)
-      fill = Question{&cases_.of(0, info_of(change_.new_param)), &self, index}.value(*field.init);
+    Value fill = field.spec.initialize ? Value() : 0;
+    if (field.init && field.init->reads.data) {
+      fill = is_param(expression::parse(field.init->text)) ? change_.new_param : Value();
+    } else if (field.init) {
+      fill = question(info_of(change_.new_param), self).value(*field.init);
+    }
     const auto is_exact = [&](const auto& shape) {
       return shape && info.shape == at::IntArrayRef(*shape);
     };
@@ -161,6 +166,14 @@ class FollowerFinder {
 
 }  // namespace
 
+const Value& Follower::fresh() const {
+  if (fill.is<None>())
+    fail(Code::unsupported,
+         "its state cannot get fresh rows, since a tensor of it starts as a whole, from other "
+         "tensors or in initialize()");
+  return fill;
+}
+
 at::Tensor Follower::allocate(const at::Tensor& param, at::Device device) const {
   const TensorInfo info = *info_of(tensor);
   c10::DimVector shape(info.shape);
@@ -185,7 +198,7 @@ Map carried_state(Map state, const Resizing& change,
   const Record& fields = reader.state({change.name, 0, 0}, state);
   if (!findings.problems.empty()) throw Error("", std::move(findings.problems));
   FollowerFinder finder(change, reader.cases);
-  finder.record(rules.state, fields, 0, Trail(change.name));
+  finder.record(rules.state, fields, {}, Trail(change.name));
   if (!finder.problems.empty()) throw Error("", std::move(finder.problems));
   std::map<const void*, at::Tensor> moved;
   for (const auto& [identity, follower] : finder.followers) moved.emplace(identity, move(follower));

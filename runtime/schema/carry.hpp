@@ -26,9 +26,11 @@ struct Follower {
   Value tensor;
   /// For each of its dimensions, the parameter's changed one that it follows, or kFollowsNoDim.
   c10::DimVector dims;
-  /// For fresh elements: a number, or the new parameter.
+  /// A number, the new parameter, or None where only the whole tensor can be made.
   Value fill;
 
+  /// For fresh elements. Throws Error if there is nothing to fill them with.
+  const Value& fresh() const;
   /// Uninitialized, with its new shape. It is laid out like `param` if it has that shape.
   at::Tensor allocate(const at::Tensor& param, at::Device device) const;
 };

@@ -1,6 +1,7 @@
 #include "schema/cases.hpp"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
 
 #include <algorithm>
 
@@ -46,8 +47,9 @@ bool Seen::is_new(std::size_t slot, const std::vector<std::size_t>& wanted,
   if (!value) return true;
   replace_tensors(*value, [](const Value& tensor) {
     if (!tensor.is<Stored>()) return tensor;
-    return Value(
-        at::Tensor(at::detail::empty_meta(info_of(tensor)->shape, info_of(tensor)->dtype)));
+    const TensorInfo info = *info_of(tensor);
+    if (info.sparse) return Value(at::empty(info.shape, at::dtype(info.dtype).layout(at::kSparse)));
+    return Value(at::Tensor(at::detail::empty_meta(info.shape, info.dtype)));
   });
   return true;
 }
@@ -62,25 +64,33 @@ Case::Case(const Seen* global, const Seen* group, const std::optional<TensorInfo
 
 bool Question::can_answer(const Rule& rule) const {
   const Reads& reads = rule.reads;
-  return (in->param() != nullptr || !(reads.param || reads.params)) && can_read(self, reads.self) &&
+  return (in->scope_.name != nullptr || !reads.name) &&
+         (in->param() != nullptr || !(reads.param || reads.params)) && can_read(self, reads.self) &&
          can_read(in->scope_.group, reads.group) && can_read(in->scope_.global, reads.global);
 }
 
 const Answer& Question::answer(const Rule& rule) const {
   if (rule.number >= in->answers_.size()) in->answers_.resize(rule.number + 1);
   std::unique_ptr<Answer>& known = in->answers_[rule.number];
-  if (known && rule.reads.self.empty() && !rule.reads.index) return *known;
+  const Reads& reads = rule.reads;
+  if (!known || !reads.self.empty() || reads.index || reads.outer || reads.name)
+    known = std::make_unique<Answer>(evaluate(rule, nullptr));
+  return *known;
+}
+
+Answer Question::evaluate(const Rule& rule, const rule::NewTensor* made) const {
   Scope scope = in->scope_;
   scope.self = self;
   scope.index = index;
+  scope.outer = outer;
+  scope.made = made;
   scope.reads = &rule.reads;
   try {
     if (!can_answer(rule)) rule::throw_none();
-    known = std::make_unique<Answer>(rule.answer(scope));
+    return rule.answer(scope);
   } catch (const rule::Undefined& why) {
     fail(Code::bad_value, "has a rule, ", rule.text, ", that cannot be evaluated: ", why.what());
   }
-  return *known;
 }
 
 const rule::Shapes& Question::shapes(const FieldRules& field) const {
@@ -99,7 +109,8 @@ void Cases::add_group(Record options) {
   seen_groups_.emplace_back(groups_.emplace_back(std::move(options)));
 }
 
-Case& Cases::of(std::size_t group, const std::optional<TensorInfo>& param) {
+Case& Cases::of(std::size_t group, const std::optional<TensorInfo>& param,
+                const std::string* name) {
   const std::array<std::int64_t, 2> head = {static_cast<std::int64_t>(group),
                                             param ? static_cast<std::int64_t>(param->dtype) : -1};
   const auto [number, is_new] = known_.add({head, param ? param->shape : at::IntArrayRef()});
@@ -108,7 +119,7 @@ Case& Cases::of(std::size_t group, const std::optional<TensorInfo>& param) {
         .emplace_back(&seen_global_, group < groups_.size() ? &seen_groups_[group] : nullptr, param,
                       totals)
         .is_of_state_ = true;
-  return cases_[number];
+  return cases_[number].named(name);
 }
 
 }  // namespace optstate::detail

@@ -22,6 +22,11 @@ class Case {
   Case& operator=(const Case&) = delete;
 
   const TensorInfo* param() const { return scope_.param; }
+  /// The name is borrowed, and may be null. Answers that depend on it are not kept.
+  Case& named(const std::string* name) {
+    scope_.name = name;
+    return *this;
+  }
   /// As opposed to a case of options or of optimizer-wide state.
   bool is_of_state() const { return is_of_state_; }
 
@@ -40,9 +45,12 @@ class Case {
 /// Where a rule is asked: in a case, beside the other fields of its table, and at an item of a
 /// list. Each function throws Error where the rule has no value, such as for a division by zero.
 struct Question {
-  Case* in;
+  Case* in = nullptr;
   const Seen* self = nullptr;
   std::int64_t index = 0;
+  std::int64_t outer = 0;
+
+  Question at_item(std::int64_t item) const { return {in, self, item, index}; }
 
   /// Whether all that the rule reads is known, and none of it is in doubt.
   bool can_answer(const Rule& rule) const;
@@ -50,12 +58,17 @@ struct Question {
   bool holds(const Rule& rule) const { return value(rule).as<bool>(); }
   /// Each is valid until the same rule is asked again.
   const Value& value(const Rule& rule) const { return std::get<Value>(answer(rule)); }
+  /// For a rule that computes a tensor.
+  at::Tensor tensor(const Rule& rule, const rule::NewTensor& made) const {
+    return std::get<Value>(evaluate(rule, &made)).as<at::Tensor>();
+  }
   /// The parameter's own where the field has no rule, and any where there is no answer.
   const rule::Shapes& shapes(const FieldRules& field) const;
   const rule::Dtypes& dtypes(const FieldRules& field) const;
 
  private:
   const Answer& answer(const Rule& rule) const;
+  Answer evaluate(const Rule& rule, const rule::NewTensor* made) const;
 };
 
 /// The options of one optimizer, and the cases of its parameters.
@@ -74,8 +87,8 @@ class Cases {
   Totals totals;
 
   Case& of_options() { return options_; }
-  /// A group past the last is unknown.
-  Case& of(std::size_t group, const std::optional<TensorInfo>& param);
+  /// A group past the last is unknown. The name is borrowed, and holds until the next call.
+  Case& of(std::size_t group, const std::optional<TensorInfo>& param, const std::string* name);
 
  private:
   Record global_;

@@ -38,6 +38,13 @@ class Conformer {
     reader.take_rest(table, out.extra);
     if (applies_rules())
       run_checks(table, question, trail, findings_.problems.size() == earlier_problems);
+    for (const FieldRules& field : table.fields) {
+      if (!field.spec.deprecated || !leniency_.drops_deprecated ||
+          !std::exchange(out[field.slot], {}))
+        continue;
+      findings_.notes.push_back(
+          {.path = (trail / field.spec.name).path(), .message = "is deprecated, and is dropped"});
+    }
   }
 
  private:
@@ -57,11 +64,15 @@ class Conformer {
   }
 
   template <class Body>
+  void at_steps(std::span<const expression::WireStep> steps, const Trail& trail, Body& body) {
+    if (steps.empty()) return attempt(trail, [&] { body(trail); });
+    const auto& [index, subkey] = steps.front();
+    at_steps(steps.subspan(1), index ? trail / *index : trail / subkey, body);
+  }
+
+  template <class Body>
   void at_field(const FieldRules& field, const Trail& trail, Body body) {
-    const Trail key = trail / field.wire.key;
-    if (field.wire.is_plain()) return attempt(key, [&] { body(key); });
-    const Trail item = field.wire.index ? key / *field.wire.index : key / field.wire.subkey;
-    attempt(item, [&] { body(item); });
+    at_steps(field.wire.path, field.wire.key.empty() ? trail : trail / field.wire.key, body);
   }
 
   // Nothing where the condition cannot be evaluated: the field may then be there or not.
@@ -101,6 +112,11 @@ class Conformer {
                   const Trail& here, std::optional<Value>& out) {
     const FieldSpec& spec = field.spec;
     const std::optional<bool> wanted = is_wanted(field, question);
+    // With no item, a list of numbered keys leaves no trace.
+    static const Value no_items = List();
+    const bool has_stand_in = spec.optional || spec.backfill || field.fallback;
+    if (found == nullptr && wanted == true && !has_stand_in && field.wire.is_numbered())
+      found = &no_items;
     const bool is_none = found != nullptr && found->is<None>();
     const bool takes_none =
         spec.nullable || (spec.type == FieldType::any && spec.container == Container::none);
@@ -126,15 +142,23 @@ class Conformer {
 
   std::optional<Value> in_place_of_absent(const FieldRules& field, bool is_none,
                                           const Question& question, const Trail& here) {
-    if (field.fallback && leniency_.notes_defaults)
+    if (field.fallback && !(field.spec.backfill && field.init)) {
+      if (leniency_.notes_defaults)
+        findings_.notes.push_back(
+            {.path = here.path(),
+             .message = "is absent, and takes its default, " + to_string(*field.fallback)});
+      return field.fallback;
+    }
+    if (field.spec.backfill) {
+      const bool is_derived = field.init && !field.init->reads.self.empty();
       findings_.notes.push_back(
           {.path = here.path(),
-           .message = "is absent, and takes its default, " + to_string(*field.fallback)});
-    if (field.fallback) return field.fallback;
-    if (field.spec.backfill) {
-      findings_.notes.push_back({.path = here.path(), .message = "is absent, and starts afresh"});
-      if (param_.defined() || !question.in->is_of_state())
-        return initial_value(field, question, param_);
+           .message = is_derived ? c10::str("is absent, and is computed as ", field.init->text)
+                                 : "is absent, and starts afresh"});
+      if (param_.defined() || !question.in->is_of_state()) {
+        if (std::optional<Value> made = backfilled(field, question, param_, leniency_.read))
+          return made;
+      }
     } else if (is_none && leniency_.allow_pending) {
       return std::nullopt;
     } else if (!leniency_.types_only) {
@@ -163,27 +187,49 @@ class Conformer {
     return entries;
   }
 
-  Value list(const FieldRules& field, const Value& value, Question question, const Trail& here) {
+  Value list(const FieldRules& field, const Value& value, const Question& question,
+             const Trail& here) {
     const std::vector<Value>& items = value.is<Tuple>() ? *items_of(value) : value.as<List>();
+    List out(items.begin(), items.end());
     if (field.length && applies_rules() && question.can_answer(*field.length)) {
-      if (const Value& length = question.value(*field.length); length != items.size()) {
-        raise(mismatch(Code::wrong_shape, {}, "has length", std::to_string(items.size()),
-                       to_string(length)));
-      }
+      const auto length =
+          std::max<std::int64_t>(question.value(*field.length).as<std::int64_t>(), 0);
+      const bool may_end_unseen =
+          field.wire.is_numbered() && !field.spec.null_items.empty() && length <= kMostNumberedKeys;
+      if (may_end_unseen && length > std::ssize(out)) out.resize(length);
+      if (length != std::ssize(out))
+        raise(mismatch(Code::wrong_shape, {}, "has length", std::to_string(out.size()),
+                       std::to_string(length)));
     }
-    List out(items.size());
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      question.index = static_cast<std::int64_t>(i);
-      attempt(here / i, [&] { out[i] = item(field, items[i], question, here / i); });
+    for (std::int64_t i = 0; i < std::ssize(out); ++i) {
+      attempt(here / i, [&] {
+        const Value given = std::exchange(out[i], {});
+        require_due(field, given, question.at_item(i));
+        out[i] = item(field, given, question.at_item(i), here / i);
+      });
     }
     return out;
+  }
+
+  static bool is_gap(const FieldRules& field, const Value& item) {
+    return !field.spec.null_items.empty() && (item.is<None>() || item == null_item(field));
+  }
+
+  // Unlike a field that is left over, an item that is there is one that the optimizer uses.
+  void require_due(const FieldRules& field, const Value& item, const Question& question) const {
+    if (!field.item_when || !applies_rules() || !question.can_answer(*field.item_when)) return;
+    const bool is_due = question.holds(*field.item_when);
+    if (is_due && is_gap(field, item))
+      fail(Code::missing, "is missing, but is needed since ", field.item_when->text);
+    if (!is_due && !is_gap(field, item))
+      fail(Code::unexpected, "is there, but must be missing unless ", field.item_when->text);
   }
 
   Value item(const FieldRules& field, const Value& value, const Question& question,
              const Trail& here) {
     using Range = std::numeric_limits<std::int64_t>;
     const FieldSpec& spec = field.spec;
-    if (!spec.null_items.empty() && (value.is<None>() || value == null_item(field))) return {};
+    if (is_gap(field, value)) return {};
     switch (spec.type) {
       case FieldType::boolean: return value == 0 || value == 1 ? value == 1 : value.as<bool>();
       case FieldType::integer:
@@ -192,11 +238,14 @@ class Conformer {
       case FieldType::string:
         if (!field.choices.empty()) to_choice(value, field.choices);
         return value.as<std::string>();
+      case FieldType::dtype: return dtype_object(to_dtype(value));
       case FieldType::tensor:
         return check_tensor(field, value, question, here, leniency_, leftover_, findings_);
       case FieldType::table: {
         Record nested = field.table.blank();
-        record(field.table, value.as<Map>(), question, here, nested);
+        const Map holder = field.table.is_tuple ? Map{{"", value}} : Map();
+        record(field.table, field.table.is_tuple ? holder : value.as<Map>(), question, here,
+               nested);
         return std::move(nested).by_name();
       }
       case FieldType::object:

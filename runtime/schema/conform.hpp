@@ -5,7 +5,7 @@
 #include "optstate/error.hpp"
 #include "schema/cases.hpp"
 #include "state/cells.hpp"
-#include "state/failure.hpp"
+#include "state/walk.hpp"
 
 namespace optstate::detail {
 
@@ -17,6 +17,9 @@ struct Leniency {
   bool types_only = false;
   /// Each field that a default fills gets a note.
   bool notes_defaults = false;
+  bool drops_deprecated = false;
+  /// Gives a tensor's data, for a `backfill` that computes with it.
+  const TensorReplacer* read = nullptr;
 };
 
 struct Findings {

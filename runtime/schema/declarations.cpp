@@ -7,7 +7,7 @@ namespace optstate::detail {
 namespace {
 
 std::string declaration_of(const FieldSpec& field) {
-  constexpr std::array kTypes = {"bool",   "long",  "double", "string",
+  constexpr std::array kTypes = {"bool",   "long",  "double", "string", "Dtype",
                                  "Tensor", "table", "Object", "Any"};
   std::string text = field.choices.empty() ? kTypes.at(static_cast<std::size_t>(field.type))
                                            : c10::str("enum {", field.choices, "}");
@@ -46,6 +46,7 @@ Dict<std::string> declarations_of(const SchemaSpec& spec) {
     if (is_set) out["state"] += c10::str(out["state"].empty() ? "" : ", ", flag);
   }
   if (!spec.predicate.empty()) out.insert("predicate", std::string(spec.predicate));
+  if (!spec.check.empty()) out.insert("check", std::string(spec.check));
   add_declarations("", spec.constants, out);
   for (const auto& [prefix, table] :
        {std::pair("group.", spec.group), {"state.", spec.state}, {"global.", spec.global}}) {

@@ -18,11 +18,31 @@ constexpr int kDeepestTable = 8;
 // A field's members, in the order of their bits. New ones go last.
 using F = FieldSpec;
 constexpr std::array kTextMembers = {
-    &F::name,   &F::fallback, &F::choices, &F::wire,       &F::was,   &F::when,
-    &F::check,  &F::init,     &F::form,    &F::class_name, &F::shape, &F::dtype,
-    &F::device, &F::strides,  &F::length,  &F::null_items, &F::values};
-constexpr std::array kFlagMembers = {&F::counter,  &F::optional, &F::nullable,
-                                     &F::backfill, &F::hint,     &F::sparse};
+    &F::name,   &F::fallback, &F::choices, &F::wire,       &F::was,    &F::when,
+    &F::check,  &F::init,     &F::form,    &F::class_name, &F::shape,  &F::dtype,
+    &F::device, &F::strides,  &F::length,  &F::null_items, &F::values, &F::item_when};
+constexpr std::array kFlagMembers = {&F::counter,    &F::optional,   &F::nullable,
+                                     &F::backfill,   &F::hint,       &F::sparse,
+                                     &F::initialize, &F::deprecated, &F::setting};
+// By their codes.
+constexpr std::array kFieldTypes = {FieldType::boolean, FieldType::integer, FieldType::real,
+                                    FieldType::string,  FieldType::tensor,  FieldType::table,
+                                    FieldType::object,  FieldType::any,     FieldType::dtype};
+
+enum SchemaFlag : std::uint8_t {
+  kOrdered = 1,
+  kEager = 2,
+  kFirstParamOnly = 4,
+  kHasCheck = 8,
+  kWraps = 16,
+  kByPairs = 32,
+  kBarAsInPython = 64
+};
+
+// optstate 0.2.0 let `|` bind more loosely than `if`.
+bool depends_on_precedence(std::string_view rule) {
+  return rule.find('|') != std::string_view::npos && rule.find("else") != std::string_view::npos;
+}
 
 struct SchemaEncoder {
   void text(std::string_view value) {
@@ -42,14 +62,18 @@ struct SchemaEncoder {
     if (!fits) return;
     append_varint(bytes, std::ssize(all));
     for (const FieldSpec& field : all) {
+      mixes_bar_and_if = mixes_bar_and_if || depends_on_precedence(field.shape) ||
+                         depends_on_precedence(field.dtype);
       std::uint32_t flags = 0;
       std::uint32_t texts = 0;
       for (std::size_t i = 0; i < kFlagMembers.size(); ++i)
         flags |= (field.*kFlagMembers.at(i) ? 1U : 0U) << i;
       for (std::size_t i = 0; i < kTextMembers.size(); ++i)
         texts |= ((field.*kTextMembers.at(i)).empty() ? 0U : 1U) << i;
-      for (const auto number : {static_cast<std::uint32_t>(field.type),
-                                static_cast<std::uint32_t>(field.container), flags, texts})
+      for (const auto number :
+           {static_cast<std::uint32_t>(std::ranges::find(kFieldTypes, field.type) -
+                                       kFieldTypes.begin()),
+            static_cast<std::uint32_t>(field.container), flags, texts})
         append_varint(bytes, number);
       for (const auto member : kTextMembers) {
         if (!(field.*member).empty()) text(field.*member);
@@ -61,6 +85,7 @@ struct SchemaEncoder {
   std::string bytes;
   std::int64_t count = 0;
   bool fits = true;
+  bool mixes_bar_and_if = false;
 };
 
 void require_in_schema(bool condition, const char* fault) {
@@ -72,28 +97,36 @@ class DecodedSchema {
  public:
   explicit DecodedSchema(const StateTable& state)
       : kind_(state.kind), bytes_(state.schema), rest_(bytes_) {
-    const std::int64_t flags = number(7);
+    const std::int64_t flags = number(127);
     spec = {.kind = kind_,
             .version = state.version,
             .group = table(0),
             .state = table(0),
             .global = table(0),
             .constants = fields(0),
-            .ordered = (flags & 1) != 0,
-            .eager = (flags & 2) != 0,
-            .first_param_only = (flags & 4) != 0,
+            .ordered = (flags & kOrdered) != 0,
+            .eager = (flags & kEager) != 0,
+            .first_param_only = (flags & kFirstParamOnly) != 0,
             .migrate = text(),
-            .predicate = text()};
+            .predicate = text(),
+            .check = (flags & kHasCheck) != 0 ? text() : ""};
+    if ((flags & kWraps) != 0) spec.wrapper = {text(), text(), (flags & kByPairs) != 0};
+    is_bar_as_in_python_ = (flags & kBarAsInPython) != 0;
     require_in_schema(rest_.empty(), "it goes on after its end");
   }
   DecodedSchema(const DecodedSchema&) = delete;
   DecodedSchema& operator=(const DecodedSchema&) = delete;
 
   // A `backfill` could ask for any amount of memory, and a reader needs only to let it be absent.
-  void forbid_creation() {
+  // A rule that meant something else when it was saved is not asked.
+  void fit_for_reading() {
     for (std::vector<FieldSpec>& list : fields_) {
-      for (FieldSpec& field : list)
+      for (FieldSpec& field : list) {
         field.optional = std::exchange(field.backfill, false) || field.optional;
+        for (std::string_view* rule : {&field.shape, &field.dtype}) {
+          if (!is_bar_as_in_python_ && depends_on_precedence(*rule)) *rule = "any";
+        }
+      }
     }
   }
 
@@ -123,7 +156,7 @@ class DecodedSchema {
     if (depth > kDeepestTable || count_ > kMostSchemaFields)
       fail(Code::limit, "the schema in the file is too large");
     for (FieldSpec& field : all) {
-      field.type = static_cast<FieldType>(number(static_cast<int>(FieldType::any)));
+      field.type = kFieldTypes.at(number(kFieldTypes.size() - 1));
       field.container = static_cast<Container>(number(static_cast<int>(Container::int_map)));
       const std::int64_t flags = number((1 << kFlagMembers.size()) - 1);
       const std::int64_t texts = number((1 << kTextMembers.size()) - 1);
@@ -144,6 +177,7 @@ class DecodedSchema {
   std::string bytes_;
   std::string_view rest_;
   std::int64_t count_ = 0;
+  bool is_bar_as_in_python_ = false;
   std::deque<std::vector<FieldSpec>> fields_;
   std::deque<TableSpec> tables_;
 };
@@ -153,15 +187,10 @@ void require_sound_keys(const TableRules& table) {
   for (const FieldRules& field : table.fields) {
     require_in_schema(table.find(field.spec.name) == &field && field.spec.name != kExtraKey,
                       "a field's name is taken");
-    require_in_schema(field.wire.index.value_or(0) < field.tuple_size, "a tuple has a gap");
-    require_in_schema(std::ranges::none_of(
-                          table.fields,
-                          [&](const FieldRules& other) {
-                            return other.wire.key == field.wire.key &&
-                                   (other.wire.index.has_value() != field.wire.index.has_value() ||
-                                    other.wire.subkey.empty() != field.wire.subkey.empty());
-                          }),
-                      "a key is used in two ways");
+    for (const expression::WireStep& step : field.wire.path)
+      require_in_schema(step.index.value_or(0) < table.fields.size(), "a tuple has a gap");
+    for (const FieldRules& other : table.fields)
+      require_in_schema(!clashes(field.wire, other.wire), "a key is used in two ways");
     require_sound_keys(field.table);
   }
 }
@@ -176,19 +205,34 @@ std::shared_ptr<DecodedSchema> decoded_schema(const StateTable& state) {
 
 std::string encode_schema(const SchemaSpec& spec) {
   SchemaEncoder out;
-  append_varint(out.bytes,
-                (spec.ordered ? 1 : 0) + (spec.eager ? 2 : 0) + (spec.first_param_only ? 4 : 0));
   for (const TableSpec* table : {spec.group, spec.state, spec.global}) out.table(table, 0);
   out.fields(spec.constants, 0);
   out.text(spec.migrate);
   out.text(spec.predicate);
-  return out.fits && out.bytes.size() <= kMostSchemaBytes ? std::move(out.bytes) : "";
+  if (!spec.check.empty()) out.text(spec.check);
+  if (spec.wrapper) {
+    out.text(spec.wrapper->inner_key);
+    out.text(spec.wrapper->state_key);
+  }
+  int flags = 0;
+  for (const auto& [flag, is_set] : {std::pair(kOrdered, spec.ordered),
+                                     {kEager, spec.eager},
+                                     {kFirstParamOnly, spec.first_param_only},
+                                     {kHasCheck, !spec.check.empty()},
+                                     {kWraps, spec.wrapper.has_value()},
+                                     {kByPairs, spec.wrapper && spec.wrapper->by_pairs},
+                                     {kBarAsInPython, out.mixes_bar_and_if}})
+    flags += is_set ? flag : 0;
+  std::string bytes;
+  append_varint(bytes, flags);
+  bytes += out.bytes;
+  return out.fits && bytes.size() <= kMostSchemaBytes ? bytes : "";
 }
 
 std::optional<Schema> embedded_schema(const StateTable& state) {
   if (state.schema.empty()) return std::nullopt;
   const std::shared_ptr<DecodedSchema> decoded = decoded_schema(state);
-  decoded->forbid_creation();
+  decoded->fit_for_reading();
   const auto work =
       static_cast<std::int64_t>(1'000'000 + (2000 * (state.size() + state.groups.size())));
   try {

@@ -34,26 +34,29 @@ std::optional<Keys> keys_inside(const FieldRules& field, std::string_view rest) 
 }
 
 std::optional<Keys> keys_of(const FieldRules& field, const std::string& key,
-                            const std::string& subkey, std::string_view suffix) {
+                            std::span<const expression::WireStep> path, std::string_view suffix) {
   if (expression::matches_key(key, suffix)) return Keys{Key(suffix)};
   if (!suffix.starts_with(key) || suffix[key.size()] != '.') return std::nullopt;
   const std::string_view rest = suffix.substr(key.size() + 1);
-  return under(key, subkey.empty() ? keys_inside(field, rest) : keys_of(field, subkey, "", rest));
+  if (path.empty()) return under(key, keys_inside(field, rest));
+  return path[0].index ? std::nullopt
+                       : under(key, keys_of(field, path[0].subkey, path.subspan(1), rest));
 }
 
 }  // namespace
 
 bool can_have_dots(const FieldRules& field) {
   return field.spec.type == FieldType::table || field.spec.container >= Container::string_map ||
-         !field.wire.subkey.empty() || field.wire.key.find('.') != std::string::npos ||
+         (!field.wire.is_plain() && !field.wire.path[0].index) ||
+         field.wire.key.find('.') != std::string::npos ||
          field.spec.was.find_first_of(".*[") != std::string_view::npos;
 }
 
 std::optional<Keys> declared_keys(const TableRules& table, std::string_view suffix) {
   for (const FieldRules& field : table.fields) {
-    if (auto keys = keys_of(field, field.wire.key, field.wire.subkey, suffix)) return keys;
+    if (auto keys = keys_of(field, field.wire.key, field.wire.path, suffix)) return keys;
     for (const expression::WireName& alias : field.aliases) {
-      if (auto keys = keys_of(field, alias.key, alias.subkey, suffix)) return keys;
+      if (auto keys = keys_of(field, alias.key, alias.path, suffix)) return keys;
     }
   }
   return std::nullopt;

@@ -35,7 +35,7 @@ class Rows {
       next.copy_(old.index_select(dim, taken_.to(old.device())));
     if (!fresh_.defined()) return next;
     const at::Tensor fresh = fresh_.to(old.device());
-    if (const auto* source = follower.fill.get_if<at::Tensor>())
+    if (const auto* source = follower.fresh().get_if<at::Tensor>())
       return next.index_copy_(dim, fresh, source->index_select(dim, fresh_).to(next.options()));
     return next.index_fill_(dim, fresh, to_real(follower.fill));
   }

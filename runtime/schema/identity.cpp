@@ -55,7 +55,9 @@ Misfit misfit_of(const Identity& state, const Schema& schema) {
         is_shipped(schema.kind()))
       ++misfit.foreign;
     for (const FieldRules& field : rules.group.fields) {
-      misfit.absent += field.spec.hint || options.contains(field.wire.key) ? 0 : 1;
+      const bool may_lack =
+          field.spec.hint || field.spec.optional || field.spec.counter || field.when;
+      misfit.absent += may_lack || options.contains(field.wire.key) ? 0 : 1;
     }
   }
   misfit.foreign += foreign_state_fields(state, rules).value_or(0);
@@ -75,6 +77,7 @@ std::vector<std::string> likely_kinds(const Identity& state) {
   std::vector<std::string> kinds;
   Misfit best{.foreign = std::numeric_limits<std::size_t>::max()};
   for (const std::string& kind : schema_kinds()) {
+    if (rules_of(*find_schema(kind)).spec.wrapper) continue;  // Its keys are mostly another's.
     const Misfit misfit = misfit_of(state, *find_schema(kind));
     if (misfit < best) kinds.clear();
     best = std::min(best, misfit);
@@ -122,6 +125,10 @@ std::string better_kind(const Identity& state, const Schema& schema) {
   // A schema that declares nothing stands for an unknown class, which any keys may belong to.
   const SchemaRules& rules = rules_of(schema);
   if (rules.group.fields.empty() && rules.state.fields.empty()) return {};
+  // A user's schema need not list every option of a class that a shipped one describes too.
+  const bool fits =
+      misfit_of(state, schema).absent == 0 && foreign_state_fields(state, rules).value_or(0) == 0;
+  if (rules.spec.wrapper || (fits && !is_shipped(schema.kind()))) return {};
   const std::vector<std::string> kinds = likely_kinds(state);
   if (kinds.empty()) return {};
   const bool better =

@@ -19,9 +19,25 @@ std::optional<Value> initial_tensor(const FieldRules& field, const Question& que
   const rule::Shapes& shapes = question.shapes(field);
   const rule::Dtypes& dtypes = question.dtypes(field);
   if (is_open(shapes, dtypes)) return std::nullopt;
-  Value fill = 0;
-  if (field.init) fill = field.init->answer ? question.value(*field.init) : Value(param);
-  return rule::new_tensor(param, shapes, dtypes, fill, field.placement);
+  if (!field.init || !field.init->reads.data)
+    return rule::new_tensor(param, shapes, dtypes, field.init ? question.value(*field.init) : 0,
+                            field.placement);
+  try {
+    const auto compute = [&](const rule::NewTensor& made) {
+      return question.tensor(*field.init, made);
+    };
+    return rule::computed_tensor(param, shapes, dtypes, compute, field.placement);
+  } catch (const rule::Undefined& why) {
+    fail(Code::bad_value, "has a rule, ", field.init->text,
+         ", that cannot be evaluated: ", why.what());
+  }
+}
+
+at::Tensor allocated(const at::Tensor& param, const rule::Shape& shape, at::ScalarType dtype,
+                     Placement placement) {
+  return at::empty_strided(shape,
+                           strides_for(placement, shape, param).value_or(row_major_strides(shape)),
+                           at::TensorOptions(dtype).device(device_for(placement, param)));
 }
 
 std::optional<Value> blank_item(const FieldRules& field) {
@@ -30,6 +46,7 @@ std::optional<Value> blank_item(const FieldRules& field) {
     case FieldType::integer: return 0;
     case FieldType::real: return 0.0;
     case FieldType::string: return std::string(field.choices.empty() ? "" : field.choices.front());
+    case FieldType::dtype: return dtype_object(at::kFloat);
     default: return std::nullopt;
   }
 }
@@ -94,27 +111,68 @@ std::optional<c10::DimVector> strides_for(Placement placement, at::IntArrayRef s
 at::Tensor rule::new_tensor(const at::Tensor& param, const Shapes& shapes, const Dtypes& dtypes,
                             const Value& fill, Placement placement) {
   if (is_open(shapes, dtypes)) return {};
-  const Shape& shape = *shapes.front();
-  const at::Tensor tensor = at::empty_strided(
-      shape, strides_for(placement, shape, param).value_or(row_major_strides(shape)),
-      at::TensorOptions(*dtypes.front()).device(device_for(placement, param)));
-  if (const auto* source = fill.get_if<at::Tensor>()) return tensor.copy_(source->detach());
+  const at::Tensor tensor = allocated(param, *shapes.front(), *dtypes.front(), placement);
   if (fill == Value(0)) return tensor.zero_();
   return fill.is<Integer>() ? tensor.fill_(fill.as<Integer>()) : tensor.fill_(to_real(fill));
 }
+
+at::Tensor rule::computed_tensor(const at::Tensor& param, const Shapes& shapes,
+                                 const Dtypes& dtypes,
+                                 c10::function_ref<at::Tensor(const NewTensor&)> compute,
+                                 Placement placement) {
+  if (is_open(shapes, dtypes)) return {};
+  const at::Tensor tensor = allocated(param, *shapes.front(), *dtypes.front(), placement);
+  try {
+    return tensor.copy_(compute({param, tensor}));
+  } catch (const c10::Error& error) {
+    throw Undefined(error.what_without_backtrace());
+  }
+}
+
+at::Tensor rule::NewTensor::param() const { return owner.detach().to_dense(); }
+
+at::Tensor rule::NewTensor::eye() const {
+  if (blank.dim() < 2) return blank.new_ones(blank.sizes());
+  const at::Tensor identity = blank.new_zeros(blank.sizes());
+  identity.diagonal(0, -2, -1).fill_(1);
+  return identity;
+}
+
+void rule::leave_to_library() { throw Undefined("initialize() makes it"); }
 
 std::optional<Value> initial_value(const FieldRules& field, const Question& question,
                                    const at::Tensor& param) {
   if (field.spec.container == Container::none) return initial_item(field, question, param);
   if (field.spec.container != Container::list) return Map();
+  if (field.fallback && !field.fallback->as<List>().empty()) return field.fallback;
   List items;
   const std::int64_t length = field.length ? question.value(*field.length).as<std::int64_t>() : 0;
-  for (Question inner = question; std::ssize(items) < length;) {
-    inner.index = std::ssize(items);
-    const bool left_open = !field.spec.null_items.empty();
-    items.push_back(left_open ? Value() : initial_item(field, inner, param).value_or(Value()));
+  while (std::ssize(items) < length) {
+    const Question item = question.at_item(std::ssize(items));
+    const bool is_due =
+        field.item_when ? item.holds(*field.item_when) : field.spec.null_items.empty();
+    items.push_back(is_due ? initial_item(field, item, param).value_or(Value()) : Value());
   }
   return items;
+}
+
+std::optional<Value> backfilled(const FieldRules& field, Question question, const at::Tensor& param,
+                                const TensorReplacer* read) {
+  if (field.init && !question.can_answer(*field.init)) return std::nullopt;
+  if (!field.init || !field.init->reads.data) return initial_value(field, question, param);
+  Record with_data = question.self->record();
+  bool lacks_data = false;
+  for (const std::size_t slot : field.init->reads.self) {
+    if (!with_data[slot]) continue;
+    replace_tensors(*with_data[slot], [&](const Value& tensor) -> Value {
+      const Value data = read != nullptr && tensor.is<Stored>() ? (*read)(tensor) : tensor;
+      lacks_data = lacks_data || data.is<Stored>();
+      return lacks_data ? data : data.as<at::Tensor>().to(device_for(field.placement, param));
+    });
+  }
+  const Seen self(with_data);
+  question.self = &self;
+  return lacks_data ? std::nullopt : initial_value(field, question, param);
 }
 
 bool initialize_options(const SchemaRules& rules, Record& options, const Record& global) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "schema/cases.hpp"
+#include "state/walk.hpp"
 
 namespace optstate::detail {
 
@@ -16,6 +17,11 @@ std::optional<c10::DimVector> strides_for(Placement placement, at::IntArrayRef s
 /// Nothing where the rules leave it open: a wildcard shape or dtype, or a foreign object.
 std::optional<Value> initial_value(const FieldRules& field, const Question& question,
                                    const at::Tensor& param);
+
+/// The same, beside fields whose tensors may still be in a file. Nothing if it needs their data and
+/// `read` is null, or if it reads a field that is in doubt.
+std::optional<Value> backfilled(const FieldRules& field, Question question, const at::Tensor& param,
+                                const TensorReplacer* read);
 
 /// Adds each absent field that is due. Unless the record `is_new`, that is only one whose condition
 /// has become true. Returns whether it added any. Throws Error, with the field's name.

@@ -1,30 +1,12 @@
-// Operands are evaluated and converted from left to right, as generated code does it, so that both
-// give the same reason where a rule has no value.
 #include "schema/interpreter.hpp"
 
-#include <algorithm>
-
-#include "expression/reads.hpp"
-#include "state/walk.hpp"
+#include "schema/evaluator.hpp"
 
 namespace optstate::detail {
 namespace {
 
 using expression::Names;
 using expression::Node;
-using expression::Op;
-using rule::Operand;
-
-struct Program {
-  Node tree;
-  Names names{};
-  std::vector<Value> constants{};
-  WorkBudget budget{};
-};
-
-std::size_t slot_named(const Names::List& names, std::string_view name) {
-  return static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
-}
 
 Names::List names_in(std::span<const FieldSpec> fields) {
   Names::List names;
@@ -32,214 +14,29 @@ Names::List names_in(std::span<const FieldSpec> fields) {
   return names;
 }
 
-// About what it costs to copy.
-std::int64_t weight_of(const Value& value) {
-  std::int64_t weight = 1;
-  if (const auto* text = value.get_if<std::string>()) return weight + (std::ssize(*text) / 64);
-  if (const auto* bytes = value.get_if<Bytes>()) return weight + (std::ssize(bytes->data) / 64);
-  if (const std::vector<Value>* items = items_of(value)) {
-    for (const Value& item : *items) weight += weight_of(item);
-  } else if (const auto* entries = value.get_if<Map>()) {
-    for (const auto& entry : *entries) weight += weight_of(entry.second);
-  }
-  return weight;
+Value constant_of(const Node& node) {
+  // A name such as `param.name` has nothing to stand for here.
+  if (reads_of(node, {}).name) throw rule::Undefined("a default is no constant");
+  return std::get<Value>(answer_of({node}, Attribute::init, {}));
 }
 
-class Evaluator {
- public:
-  Evaluator(const Program& program, const Scope& scope) : program_(program), scope_(scope) {}
-
-  Operand value(const Node& node) const {
-    spend(1);
-    const auto holds = [&](std::size_t i) { return rule::truth(child(node, i)); };
-    switch (node.op) {
-      case Op::none: return {};
-      case Op::boolean: return node.integer != 0;
-      case Op::integer: return node.integer;
-      case Op::real: return node.real;
-      case Op::string: return std::string_view(node.text);
-      case Op::name: return name(node.text);
-      case Op::attribute: return attribute(node);
-      case Op::call: return call(node);
-      case Op::index:
-      case Op::slice: return subscript(node);
-      case Op::list: return list(node);
-      case Op::negate: return rule::negate(child(node, 0));
-      case Op::logical_not: return !holds(0);
-      case Op::logical_and: return holds(0) && holds(1);
-      case Op::logical_or: return holds(0) || holds(1);
-      case Op::conditional: return child(node, holds(1) ? 0 : 2);
-      case Op::equal:
-      case Op::not_equal: {
-        const Operand left = child(node, 0);
-        return rule::equal(left, child(node, 1)) == (node.op == Op::equal);
-      }
-      default: return on_numbers(node);
-    }
+Value item_constant(const FieldSpec& field, const Node& node) {
+  if (field.type == FieldType::real && node.op == expression::Op::integer) return node.real;
+  if (field.table == nullptr) return constant_of(node);
+  Map parts;
+  for (const FieldSpec& part : field.table->fields) {
+    const std::vector<expression::WireStep> path = expression::parse_wire_name(part.wire).path;
+    const std::size_t index = path.empty() ? -1 : path[0].index.value_or(-1);
+    if (index >= node.children.size()) throw rule::Undefined("a default lacks an item");
+    parts.insert(part.name, item_constant(part, node.children[index]));
   }
-
-  template <class Allowed, class Convert>
-  void add_allowed(const Node& node, Convert convert, Allowed& out) const {
-    if (node.op == Op::alternatives) {
-      for (const Node& alternative : node.children) add_allowed(alternative, convert, out);
-    } else if (node.op == Op::conditional) {
-      add_allowed(node.children[rule::truth(child(node, 1)) ? 0 : 2], convert, out);
-    } else if (node.op == Op::wildcard) {
-      out.emplace_back();
-    } else {
-      out.emplace_back(convert(value(node)));
-    }
-  }
-
- private:
-  // Only optstatec checks types, and a binding's requirement never passes through it.
-  Operand child(const Node& node, std::size_t i) const {
-    if (i >= node.children.size()) throw rule::Undefined("a part of it has no value");
-    return value(node.children[i]);
-  }
-
-  void spend(std::int64_t work) const {
-    if (!program_.budget) return;
-    *program_.budget -= work;
-    if (*program_.budget < 0) throw rule::Undefined("the schema's rules take too long");
-  }
-
-  Operand copied(Value value) const {
-    if (program_.budget) spend(weight_of(value));
-    return Operand(std::move(value));
-  }
-
-  Operand field(const Seen* table, std::size_t slot) const {
-    const bool is_declared = table != nullptr && slot < table->record().size();
-    return copied(is_declared ? table->record()[slot].value_or(Value()) : Value());
-  }
-
-  bool is_shadowed(const std::string& name) const {
-    return std::ranges::count(program_.names.self, name) +
-               std::ranges::count(program_.names.constants, name) >
-           0;
-  }
-
-  Operand name(const std::string& name) const {
-    const Names& names = program_.names;
-    if (const std::size_t slot = slot_named(names.self, name); slot < names.self.size())
-      return field(scope_.self, slot);
-    if (const std::size_t slot = slot_named(names.constants, name); slot < names.constants.size())
-      return copied(program_.constants[slot]);
-    if (const Seen* table = name == "group" ? scope_.group : scope_.global;
-        name == "group" || name == "global")
-      return copied(table == nullptr ? Map() : Record(table->record()).by_name());
-    if (name == "param" && scope_.param != nullptr) return *scope_.param;
-    if (name == "params") return scope_.params;
-    if (name == "index") return scope_.index;
-    const std::optional<at::ScalarType> dtype = find_dtype(name);
-    if (!dtype) throw rule::Undefined("'" + name + "' is unknown here");
-    return *dtype;
-  }
-
-  Operand attribute(const Node& node) const {
-    if (const Node& subject = node.children[0];
-        subject.op == Op::name && !is_shadowed(subject.text)) {
-      if (subject.text == "group")
-        return field(scope_.group, slot_named(program_.names.group, node.text));
-      if (subject.text == "global")
-        return field(scope_.global, slot_named(program_.names.global, node.text));
-    }
-    return rule::attribute(child(node, 0), node.text);
-  }
-
-  Operand on_numbers(const Node& node) const {
-    const Operand a = rule::known(child(node, 0));
-    const Operand b = rule::known(child(node, 1));
-    switch (node.op) {
-      case Op::add: return rule::add(a, b);
-      case Op::subtract: return rule::subtract(a, b);
-      case Op::multiply: return rule::multiply(a, b);
-      case Op::divide: return rule::divide(a, b);
-      case Op::floor_divide: return rule::floor_divide(a, b);
-      case Op::modulo: return rule::modulo(a, b);
-      case Op::power: return rule::power(a, b);
-      case Op::less: return std::is_lt(rule::compare(a, b));
-      case Op::less_equal: return std::is_lteq(rule::compare(a, b));
-      case Op::greater: return std::is_gt(rule::compare(a, b));
-      case Op::greater_equal: return std::is_gteq(rule::compare(a, b));
-      default: throw rule::Undefined("a part of it has no value");
-    }
-  }
-
-  Operand call(const Node& node) const {
-    const std::string& function = node.text;
-    Operand result = rule::known(child(node, 0));
-    if (function == "real") return c10::toRealValueType(rule::as_dtype(result));
-    if (function == "len") return rule::len(result);
-    if (function == "abs") return rule::abs(result);
-    if (function == "sqrt") return rule::sqrt(result);
-    if (function == "prod") return rule::prod(rule::as_shape(result));
-    if (function == "ceil") return rule::ceil(result);
-    if (function == "floor") return rule::floor(result);
-    if (function != "min" && function != "max")
-      throw rule::Undefined("'" + function + "' is unknown here");
-    if (node.children.size() == 1)
-      return (function == "min" ? rule::min_of : rule::max_of)(rule::as_shape(result));
-    for (std::size_t i = 1; i < node.children.size(); ++i) {
-      const Operand next = rule::known(child(node, i));
-      result = function == "min" ? rule::min(result, next) : rule::max(result, next);
-    }
-    return result;
-  }
-
-  Operand subscript(const Node& node) const {
-    const rule::Shape shape = rule::as_shape(child(node, 0));
-    if (node.op == Op::index) return rule::item(shape, rule::as_integer(child(node, 1)));
-    const auto bound = [&](std::size_t i) -> std::optional<rule::Integer> {
-      if (node.children[i].op == Op::omitted) return std::nullopt;
-      return rule::as_integer(child(node, i));
-    };
-    const std::optional<rule::Integer> begin = bound(1);
-    return rule::slice(shape, begin, bound(2));
-  }
-
-  Operand list(const Node& node) const {
-    rule::Shape shape;
-    for (const Node& item : node.children) {
-      if (item.op == Op::splat) {
-        shape.append(rule::as_shape(child(item, 0)));
-      } else if (item.op == Op::wildcard) {
-        shape.push_back(rule::kAnySize);
-      } else {
-        shape.append(rule::Sizes(rule::as_integer(value(item))).sizes);
-      }
-    }
-    return shape;
-  }
-
-  const Program& program_;
-  const Scope& scope_;
-};
-
-Answer answer_of(const Program& program, Attribute attribute, const Scope& scope) {
-  const Evaluator evaluator(program, scope);
-  const auto allowed = [&](auto all, auto convert) {
-    evaluator.add_allowed(program.tree, convert, all);
-    return all;
-  };
-  switch (attribute) {
-    case Attribute::shape: return allowed(rule::Shapes(), rule::as_shape);
-    case Attribute::dtype: return allowed(rule::Dtypes(), rule::as_dtype);
-    case Attribute::init: return rule::as_scalar(evaluator.value(program.tree));
-    case Attribute::length: return Value(rule::as_integer(evaluator.value(program.tree)));
-    default: return Value(rule::truth(evaluator.value(program.tree)));
-  }
-}
-
-Value constant_of(std::string_view text) {
-  return std::get<Value>(answer_of({expression::parse(text)}, Attribute::init, {}));
+  return parts;
 }
 
 }  // namespace
 
-Formula Interpreter::formula(const TableSpec& table, std::string_view text,
-                             Attribute attribute) const {
+Formula Interpreter::formula(const TableSpec& table, std::string_view text, Attribute attribute,
+                             bool fills_tensor) const {
   const auto fields_of = [](const TableSpec* spec) {
     return spec ? names_in(spec->fields) : Names::List();
   };
@@ -251,10 +48,15 @@ Formula Interpreter::formula(const TableSpec& table, std::string_view text,
   for (std::size_t i = 0; i < all_constants.size(); ++i) {
     if (text.find(all_constants[i]) == std::string_view::npos) continue;
     program->names.constants.push_back(all_constants[i]);
-    program->constants.push_back(constant_of(schema_.constants[i].fallback));
+    program->constants.push_back(constant_of(expression::parse(schema_.constants[i].fallback)));
   }
   program->budget = budget_;
-  return {reads_of(program->tree, program->names), [program, attribute](const Scope& scope) {
+  for (const FieldSpec& field : table.fields) {
+    if (field.type == FieldType::tensor) program->names.tensors.push_back(field.name);
+  }
+  Reads reads = reads_of(program->tree, program->names);
+  reads.data = fills_tensor && is_tensor_valued(program->tree, program->names);
+  return {std::move(reads), [program, attribute](const Scope& scope) {
             return answer_of(*program, attribute, scope);
           }};
 }
@@ -262,12 +64,16 @@ Formula Interpreter::formula(const TableSpec& table, std::string_view text,
 Formula Interpreter::formula(const TableSpec& table, std::size_t slot, Attribute attribute) const {
   const FieldSpec& field = table.fields[slot];
   const bool fills_tensor = attribute == Attribute::init && field.type == FieldType::tensor;
-  if (fills_tensor && expression::is_param(expression::parse(field.init))) return {};
-  return formula(table, text_of(field, attribute), attribute);
+  return formula(table, text_of(field, attribute), attribute, fills_tensor);
 }
 
 Value Interpreter::fallback(const TableSpec& table, std::size_t slot) const {
-  return constant_of(table.fields[slot].fallback);
+  const FieldSpec& field = table.fields[slot];
+  const Node value = expression::parse(field.fallback);
+  if (field.container == Container::none) return constant_of(value);
+  List items;
+  for (const Node& item : value.children) items.push_back(item_constant(field, item));
+  return items;
 }
 
 }  // namespace optstate::detail

@@ -20,10 +20,12 @@ class Interpreter final : public RuleSource {
       : schema_(schema), budget_(std::move(budget)) {}
 
   Formula formula(const TableSpec& table, std::size_t slot, Attribute attribute) const override;
+  Formula check() const override { return formula({}, schema_.check, Attribute::check); }
   Value fallback(const TableSpec& table, std::size_t slot) const override;
 
   /// Any text, read as `attribute` of a field of `table`. Throws expression::SyntaxError.
-  Formula formula(const TableSpec& table, std::string_view text, Attribute attribute) const;
+  Formula formula(const TableSpec& table, std::string_view text, Attribute attribute,
+                  bool fills_tensor = false) const;
 
  private:
   const SchemaSpec& schema_;

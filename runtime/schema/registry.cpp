@@ -8,18 +8,27 @@
 #include "optstate/schemas/adagrad.hpp"
 #include "optstate/schemas/adam.hpp"
 #include "optstate/schemas/adam8bit.hpp"
+#include "optstate/schemas/adam_mini.hpp"
 #include "optstate/schemas/adamax.hpp"
 #include "optstate/schemas/adamw.hpp"
+#include "optstate/schemas/ademamix.hpp"
+#include "optstate/schemas/apollo.hpp"
 #include "optstate/schemas/asgd.hpp"
+#include "optstate/schemas/kron.hpp"
 #include "optstate/schemas/lbfgs.hpp"
 #include "optstate/schemas/lion.hpp"
+#include "optstate/schemas/lookahead.hpp"
 #include "optstate/schemas/muon.hpp"
 #include "optstate/schemas/nadam.hpp"
+#include "optstate/schemas/normuon.hpp"
 #include "optstate/schemas/radam.hpp"
 #include "optstate/schemas/rmsprop.hpp"
 #include "optstate/schemas/rowwiseadagrad.hpp"
 #include "optstate/schemas/rprop.hpp"
+#include "optstate/schemas/sam.hpp"
 #include "optstate/schemas/sgd.hpp"
+#include "optstate/schemas/sm3.hpp"
+#include "optstate/schemas/soap.hpp"
 #include "optstate/schemas/sparseadam.hpp"
 #include "schema/identity.hpp"
 #include "schema/rules.hpp"
@@ -44,7 +53,9 @@ const Registry& shipped() {
       registry_of<adadelta::Adadelta, adafactor::Adafactor, adagrad::Adagrad, adam::Adam,
                   adam8bit::Adam8bit, adamax::Adamax, adamw::AdamW, asgd::ASGD, lbfgs::LBFGS,
                   lion::Lion, muon::Muon, nadam::NAdam, radam::RAdam, rmsprop::RMSprop,
-                  rowwiseadagrad::RowWiseAdagrad, rprop::Rprop, sgd::SGD, sparseadam::SparseAdam>();
+                  rowwiseadagrad::RowWiseAdagrad, rprop::Rprop, sgd::SGD, sparseadam::SparseAdam,
+                  adam_mini::AdamMini, ademamix::AdEMAMix, apollo::APOLLO, kron::Kron,
+                  lookahead::Lookahead, normuon::NorMuon, sam::SAM, sm3::SM3, soap::Soap>();
   return registry;
 }
 

@@ -23,13 +23,32 @@ class RulesBuilder {
       table.has_conditions = table.has_conditions || field.when || field.table.has_conditions;
       std::ranges::find(table.fields, field.wire, &FieldRules::wire)
           ->alternatives.push_back(field.slot);
-      field.tuple_size = static_cast<std::size_t>(std::ranges::count_if(
-          table.fields, [&](const FieldRules& other) { return other.wire.key == field.wire.key; }));
+      table.needs_initialize =
+          table.needs_initialize || field.spec.initialize || field.table.needs_initialize;
+      table.is_tuple = field.wire.key.empty() && !field.wire.is_plain();
+      for (const FieldRules& other : table.fields) note_neighbour(field, other);
     }
     return table;
   }
 
+  Rule rule(Formula formula, std::string_view text) {
+    rules_.uses_totals = rules_.uses_totals || formula.reads.params;
+    rules_.uses_names = rules_.uses_names || formula.reads.name;
+    return {std::move(formula), text, count_++};
+  }
+
  private:
+  static void note_neighbour(FieldRules& field, const FieldRules& other) {
+    const std::optional<std::size_t> shared = shared_steps(field.wire, other.wire);
+    if (!shared) return;
+    field.shares_key = field.shares_key || &other != &field;
+    std::vector<std::size_t>& sizes = field.tuple_sizes;
+    sizes.resize(field.wire.path.size());
+    for (std::size_t step = 0; step < std::min({*shared + 1, sizes.size(), other.wire.path.size()});
+         ++step)
+      sizes[step] = std::max(sizes[step], other.wire.path[step].index.value_or(0) + 1);
+  }
+
   FieldRules field(const TableSpec& owner, std::size_t slot) {
     const FieldSpec& spec = owner.fields[slot];
     FieldRules field{spec, slot,
@@ -40,11 +59,10 @@ class RulesBuilder {
                                             {Attribute::init, &FieldRules::init},
                                             {Attribute::shape, &FieldRules::shape},
                                             {Attribute::dtype, &FieldRules::dtype},
-                                            {Attribute::length, &FieldRules::length}}) {
+                                            {Attribute::length, &FieldRules::length},
+                                            {Attribute::item_when, &FieldRules::item_when}}) {
       if (text_of(spec, attribute).empty()) continue;
-      field.*member =
-          Rule{source_.formula(owner, slot, attribute), text_of(spec, attribute), count_++};
-      rules_.uses_totals = rules_.uses_totals || (field.*member)->reads.params;
+      field.*member = rule(source_.formula(owner, slot, attribute), text_of(spec, attribute));
     }
     for (const std::string& word : expression::split_names(spec.values)) {
       field.values.finite |= word == "finite";
@@ -57,11 +75,7 @@ class RulesBuilder {
     for (const std::string& choice : expression::split_names(spec.choices))
       field.choices.push_back(spec.choices.substr(spec.choices.find(choice), choice.size()));
     if (spec.fallback.empty()) return field;
-    if (spec.container == Container::none) {
-      field.fallback = source_.fallback(owner, slot);
-    } else {
-      field.fallback = spec.container == Container::list ? Value(List()) : Value(Map());
-    }
+    field.fallback = spec.container > Container::list ? Map() : source_.fallback(owner, slot);
     return field;
   }
 
@@ -118,6 +132,7 @@ Schema::Schema(const detail::SchemaSpec& spec, detail::SchemaHooks hooks) {
   rules->global = builder.table(spec.global, /*always_open=*/true);
   rules->group = builder.table(spec.group, /*always_open=*/true);
   rules->state = builder.table(spec.state, /*always_open=*/false);
+  if (!spec.check.empty()) rules->check = builder.rule(source->check(), spec.check);
   if (!rules->hooks.is_stand_in) rules->encoded = detail::encode_schema(spec);
   rules_ = rules;
 }

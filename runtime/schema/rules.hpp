@@ -27,6 +27,8 @@ struct TableRules {
   std::vector<FieldRules> fields;  // With {}, Clang would need FieldRules complete.
   bool open = false;
   bool has_conditions = false;
+  bool is_tuple = false;
+  bool needs_initialize = false;  // The class's own code makes some of its fields.
 
   const FieldRules* find(std::string_view name) const;
   Record blank() const { return Record(*spec); }
@@ -49,9 +51,12 @@ struct FieldRules {
   std::optional<Rule> shape{};
   std::optional<Rule> dtype{};
   std::optional<Rule> length{};
+  std::optional<Rule> item_when{};
   ValueRule values{};
   TableRules table{};
-  std::size_t tuple_size = 0;
+  bool shares_key = false;
+  /// For each step of its wire name that leads into a tuple, how many items that may have.
+  std::vector<std::size_t> tuple_sizes{};
   /// Slots of the fields that share this wire name, itself included. Empty for all but the first of
   /// them, which stands for the whole set.
   std::vector<std::size_t> alternatives{};
@@ -62,7 +67,9 @@ struct SchemaRules {
   SchemaHooks hooks;
   TableRules group{};  // Always open: schedulers and users add keys.
   TableRules state{};
-  TableRules global{};       // Always open: PyTorch lets state hold any other key.
+  TableRules global{};          // Always open: PyTorch lets state hold any other key.
+  std::optional<Rule> check{};  // On every parameter.
+  bool uses_names = false;
   bool uses_totals = false;  // Some rule reads `params`.
   /// As a file carries it. Empty for the stand-in of a class that has no schema.
   std::string encoded{};

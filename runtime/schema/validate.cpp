@@ -1,7 +1,9 @@
 #include "schema/validate.hpp"
 
 #include "optstate/detail/typed_state.hpp"
+#include "schema/embedded.hpp"
 #include "schema/identity.hpp"
+#include "schema/wrapping.hpp"
 
 namespace optstate {
 namespace detail {
@@ -54,6 +56,16 @@ Map global_of(const StateTable& state, const SchemaRules& rules, Findings& findi
   return global;
 }
 
+void require_fit_param(const SchemaRules& rules, Case& in) {
+  const Question question{&in};
+  if (!rules.check || !question.can_answer(*rules.check) || question.holds(*rules.check)) return;
+  fail(Code::bad_value,
+       in.param()
+           ? c10::str("is ", dtype_name(in.param()->dtype), shape_text(in.param()->shape), ", but ")
+           : "does not suit: ",
+       rules.spec.kind, " needs ", rules.check->text);
+}
+
 Validator::Validator(const Schema& schema, const Map& global, const Map* first_options,
                      const Leniency& leniency, Findings& findings)
     : cases(checked_global(rules_of(schema), global, first_options, leniency, findings)),
@@ -78,7 +90,16 @@ void Validator::add_group(const Map& wire) {
 
 Record& Validator::state(const Param& param, const Cells& wire) {
   state_.clear();
-  if (!wire.has_state()) return state_;
+  const bool has_state = wire.has_state();
+  if (!has_state && !rules_.check) return state_;
+  Case& in = cases.of(param.group, param.info, param.is_named ? &param.name : nullptr);
+  try {
+    if (!leniency_.types_only) require_fit_param(rules_, in);
+  } catch (const Error& error) {
+    findings_.problems.emplace_back(error.problems().front()).path = {param.name};
+    return state_;
+  }
+  if (!has_state) return state_;
   if (rules_.spec.first_param_only && param.position > 0) {
     findings_.problems.push_back({.code = Code::unexpected,
                                   .path = {param.name},
@@ -87,8 +108,8 @@ Record& Validator::state(const Param& param, const Cells& wire) {
   Leniency leniency = leniency_;
   leniency.types_only = leniency.types_only || param.group >= cases.group_count();
   static const at::Tensor unknown;
-  conform(rules_.state, wire, cases.of(param.group, param.info), param.live ? *param.live : unknown,
-          Trail(param.name), leniency, findings_, state_);
+  conform(rules_.state, wire, in, param.live ? *param.live : unknown, Trail(param.name), leniency,
+          findings_, state_);
   return state_;
 }
 
@@ -100,8 +121,10 @@ void Validator::run_predicate(const std::string& name, const at::Tensor& param,
     problems.push_back({.code = Code::bad_value, .path = {name}, .message = *fault});
 }
 
-Findings validate_table(const StateTable& state, const Schema& schema, const Leniency& leniency,
-                        const ParamOfRow& param_of) {
+namespace {
+
+Findings validate_own(const StateTable& state, const Schema& schema, const Leniency& leniency,
+                      const ParamOfRow& param_of) {
   const SchemaRules& rules = rules_of(schema);
   Findings findings;
   Validator validator(schema, global_of(state, rules, findings),
@@ -120,7 +143,8 @@ Findings validate_table(const StateTable& state, const Schema& schema, const Len
     state.prefetch_after(row);
     findings.notes.clear();
     const Record& record = validator.state(
-        {state.name(row), row, groups[row], state.layout(row).info()}, state.cells(row));
+        {state.name(row), row, groups[row], state.layout(row).info(), nullptr, state.has_names},
+        state.cells(row));
     if (rules.hooks.predicate == nullptr || !param_of || !findings.problems.empty()) continue;
     if (const at::Tensor* param = param_of(row);
         param != nullptr && groups[row] < state.groups.size())
@@ -128,6 +152,23 @@ Findings validate_table(const StateTable& state, const Schema& schema, const Len
                               refused);
   }
   if (findings.problems.empty()) findings.problems = std::move(refused);
+  return findings;
+}
+
+}  // namespace
+
+Findings validate_table(const StateTable& state, const Schema& schema, const Leniency& leniency,
+                        const ParamOfRow& param_of) {
+  if (!rules_of(schema).spec.wrapper || !has_inner(state))
+    return validate_own(state, schema, leniency, param_of);
+  StateTable own = state;
+  const StateTable inner = take_inner(own);
+  Findings findings = validate_own(own, schema, leniency, param_of);
+  if (const std::optional<Schema> inner_schema = schema_for(inner)) {
+    Findings more = validate_table(inner, *inner_schema, leniency, param_of);
+    std::ranges::move(more.problems, std::back_inserter(findings.problems));
+    std::ranges::move(more.ruled, std::back_inserter(findings.ruled));
+  }
   return findings;
 }
 

@@ -8,6 +8,9 @@
 
 namespace optstate::detail {
 
+/// Throws Error if the case's parameter fails the schema's `check`.
+void require_fit_param(const SchemaRules& rules, Case& in);
+
 /// Checks one optimizer: its optimizer-wide state, then each group, then each parameter.
 class Validator {
  public:
@@ -25,6 +28,7 @@ class Validator {
     std::size_t group;  // Past the last if it has none, which leaves its conditions unknown.
     std::optional<TensorInfo> info{};
     const at::Tensor* live = nullptr;  // If set, a `backfill` field is created.
+    bool is_named = true;              // Or else `name` is only a number.
   };
   /// The result lasts until the next call, and the caller may use up its values. It is empty for a
   /// parameter with no state.

@@ -1,6 +1,7 @@
 #include "schema/wire.hpp"
 
 #include <algorithm>
+#include <forward_list>
 
 #include "state/walk.hpp"
 
@@ -21,7 +22,9 @@ void item_to_wire(const FieldRules& field, Value& item, WireStyle style) {
   } else if (field.spec.type == FieldType::table) {
     style.pending = nullptr;
     Record nested(*field.table.spec, std::move(item.as<Map>()));
-    item = to_wire(field.table, nested, style);
+    Map wire = to_wire(field.table, nested, style);
+    item = field.table.is_tuple ? (wire.empty() ? Tuple() : wire.begin()->second)
+                                : Value(std::move(wire));
   } else if (style.python_forms && field.spec.form == "tensor") {
     item = python_scalar(item);
   }
@@ -66,6 +69,8 @@ class Wire {
       value_to_wire(field, value, style);
       if (field.wire.key == kOtherKeys) {
         others = value.get_if<Map>();
+      } else if (value.is<List>() && field.wire.is_numbered()) {
+        add_numbered(field, value.as<List>());
       } else {
         add(field, value);
       }
@@ -82,7 +87,7 @@ class Wire {
   void add(const FieldRules& field, Value& value) {
     const expression::WireName& name = field.wire;
     const bool is_first_at_key =
-        field.tuple_size == 1 || std::ranges::count(keys, KeyView(name.key)) == 0;
+        !field.shares_key || std::ranges::count(keys, KeyView(name.key)) == 0;
     if (name.is_plain() && !is_first_at_key)
       fail(Code::ambiguous, "two alternatives for ", name.key, " are both set");
     if (is_first_at_key) {
@@ -92,10 +97,22 @@ class Wire {
     if (name.is_plain()) return;
     // The slot of the first field in a tuple or a nested dict comes to hold all of it.
     Value item = std::move(value);
-    if (is_first_at_key) value = name.index ? Value(Tuple(field.tuple_size)) : Value(Map());
-    Value& holder = *values[std::ranges::find(keys, KeyView(name.key)) - keys.begin()];
-    (name.index ? holder.as<Tuple>()[*name.index] : holder.as<Map>()[name.subkey]) =
-        std::move(item);
+    if (is_first_at_key) value = None();
+    Value* place = values[std::ranges::find(keys, KeyView(name.key)) - keys.begin()];
+    for (const auto& [index, subkey] : name.path) {
+      if (place->is<None>()) *place = index ? Value(Tuple()) : Value(Map());
+      if (index && *index >= place->as<Tuple>().size()) place->as<Tuple>().resize(*index + 1);
+      place = index ? &place->as<Tuple>()[*index] : &place->as<Map>()[subkey];
+    }
+    *place = std::move(item);
+  }
+
+  void add_numbered(const FieldRules& field, List& items) {
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (!field.spec.null_items.empty() && items[i] == null_item(field)) continue;
+      keys.emplace_back(numbered_keys_.emplace_front(expression::numbered_key(field.wire.key, i)));
+      values.push_back(&items[i]);
+    }
   }
 
   void add_all(Map& entries, const Map* earlier, const char* what) {
@@ -109,98 +126,10 @@ class Wire {
   }
 
   std::size_t declared_ = 0;
+  std::forward_list<std::string> numbered_keys_;
 };
 
 }  // namespace
-
-const Value* WireReader::look_up(const expression::WireName& name, std::size_t tuple_size) {
-  const Value* value = nullptr;
-  if (name.key.starts_with('*')) {
-    for (std::size_t i = 0; i < wire_.size() && value == nullptr; ++i) {
-      const Key& key = wire_.key(i);
-      if (key.is_name() && expression::matches_key(name.key, key.name())) value = &wire_.value(i);
-    }
-  } else {
-    value = wire_.find(name.key);
-  }
-  if (value == nullptr) return nullptr;
-  const bool first_visit = !is_taken(*value);
-  if (first_visit) taken_.push_back(value);
-  if (name.is_plain()) return value;
-
-  const std::vector<Value>* const items = items_of(*value);
-  if (name.index && items != nullptr && *name.index < items->size() &&
-      (tuple_size == 0 || items->size() == tuple_size)) {
-    return &(*items)[*name.index];
-  }
-  if (const auto* nested = value->get_if<Map>(); nested != nullptr && !name.index) {
-    entered_a_map_ = true;
-    const Value* const item = nested->find(name.subkey);
-    if (item != nullptr) taken_.push_back(item);
-    return item;
-  }
-  if (first_visit) {
-    problems_.push_back(
-        mismatch(Code::wrong_type, (trail_ / name.key).path(), "is", to_string(*value),
-                 name.index ? "a tuple of " + counted(tuple_size, "item") : "a map"));
-  }
-  return nullptr;
-}
-
-bool WireReader::is_taken(const Value& value) const {
-  return std::ranges::find(taken_, &value) != taken_.end();
-}
-
-const Value* WireReader::take(const TableRules& table, const FieldRules& first) {
-  if (first.wire.key == kOtherKeys) {
-    Map others;
-    for (std::size_t i = 0; i < wire_.size(); ++i) {
-      if (!is_taken(wire_.value(i))) others.insert(wire_.key(i), wire_.value(i));
-    }
-    return &others_.emplace(std::move(others));
-  }
-  const Value* found = look_up(first.wire, first.tuple_size);
-  for (const std::size_t position : first.alternatives) {
-    for (const expression::WireName& alias : table.fields[position].aliases) {
-      const Value* const other = look_up(alias, 0);
-      if (other != nullptr && found != nullptr && other != found) {
-        problems_.push_back({.code = Code::ambiguous,
-                             .path = (trail_ / first.spec.name).path(),
-                             .message = "is also given under its earlier name, " + alias.key});
-      }
-      if (found == nullptr) found = other;
-    }
-  }
-  return found;
-}
-
-void WireReader::take_rest(const TableRules& table, Map& extra) {
-  if (taken_.size() == wire_.size() && !entered_a_map_) return;
-  const auto refuse = [&](const Trail& where) {
-    problems_.push_back(
-        {.code = Code::unexpected, .path = where.path(), .message = "is not in the schema"});
-  };
-  for (std::size_t i = 0; i < wire_.size(); ++i) {
-    const Key& key = wire_.key(i);
-    const Value& value = wire_.value(i);
-    if (!is_taken(value)) {
-      if (others_) continue;
-      if (table.open) {
-        extra.insert(key, value);
-      } else {
-        refuse(trail_ / key);
-      }
-      continue;
-    }
-    const auto nests = [&](const FieldRules& field) {
-      return !field.wire.subkey.empty() && KeyView(key) == field.wire.key;
-    };
-    if (!value.is<Map>() || std::ranges::none_of(table.fields, nests)) continue;
-    for (const auto& [subkey, item] : value.as<Map>()) {
-      if (!is_taken(item)) refuse(trail_ / key / subkey);
-    }
-  }
-}
 
 Value null_item(const FieldRules& field) {
   return field.spec.null_items == "[]" ? Value(List()) : Value();

@@ -1,6 +1,8 @@
 // Fields under PyTorch's keys: in tuples, in nested dicts, and under earlier names.
 #pragma once
 
+#include <forward_list>
+
 #include "schema/cases.hpp"
 #include "state/failure.hpp"
 #include "state/state_table.hpp"
@@ -10,6 +12,8 @@ namespace optstate::detail {
 /// The wire name of a map that takes all keys that no other field has. It is its table's last
 /// field.
 inline constexpr std::string_view kOtherKeys = "*";
+
+inline constexpr std::uint16_t kMostNumberedKeys = 4096;
 
 /// Finds fields among cells, and keeps track of which keys no field has claimed.
 class WireReader {
@@ -24,15 +28,23 @@ class WireReader {
   void take_rest(const TableRules& table, Map& extra);
 
  private:
-  const Value* look_up(const expression::WireName& name, std::size_t tuple_size);
+  const Value* at_key(const expression::WireName& name);
+  const Value* numbered(const std::string& pattern);
+  /// `tuple_sizes` is empty for an earlier name.
+  const Value* look_up(const expression::WireName& name, std::span<const std::size_t> tuple_sizes);
+  void refuse(const Trail& trail);
+  void refuse_rest(const Value& value, const Trail& trail);
   bool is_taken(const Value& value) const;
 
   const Cells& wire_;
   const Trail& trail_;
   Problems& problems_;
   c10::SmallVector<const Value*, 24> taken_;
+  c10::SmallVector<const Value*, 4> entered_;  // Tuples and dicts that fields lie in.
   bool entered_a_map_ = false;
-  std::optional<Value> others_;
+  std::size_t keys_taken_ = 0;
+  bool takes_others_ = false;
+  std::forward_list<Value> gathered_;
 };
 
 /// What stands for a missing item of the field's list.

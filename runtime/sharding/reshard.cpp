@@ -24,7 +24,11 @@ Fields fields_at(const TableRules& table, const Key& key) {
 Fields fields_inside(const Fields& outer, const Key& key) {
   Fields found;
   for (const FieldRules* field : outer) {
-    if (KeyView(key) == field->wire.subkey || field->spec.container != Container::none) {
+    const auto is_step = [&](const expression::WireStep& step) {
+      return KeyView(key) == step.subkey;
+    };
+    if (std::ranges::any_of(field->wire.path, is_step) ||
+        field->spec.container != Container::none) {
       found.push_back(field);
     } else if (field->spec.type == FieldType::table) {
       const Fields inner = fields_at(field->table, key);

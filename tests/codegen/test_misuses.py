@@ -65,3 +65,19 @@ def test_with_an_old_boost_only_a_plain_struct_is_refused_and_in_one_sentence():
     output = compile_with(status=1, source="plain.cpp")
     (error,) = (line for line in output.splitlines() if "error:" in line)
     assert "saving a plain struct needs the headers of Boost 1.84 or later" in error
+
+
+def test_two_schemas_with_no_namespace_end_in_one_message():
+    for name in "ab":
+        Path(f"{name}.fbs").write_text(
+            f'include "optstate.fbs"; table Group {{ {name}: long; }}'
+            f'table {name.upper()} (optimizer: "{name}") {{ group: Group; }}'
+        )
+    optstatec("a.fbs", "b.fbs")
+    Path("both.cpp").write_text('#include "a.hpp"\n#include "b.hpp"\n')
+    (error,) = (
+        line
+        for line in run_compiler("-E", "-o", "out", "both.cpp", status=1).splitlines()
+        if "error:" in line
+    )
+    assert "a different Group; give each its own namespace" in error

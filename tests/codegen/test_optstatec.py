@@ -63,7 +63,18 @@ def test_stock_flatc_accepts_every_schema():
     # FlatBuffers 2 takes a string's default only for some languages.
     language = ["--rust"] if "version 2." in run("flatc", "--version") else ["--binary", "--schema"]
     for schema in schemas:
-        run("flatc", *language, "--no-warnings", "-I", ROOT / "schema", schema)
+        joined = re.sub(r'"[^"]*"', lambda text: " ".join(text[0].split()), schema.read_text())
+        Path("joined.fbs").write_text(joined)  # It knows no rule that spans lines.
+        run(
+            "flatc",
+            *language,
+            "--no-warnings",
+            "-I",
+            schema.parent,
+            "-I",
+            ROOT / "schema",
+            "joined.fbs",
+        )
 
 
 def test_compat_lists_every_breaking_change():
@@ -104,6 +115,29 @@ def shaped(shape, more=""):
         (schema_with(shaped("[group.rank] if group.rank is None else []")), "may be None here"),
         (schema_with('r: long (let: "group.rank");' + shaped("[r]")), "4:36: error: 'group.rank'"),
         (schema_with('r: long (let: "param.ndim / 2");'), "expected an integer"),
+        (schema_with(shaped("[param.size(0)]")), "write .shape[i] in place of .size(i)"),
+        (schema_with(shaped("[param.numel()]")), "write .numel in place of .numel()"),
+        (schema_with(shaped("[param.shape[0], -1]")), "write _ for any size"),
+        (schema_with('a: [long] (keys: "int", wire: "acc_*");'), "write {index} once"),
+        (schema_with('a: long (wire: "acc_{index}");'), "declare a list"),
+        (schema_with('a: long (wire: "t[0][1]");'), "has a gap before item 1"),
+        (schema_with('a: long (wire: "t[0]"); b: long (wire: "t[0][0]");'), "in different ways"),
+        (schema_with('a: [long] (default: "[1.5]");'), "no constant of the list's type"),
+        (schema_with("inner: optstate.Optimizer;"), "the table that has the 'optimizer'"),
+        (
+            schema_with('a: long (deprecated); b: long (init: "a");'),
+            "only the 'init' of a 'backfill'",
+        ),
+        (schema_with('a: long (deprecated); b: long (backfill, init: "a");'), "if a is not None"),
+        (schema_with('m: optstate.Tensor (backfill, init: "2 * param");'), "still loading"),
+        (
+            schema_with(
+                'n: long; r: long (let: "n"); p: P;', more=f"table P {{ {shaped('[r]')} }}"
+            ),
+            "'r' reads 'n' of State",
+        ),
+        (schema_with("", more="enum E : byte { a (hint) }"), "takes only 'wire'"),
+        (schema_with(shaped("[1,\n  oops]")), "5:3: error: unknown name 'oops'"),
         (schema_with('r: long (let: "r + 1");'), "'r' must be declared above"),
         (schema_with('m: optstate.Tensor (values: "finite, postive");'), "did you mean 'positive'"),
     ],
@@ -145,3 +179,16 @@ def test_compat_sees_through_named_expressions_and_counts_a_new_rule_on_values()
         Path("new.fbs").write_text(galore.read_text().replace(old, new))
         said = optstatec("--compat", galore, "new.fbs", status=min(breaks, 1))
         assert said.count("breaking change") == breaks
+
+
+def test_several_schemas_are_written_only_if_all_are_sound():
+    Path("a.fbs").write_text(schema_with(""))
+    Path("b.fbs").write_text(schema_with(shaped("[1]", ', when: "group.rank > 1"')))
+    assert "warning: " in optstatec("--check", "a.fbs", "b.fbs")
+    assert "b.fbs:4:" in optstatec("--Werror", "a.fbs", "b.fbs", status=1)
+    assert sorted(os.listdir()) == ["a.fbs", "b.fbs"]
+    optstatec("a.fbs", "b.fbs", "-o", "out", "--depfile", "deps")
+    assert sorted(os.listdir("out")) == ["a.hpp", "b.hpp"]
+    assert Path("deps").read_text().count(".hpp: ") == 2
+    Path("out/a.fbs").write_text(schema_with(""))
+    assert "also gives" in optstatec("a.fbs", "out/a.fbs", status=1)

@@ -11,15 +11,19 @@
 #include <iostream>
 
 #include <optstate/schemas/adam8bit.hpp>
+#include <optstate/schemas/kron.hpp>
 #include <optstate/schemas/lion.hpp>
+#include <optstate/schemas/normuon.hpp>
 #include <optstate/schemas/rowwiseadagrad.hpp>
+#include <optstate/schemas/sam.hpp>
+#include <optstate/schemas/sm3.hpp>
 
 #include "optimizers/adafactor.hpp"
+#include "optimizers/lookahead.hpp"
 #include "optimizers/muon.hpp"
+#include "optimizers/soap.hpp"
 #include "prodigy.hpp"
 #include "schedule_free.hpp"
-#include "shampoo.hpp"
-#include "soap.hpp"
 
 namespace {
 
@@ -30,6 +34,11 @@ using Params = std::vector<at::Tensor>;
 template <class S>
 struct Carrier : optstate::Optimizer<S> {
   using optstate::Optimizer<S>::Optimizer;
+};
+
+struct Kron : Carrier<optstate::schemas::kron::Kron> {
+  using Carrier::Carrier;
+  void initialize(const at::Tensor& /*param*/, const Group& /*group*/, State& /*state*/) override {}
 };
 
 std::unique_ptr<t::Optimizer> make_optimizer(const std::string& kind, const Params& params) {
@@ -49,8 +58,14 @@ std::unique_ptr<t::Optimizer> make_optimizer(const std::string& kind, const Para
   if (kind == "prodigy") return std::make_unique<Carrier<examples::prodigy::Prodigy>>(params);
   if (kind == "schedule_free")
     return std::make_unique<Carrier<examples::schedule_free::ScheduleFree>>(params);
-  if (kind == "shampoo") return std::make_unique<Carrier<examples::shampoo::Shampoo>>(params);
-  if (kind == "soap") return std::make_unique<Carrier<examples::soap::Soap>>(params);
+  if (kind == "soap") return std::make_unique<examples::Soap>(params);
+  if (kind.starts_with("lookahead-"))
+    return std::make_unique<examples::Lookahead>(make_optimizer(kind.substr(10), params));
+  if (kind.starts_with("sam-"))
+    return std::make_unique<Carrier<s::sam::SAM>>(make_optimizer(kind.substr(4), params));
+  if (kind == "kron") return std::make_unique<Kron>(params);
+  if (kind == "sm3") return std::make_unique<Carrier<s::sm3::SM3>>(params);
+  if (kind == "normuon") return std::make_unique<Carrier<s::normuon::NorMuon>>(params);
   throw std::invalid_argument("unknown kind " + kind);
 }
 

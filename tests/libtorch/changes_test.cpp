@@ -15,7 +15,7 @@ Map initial_state(const Schema& schema, const Map& options, const at::Tensor& pa
   validator.add_group(options);
   const detail::TableRules& table = detail::rules_of(schema).state;
   detail::Record record = table.blank();
-  detail::complete(table, record, {&validator.cases.of(0, detail::info_of(param))}, param,
+  detail::complete(table, record, {&validator.cases.of(0, detail::info_of(param), nullptr)}, param,
                    /*is_new=*/true);
   return detail::to_wire(table, record);
 }

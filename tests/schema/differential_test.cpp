@@ -42,9 +42,10 @@ class Dice {
   Map options(const detail::TableSpec& table) {
     Map map;
     for (const detail::FieldSpec& field : table.fields) {
-      const std::array<Value, 4> typed = {below(2) == 0, below(5), pick<double>({0, 0.5, 2, -3}),
-                                          pick<std::string>({"one", "two"})};
-      const bool is_typed = field.type <= detail::FieldType::string && below(40) > 0;
+      const std::array<Value, 5> typed = {
+          below(2) == 0, below(5), pick<double>({0, 0.5, 2, -3}), pick<std::string>({"one", "two"}),
+          detail::dtype_object(pick<at::ScalarType>({at::kFloat, at::kDouble}))};
+      const bool is_typed = field.type <= detail::FieldType::dtype && below(40) > 0;
       map.insert(field.name,
                  is_typed ? typed.at(static_cast<std::size_t>(field.type)) : anything());
     }
@@ -87,8 +88,8 @@ struct Setting {
 
   Value completed(Record record, bool is_new) {
     return outcome_of([&] {
-      detail::complete(rules.state, record, {&validator.cases.of(0, detail::info_of(param))}, param,
-                       is_new);
+      detail::complete(rules.state, record, {&validator.cases.of(0, detail::info_of(param), &name)},
+                       param, is_new);
       return detail::to_wire(rules.state, record);
     });
   }
@@ -97,6 +98,7 @@ struct Setting {
   detail::Findings findings;
   detail::Validator validator;
   at::Tensor param;
+  std::string name = "p";
 };
 
 using Tally = std::map<std::string, int>;
@@ -113,7 +115,8 @@ void compare_typed_state(Setting& setting, const std::optional<typename S::State
   Record wide = setting.validator.cases.global();
   const auto group = detail::unflattened<S, typename S::Group>(options);
   const auto global = detail::unflattened<S, typename S::Global>(wide);
-  const detail::Surroundings<S> in{setting.param, group, global, setting.validator.cases.totals};
+  const detail::Surroundings<S> in{setting.param, group, global, setting.validator.cases.totals,
+                                   setting.name};
   State state;
   try {
     state = before ? *before : Generated::create(State(), in);

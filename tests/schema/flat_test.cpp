@@ -3,7 +3,7 @@
 #include <optstate/schemas/rowwiseadagrad.hpp>
 #include <random>
 
-#include "soap.hpp"
+#include "optstate/schemas/soap.hpp"
 #include "support/support.hpp"
 
 namespace optstate::test {
@@ -42,7 +42,7 @@ TEST_CASE("a scheduler's key stays an option in flat keys, also if it is NaN or 
 }
 
 TEST_CASE("a key that is both option and state needs the layout with sections") {
-  const Schema& soap = schema_of<examples::soap::Soap>();
+  const Schema& soap = schema_of<schemas::soap::Soap>();
   const StateDict state{.params = {{"w", {.state = {{"precondition_frequency", 1}}}}},
                         .groups = {{{"w"}, {{"precondition_frequency", 99}}}}};
   CHECK_THAT(flatten_error(state, soap),

@@ -12,12 +12,33 @@ from pathlib import Path
 
 COUNT = 8
 EDGE_INTEGERS = [0, 1, -1, 2, -7, 3, 2**53 + 1, -(2**53) - 1, 2**62, 2**63 - 1, -(2**63)]
-EDGE_REALS = [0.0, -0.0, 0.1, 1.0, -2.5, 2.0**53, 2.0**63, -(2.0**63), 1e308, math.inf, math.nan]
+EDGE_REALS = [
+    0.0,
+    -0.0,
+    0.1,
+    1.0,
+    -2.5,
+    1.5,
+    2.0**53,
+    2.0**63,
+    -(2.0**63),
+    1e308,
+    math.inf,
+    math.nan,
+]
 OPERATIONS = [f"L {op} R" for op in ("+", "-", "*", "/", "//", "%", "<", ">=", "==", "!=")]
 OPERATIONS += ["min(L, R)", "max(L, R)", "-L", "abs(L)", "floor(L)", "ceil(L)", "L ** R", "sqrt(L)"]
+OPERATIONS += ["int(L)", "round(L)", "log2(L)"]
 TYPES = {"bool": "bool", "int": "long", "real": "double", "string": "string", "enum": "Mode"}
-TYPES |= {"tensor": "optstate.Tensor", "any": "optstate.Any"}
-DEFAULTS = {"bool": "true", "int": "2", "real": "0.5", "string": '"one"', "enum": "two"}
+TYPES |= {"tensor": "optstate.Tensor", "any": "optstate.Any", "dtype": "optstate.Dtype"}
+DEFAULTS = {
+    "bool": "true",
+    "int": "2",
+    "real": "0.5",
+    "string": '"one"',
+    "enum": "two",
+    "dtype": "float64",
+}
 
 
 class Expressions:
@@ -44,6 +65,14 @@ class Expressions:
         members = {"int": ["ndim", "numel"], "shape": ["shape"], "dtype": ["dtype"]}.get(kind, [])
         names += [f"{tensor}.{member}" for tensor in tensors for member in members]
         names += [f"len({name})" for name in self.named("list") if kind == "int"]
+        lists = [
+            (name, own)
+            for name, own in self.names
+            if own == f"[{kind}]" or (own == "[tensor]" and members)
+        ]
+        for name, own in lists:
+            item = f"{name}[{self.rng.choice(['0', '-1', *self.named('int')])}]"
+            names.append(f"{item}.{members[0]}" if own == "[tensor]" else item)
         if self.named("any") and self.rng.random() < 0.06:
             return self.rng.choice(self.named("any"))
         return self.rng.choice(names if names and self.rng.random() < 0.65 else literals)
@@ -57,23 +86,32 @@ class Expressions:
                 *("({int} > {int})", "({shape} == {shape})", "({dtype} != {dtype})"),
                 *("({string} == {string})", "({bool} and {bool})", "({bool} or {bool})"),
                 *("(not {bool})", "({name} is None)", "({int} in (1, {int}))"),
+                *(
+                    "({string} in {string})",
+                    "({int} in {shape}[:])",
+                    "({string}).endswith({string})",
+                ),
             ],
             "int": [
                 *("({int} + {int})", "({int} - {int})", "({int} * {int})", "({int} // {int})"),
                 *("({int} % {int})", "min({int}, {int})", "max({int}, {int}, 1)", "abs({int})"),
                 *("ceil({real})", "floor({real})", "len({shape})", "{shape}[{int}]", "(-{int})"),
                 *("prod({shape})", "min({shape})", "max({shape})", "(({int}) ** abs({int} % 3))"),
+                *("sum({shape})", "argmax({shape})", "int({real})", "int({bool})", "round({real})"),
             ],
             "real": [
                 *("({real} + {int})", "({real} * {real})", "({int} / {int})", "({real} // {real})"),
                 *("({real} % {int})", "min({real}, {int})", "abs({real})", "{int}"),
-                *("sqrt({real})", "(({real}) ** ({real}))"),
+                *("sqrt({real})", "log2({real})", "(({real}) ** ({real}))"),
             ],
             "shape": [
                 "[{int} % 4, *{shape}]",
                 "{shape}[{int}:]",
                 "{shape}[:{int}]",
                 "([1] + {shape})",
+                "({shape} * ({int} % 2))",
+                "({int} % 3 * [2])",
+                "merged({shape}, {int})",
             ],
             "dtype": ["real({dtype})"],
             "string": [],
@@ -85,6 +123,15 @@ class Expressions:
                 filling = self.rng.choice(names) if part == "name" else self.make(part, depth - 1)
                 form = form.replace(f"{{{part}}}", filling, 1)
         return form
+
+    def fill(self):
+        number = f"{self.make('int', 1)} % 9"
+        tensor = self.rng.choice(["eye", *(t for t in self.named("tensor") if "." not in t)])
+        forms = [
+            f"({number}) * {tensor} + 1",
+            f"max(-{tensor}, eye) if {self.make('bool', 1)} else 2",
+        ]
+        return self.rng.choice([number, number, f"sqrt(abs({tensor})) / 2", *forms])
 
     def shape_rule(self):
         """It may not compute with a field that is declared nullable."""
@@ -106,6 +153,7 @@ def random_field(rng, name, kind, names, is_state, density):
     own = [(name, "list" if in_list else kind)]
     if kind == "Inner" and not in_list:
         own = [(name, "table"), (f"{name}.count", "int"), (f"{name}.part", "tensor")]
+    own += [(name, f"[{kind}]")] * (in_list and not is_map)
     rules = Expressions(rng, names)
     of_item = Expressions(rng, names + [("index", "int")] * (in_list and not is_map))
     is_scalar = kind in DEFAULTS and not in_list
@@ -128,15 +176,14 @@ def random_field(rng, name, kind, names, is_state, density):
         lambda: Expressions(rng, names + own).make("bool") + " or block > 2" * (rng.random() < 0.8),
     )
     maybe(0.7 * (in_list and not is_map), "length", lambda: f"{rules.make('int', 2)} % 3")
+    maybe(0.4 * (in_list and not is_map), "item_when", lambda: of_item.make("bool", 2))
+    if in_list and not is_map and "nullable" not in attributes and rng.random() < 0.3:
+        attributes.append(f'wire: "{name}_{{index}}"')
     if kind == "tensor":
         maybe(0.5, "shape", of_item.shape_rule)
         maybe(0.4, "dtype", lambda: of_item.pattern("dtype"))
-    if kind in ("bool", "int", "real", "string", "tensor") and is_state and not optional:
-        maybe(
-            0.4,
-            "init",
-            lambda: f"{of_item.make('int', 1)} % 9" if kind == "tensor" else of_item.make(kind),
-        )
+    if kind in ("bool", "int", "real", "string", "dtype", "tensor") and is_state and not optional:
+        maybe(0.5, "init", lambda: of_item.fill() if kind == "tensor" else of_item.make(kind))
     spelt = f"[{TYPES.get(kind, kind)}]" if in_list else TYPES.get(kind, kind)
     listed = f" ({', '.join(attributes)})" if attributes else ""
     return f"  {name}: {spelt}{f' = {default}' if default else ''}{listed};\n", own
@@ -162,13 +209,16 @@ def random_schema(rng, number):
     names = [(f"global.{text}", kind) for text, kind in readable]
     group, readable = random_table(rng, "Group", [*DEFAULTS, "int", "any"], names, False, density)
     names += [(f"group.{text}", kind) for text, kind in readable]
-    names += [("param", "tensor")] * 2 + [("params.numel", "int")]
+    names += [("param", "tensor")] * 2 + [("params.numel", "int"), ("param.name", "string")]
     kinds = rng.choices([*TYPES, "tensor", "tensor", "Inner"], k=6)
+    check = f', check: "{Expressions(rng, names).make("bool", 1)} or param.ndim > 0"' * (
+        number % 3 == 0
+    )
     inner = Expressions(rng, names + [("count", "int")])
     return f"""
 namespace random{number};
 enum Mode : byte {{ one, two }}
-table Random (optimizer: "random{number}") {{
+table Random (optimizer: "random{number}"{check}) {{
   group: Group; state: State; global: Global; block: long = 3; label: string = "one";
 }}
 table Inner (open) {{

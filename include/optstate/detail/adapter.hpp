@@ -70,6 +70,9 @@ class CarriesSchema {
  public:
   virtual ~CarriesSchema() = default;
   virtual std::shared_ptr<const Adapter> adapter() const = 0;
+  /// Runs the class's own code on a parameter's new state.
+  virtual void initialize_state(const at::Tensor& param, std::size_t group,
+                                Adapter::State& state) = 0;
 
  private:
   friend struct Access;

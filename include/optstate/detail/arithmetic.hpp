@@ -10,6 +10,7 @@
 #include <initializer_list>
 #include <optional>
 #include <stdexcept>
+#include <string_view>
 
 #include "optstate/detail/tensor_info.hpp"
 
@@ -37,6 +38,9 @@ struct Exact {
   static T abs(T a);
   static Integer floor(T a);
   static Integer ceil(T a);
+  static Integer round(T a);
+  static Integer truncate(T a);
+  static double log2(T a);
 };
 
 template <class T>
@@ -57,6 +61,9 @@ template <Number A> auto negate(A a) { return multiply(-1, a); }
 template <Number A> auto abs(A a) { return Exact<Common<A>>::abs(a); }
 template <Number A> Integer floor(A a) { return Exact<Common<A>>::floor(a); }
 template <Number A> Integer ceil(A a) { return Exact<Common<A>>::ceil(a); }
+template <Number A> Integer round(A a) { return Exact<Common<A>>::round(a); }
+template <Number A> Integer truncate(A a) { return Exact<Common<A>>::truncate(a); }
+template <Number A> double log2(A a) { return Exact<Common<A>>::log2(a); }
 // clang-format on
 
 /// With no rounding, which would make 2**53 + 1 equal to 2.0**53.
@@ -114,11 +121,26 @@ struct Sizes {
 
 Shape shape(std::initializer_list<Sizes> items);
 inline bool same(at::IntArrayRef a, at::IntArrayRef b) { return a == b; }
+/// A negative `index` counts from the end.
+std::size_t position(std::size_t size, Integer index);
 Integer item(at::IntArrayRef shape, Integer index);
+Integer sum(at::IntArrayRef shape);
+Integer argmax(at::IntArrayRef shape);
+Shape repeat(at::IntArrayRef shape, Integer count);
+/// Multiplies neighbouring sizes, from the left, for as long as they stay within `limit`.
+Shape merged(at::IntArrayRef shape, Integer limit);
 Integer prod(at::IntArrayRef shape);
 Integer min_of(at::IntArrayRef shape);
 Integer max_of(at::IntArrayRef shape);
 Shape slice(at::IntArrayRef shape, std::optional<Integer> begin, std::optional<Integer> end);
+
+inline bool is_in(std::string_view part, std::string_view text) {
+  return text.find(part) != std::string_view::npos;
+}
+inline bool startswith(std::string_view text, std::string_view part) {
+  return text.starts_with(part);
+}
+inline bool endswith(std::string_view text, std::string_view part) { return text.ends_with(part); }
 
 /// What a `shape` or `dtype` rule allows, in order of preference. Nothing stands for `any`.
 using Shapes = c10::SmallVector<std::optional<Shape>, 2>;

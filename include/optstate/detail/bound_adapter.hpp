@@ -200,7 +200,8 @@ class BoundAdapter final : public Adapter {
       } else if constexpr (ReachesInto<decltype(field.probe), Host>) {
         use(field.probe);
       } else {
-        check_bound<F::literal, spec_of<TableOf<S, P>>(F::name).hint>();
+        check_bound<F::literal, spec_of<TableOf<S, P>>(F::name).hint ||
+                                    spec_of<TableOf<S, P>>(F::name).deprecated>();
       }
     });
   }

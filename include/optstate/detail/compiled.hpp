@@ -1,6 +1,8 @@
 // What a generated header's code specializes and calls.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <string_view>
 
 #include "optstate/detail/rule.hpp"
@@ -34,11 +36,13 @@ struct Surroundings {
   const typename S::Group& group;
   const typename S::Global& global;
   Totals params{};
+  std::string_view name{};
   TensorInfo param = info_of(tensor);
   std::int64_t index = 0;
+  std::int64_t outer = 0;
 
   Surroundings at_item(std::int64_t item) const {
-    return {tensor, group, global, params, param, item};
+    return {tensor, group, global, params, name, param, item, index};
   }
   /// Of a tensor that is like its parameter.
   rule::Shapes shapes() const { return {rule::Shape(param.shape)}; }
@@ -117,10 +121,28 @@ bool fits(const at::Tensor& tensor, const Shapes& shapes, const Dtypes& dtypes,
 /// An empty `class_name` allows any class.
 bool is_object(const Value& value, std::string_view class_name);
 
-/// Filled with `fill`, a number or a tensor. Undefined if the first shape or dtype is left open.
+/// Filled with the number `fill`. Undefined if the first shape or dtype is left open.
 /// `param` is undefined outside per-parameter state.
 at::Tensor new_tensor(const at::Tensor& param, const Shapes& shapes, const Dtypes& dtypes,
                       const Value& fill = 0, Placement placement = {});
+
+at::Tensor computed_tensor(const at::Tensor& param, const Shapes& shapes, const Dtypes& dtypes,
+                           c10::function_ref<at::Tensor(const NewTensor&)> compute,
+                           Placement placement);
+
+/// For a field that has become due, and that only the class's initialize() can make.
+[[noreturn]] void leave_to_library();
+
+/// A list with Python's indices.
+template <class List>
+struct Items {
+  explicit Items(const List& items) : list(items) {}
+  typename List::const_reference operator[](Integer index) const {
+    return list[position(list.size(), index)];
+  }
+
+  const List& list;
+};
 
 /// `value` as the type of a field, or of a list's items.
 template <class T>

@@ -32,6 +32,9 @@ std::int64_t to_integer(const Value& value, std::int64_t lowest, std::int64_t hi
 double to_real(const Value& value);
 std::size_t to_choice(const Value& value, std::span<const std::string_view> names);
 std::vector<Value>& to_items(Value& value);
+at::ScalarType to_dtype(const Value& value);
+/// As Python has it.
+Value dtype_object(at::ScalarType dtype);
 Value choice_name(std::size_t choice, std::span<const std::string_view> names);
 
 template <class T>
@@ -87,6 +90,8 @@ template <class T>
 Value encode(const T& value) {
   if constexpr (GeneratedTable<T>) {
     return encode_table(value);
+  } else if constexpr (std::same_as<T, at::ScalarType>) {
+    return dtype_object(value);
   } else if constexpr (GeneratedEnum<T>) {
     return choice_name(static_cast<std::size_t>(value), EnumNames<T>::names);
   } else if constexpr (std::is_enum_v<T>) {
@@ -122,6 +127,8 @@ void decode(Value&& value, T& out) {
     out = std::move(value);
   } else if constexpr (GeneratedTable<T>) {
     decode_table(value.as<Map>(), out = T());
+  } else if constexpr (std::same_as<T, at::ScalarType>) {
+    out = value.is<std::int64_t>() ? static_cast<T>(to_integer(value, 0, 127)) : to_dtype(value);
   } else if constexpr (GeneratedEnum<T>) {
     out = static_cast<T>(to_choice(value, EnumNames<T>::names));
   } else if constexpr (std::is_enum_v<T>) {

@@ -22,7 +22,7 @@ struct Operand {
   Operand(at::ScalarType dtype) : held(dtype) {}
   Operand(const TensorInfo& param) : held(param) {}
   Operand(const Totals& params) : held(params) {}
-  explicit Operand(Value value) : held(std::move(value)) {}
+  explicit Operand(Value value);
 
   std::variant<Value, Shape, at::ScalarType, TensorInfo, Totals> held;
 };
@@ -35,12 +35,12 @@ bool truth(const Operand& x);
 Integer as_integer(const Operand& x);
 Shape as_shape(const Operand& x);
 at::ScalarType as_dtype(const Operand& x);
-/// None, a bool, a number or a string.
+/// None, a bool, a number, a string or a dtype.
 Value as_scalar(const Operand& x);
 
 Operand add(const Operand& a, const Operand& b);  // Also joins shapes.
 Operand subtract(const Operand& a, const Operand& b);
-Operand multiply(const Operand& a, const Operand& b);
+Operand multiply(const Operand& a, const Operand& b);  // Also repeats a shape.
 double divide(const Operand& a, const Operand& b);
 Operand floor_divide(const Operand& a, const Operand& b);
 Operand modulo(const Operand& a, const Operand& b);
@@ -50,13 +50,34 @@ Operand negate(const Operand& a);
 Operand abs(const Operand& a);
 Integer floor(const Operand& a);
 Integer ceil(const Operand& a);
+Integer round(const Operand& a);
+Integer truncate(const Operand& a);  // Also takes a bool.
+double log2(const Operand& a);
 Operand min(const Operand& a, const Operand& b);
 Operand max(const Operand& a, const Operand& b);
 std::partial_ordering compare(const Operand& a, const Operand& b);
 /// Takes None and any types. A tensor, a table or a list equals nothing.
 bool equal(const Operand& a, const Operand& b);
 
+bool is_in(const Operand& item, const Operand& among);
+bool startswith(const Operand& text, const Operand& part);
+bool endswith(const Operand& text, const Operand& part);
+
 Integer len(const Operand& x);
+Operand element(const Operand& list, Integer index);
 Operand attribute(const Operand& subject, std::string_view name);
+
+/// A tensor's elements, or a number that takes part in arithmetic as Python's numbers do.
+at::Tensor tensor(const Operand& x);
+
+/// What an `init` that computes a tensor can ask of the one that it fills.
+struct NewTensor {
+  at::Tensor param() const;
+  /// The identity in its last two dimensions. With fewer, that matrix's diagonal.
+  at::Tensor eye() const;
+
+  const at::Tensor& owner;
+  const at::Tensor& blank;
+};
 
 }  // namespace optstate::detail::rule

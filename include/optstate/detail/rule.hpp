@@ -49,6 +49,9 @@ struct Scope {
   const TensorInfo* param = nullptr;
   Totals params{};
   std::int64_t index = 0;
+  std::int64_t outer = 0;
+  const std::string* name = nullptr;
+  const rule::NewTensor* made = nullptr;
   const Reads* reads = nullptr;
 
   // clang-format off
@@ -58,12 +61,12 @@ struct Scope {
   // clang-format on
 };
 
-/// Shapes for `shape`, Dtypes for `dtype`, and otherwise None, a bool, a number or a string.
+/// Shapes for `shape`, Dtypes for `dtype`, and otherwise a scalar, or the tensor of an `init`.
 using Answer = std::variant<Value, rule::Shapes, rule::Dtypes>;
 
 struct Formula {
   Reads reads;
-  /// Throws rule::Undefined. Empty for `init: "param"`, which is no value but a copy.
+  /// Throws rule::Undefined.
   std::function<Answer(const Scope&)> answer;
 };
 
@@ -72,7 +75,9 @@ class RuleSource {
   virtual ~RuleSource() = default;
   /// The field has this attribute.
   virtual Formula formula(const TableSpec& table, std::size_t slot, Attribute attribute) const = 0;
-  /// The field is a scalar with a default.
+  /// The schema has a `check` on its parameters.
+  virtual Formula check() const = 0;
+  /// The field has a default, and is no map.
   virtual Value fallback(const TableSpec& table, std::size_t slot) const = 0;
 };
 
@@ -85,12 +90,14 @@ class CompiledRules final : public RuleSource {
   void add(std::size_t slot, Attribute attribute, Reads reads, Function function) {
     rules_.push_back({&TableTraits<Table>::spec, slot, attribute, std::move(reads), function});
   }
+  void add_check(Reads reads, Function function) { check_ = {std::move(reads), function}; }
   template <class Table>
   void add_defaults() {
     defaults_.emplace_back(&TableTraits<Table>::spec, encode_table(Table()));
   }
 
   Formula formula(const TableSpec& table, std::size_t slot, Attribute attribute) const override;
+  Formula check() const override { return check_; }
   Value fallback(const TableSpec& table, std::size_t slot) const override;
 
  private:
@@ -103,6 +110,7 @@ class CompiledRules final : public RuleSource {
   };
 
   std::vector<Listed> rules_;
+  Formula check_;
   std::vector<std::pair<const TableSpec*, Map>> defaults_;
 };
 

@@ -4,13 +4,24 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 namespace optstate::detail {
 
-enum class FieldType : std::uint8_t { boolean, integer, real, string, tensor, table, object, any };
+enum class FieldType : std::uint8_t {
+  boolean,
+  integer,
+  real,
+  string,
+  dtype,
+  tensor,
+  table,
+  object,
+  any
+};
 enum class Container : std::uint8_t { none, list, string_map, int_map };
 
 struct TableSpec;
@@ -42,11 +53,24 @@ struct FieldSpec {
   bool hint{};
   bool sparse{};
   std::string_view values{};
+  std::string_view item_when{};
+  bool initialize{};
+  bool deprecated{};
+  bool setting{};
 };
 
 struct TableSpec {
   std::span<const FieldSpec> fields{};
   bool open{};
+};
+
+/// Where a wrapper's state_dict() has the optimizer inside it, and its own state. Each key may be
+/// empty.
+struct WrapperSpec {
+  std::string_view inner_key{};
+  std::string_view state_key{};
+  /// Whether that state is keyed by (group, position) and not by number.
+  bool by_pairs{};
 };
 
 struct SchemaSpec {
@@ -61,16 +85,18 @@ struct SchemaSpec {
   bool first_param_only{};
   std::string_view migrate{};
   std::string_view predicate{};
+  std::string_view check{};
+  std::optional<WrapperSpec> wrapper{};
 };
 
 /// The attributes that hold a rule.
-enum class Attribute : std::uint8_t { when, check, init, shape, dtype, length };
+enum class Attribute : std::uint8_t { when, check, init, shape, dtype, length, item_when };
 
 /// Empty if the field has no such rule.
 constexpr std::string_view text_of(const FieldSpec& field, Attribute attribute) {
-  constexpr std::string_view FieldSpec::* kMembers[] = {&FieldSpec::when,  &FieldSpec::check,
-                                                        &FieldSpec::init,  &FieldSpec::shape,
-                                                        &FieldSpec::dtype, &FieldSpec::length};
+  constexpr std::string_view FieldSpec::* kMembers[] = {
+      &FieldSpec::when,  &FieldSpec::check,  &FieldSpec::init,     &FieldSpec::shape,
+      &FieldSpec::dtype, &FieldSpec::length, &FieldSpec::item_when};
   return field.*kMembers[static_cast<std::size_t>(attribute)];
 }
 
@@ -79,6 +105,9 @@ struct Reads {
   bool param = false;
   bool params = false;
   bool index = false;
+  bool outer = false;
+  bool name = false;
+  bool data = false;  // It computes a tensor, from the elements of others.
   std::vector<std::size_t> self{};
   std::vector<std::size_t> group{};
   std::vector<std::size_t> global{};

@@ -17,27 +17,35 @@ struct NoSchema {
   using Global = NoFields;
 };
 
-[[noreturn]] void throw_no_learning_rate();
+/// A wrapper's group passes its learning rate on to the inner optimizer's.
+struct GroupOptions : torch::optim::OptimizerOptions {
+  double get_lr() const final;
+  void set_lr(double new_lr) final;
+  /// Null if it has none of its own.
+  virtual double* lr() = 0;
+
+  torch::optim::Optimizer* inner = nullptr;
+  std::size_t group = 0;
+};
 
 template <class Group>
-struct TypedOptions final : torch::optim::OptimizerOptions {
-  static constexpr bool kHasLr = requires { requires std::same_as<decltype(Group::lr), double>; };
-
+struct TypedOptions final : GroupOptions {
   explicit TypedOptions(Group options) : value(std::move(options)) {}
 
   std::unique_ptr<OptimizerOptions> clone() const override {
-    return std::make_unique<TypedOptions>(value);
+    return std::make_unique<TypedOptions>(*this);
   }
-  double get_lr() const override { return const_cast<TypedOptions&>(*this).lr(); }
-  void set_lr(double new_lr) override { lr() = new_lr; }
 
-  double& lr() {
-    if constexpr (kHasLr) {
-      return value.lr;
-    } else if constexpr (requires { *value.lr = 0.5; }) {
-      if (value.lr) return *value.lr;
+  double* lr() override {
+    if constexpr (requires { requires std::same_as<decltype(Group::lr), double>; }) {
+      return &value.lr;
+    } else if constexpr (requires {
+                           requires std::same_as<decltype(Group::lr), std::optional<double>>;
+                         }) {
+      return value.lr ? &*value.lr : nullptr;
+    } else {
+      return nullptr;
     }
-    throw_no_learning_rate();
   }
 
   Group value;
@@ -88,42 +96,6 @@ class TypedAdapter final : public Adapter {
     return assignment(static_cast<OptimizerClass&>(live).global(),
                       unflattened<S, typename S::Global>(record));
   }
-};
-
-/// What needs no template.
-class SchemaOptimizer : public torch::optim::Optimizer, public CarriesSchema {
- public:
-  /// For torch::save and torch::load, which have no names and so match by position.
-  void save(torch::serialize::OutputArchive& archive) const override;
-  void load(torch::serialize::InputArchive& archive) override;
-
- protected:
-  explicit SchemaOptimizer(std::unique_ptr<torch::optim::OptimizerOptions> defaults);
-
-  /// Calls the closure, if there is one, with gradients on.
-  static at::Tensor evaluate(const LossClosure& closure);
-  static Record initial_global(const Schema& schema, const Record& first_options);
-  [[noreturn]] static void throw_no_update_rule();
-
-  void add_group(std::vector<at::Tensor> params,
-                 std::unique_ptr<torch::optim::OptimizerOptions> options);
-  /// Through the rules interface, which words the error if a rule has no value.
-  torch::optim::OptimizerParamState& completed_state(const at::Tensor& param, std::size_t group);
-
-  /// Counted once for each sweep over the parameters, since their sizes can change between steps. A
-  /// sweep ends where it comes back to its first parameter, or has been asked twice for each.
-  const Totals& totals_at(const at::Tensor& param) {
-    if (calls_left_-- == 0 || param.unsafeGetTensorImpl() == sweep_start_) count_params(param);
-    return totals_;
-  }
-  void end_sweep() { calls_left_ = 0; }
-
- private:
-  void count_params(const at::Tensor& sweep_start);
-
-  Totals totals_;
-  const void* sweep_start_ = nullptr;
-  std::size_t calls_left_ = 0;
 };
 
 }  // namespace optstate::detail

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <charconv>
 
+#include "formats/layouts/wrapper_layout.hpp"
 #include "schema/embedded.hpp"
 #include "schema/identity.hpp"
 #include "schema/validate.hpp"
 #include "schema/wire.hpp"
+#include "schema/wrapping.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -68,8 +70,7 @@ void read_group(Map saved, StateTable& state, Dict<std::size_t, Key>& rows_by_id
 }
 
 // Unchanged if it has no schema here, or does not fit it.
-StateTable in_python_forms(const StateTable& state) {
-  const std::optional<Schema> schema = schema_for(state);
+StateTable in_python_forms(const StateTable& state, const std::optional<Schema>& schema) {
   if (!schema || state.version != schema->version()) return state;
   const SchemaRules& rules = rules_of(*schema);
   const WireStyle style{.python_forms = true};
@@ -96,6 +97,16 @@ StateTable in_python_forms(const StateTable& state) {
     }
   }
   return findings.problems.empty() ? std::move(forms) : StateTable(state);
+}
+
+Map take_settings(Map& global, const SchemaRules& rules) {
+  Map settings;
+  for (const FieldRules& field : rules.global.fields) {
+    if (!field.spec.setting || !global.contains(field.wire.key)) continue;
+    settings[field.wire.key] = global.at(field.wire.key);
+    global.erase(field.wire.key);
+  }
+  return settings;
 }
 
 }  // namespace
@@ -141,6 +152,10 @@ StateTable from_python(Map envelope) {
     state.version = schema->as<Map>().at("version").as<std::int64_t>();
     envelope.erase(kSchemaKey);
   }
+  if (const Value* settings = envelope.find(kSettingsKey)) {
+    for (const auto& [key, value] : settings->as<Map>()) state.global[key] = value;
+    envelope.erase(kSettingsKey);
+  }
   envelope.erase("state");
   envelope.erase("param_groups");
   envelope.subclass.reset();
@@ -149,7 +164,8 @@ StateTable from_python(Map envelope) {
 }
 
 Value to_python(const StateTable& state) {
-  StateTable forms = in_python_forms(state);
+  const std::optional<Schema> schema = schema_for(state);
+  StateTable forms = in_python_forms(state, schema);
   Map states;
   for (std::size_t row = 0; row < forms.size(); ++row) {
     // With no groups to list the ids, only a name can say whose state it is.
@@ -173,6 +189,9 @@ Value to_python(const StateTable& state) {
     groups.emplace_back(std::move(group.options));
   }
   Map envelope{{"state", {}}, {"param_groups", {}}};
+  if (Map settings = schema ? take_settings(forms.global, rules_of(*schema)) : Map();
+      !settings.empty())
+    envelope[kSettingsKey] = std::move(settings);
   for (auto& [key, value] : forms.global) {
     if (key == Key(kEnvelopeKey) && value.is<Map>()) {
       for (auto& [other, item] : value.as<Map>()) envelope.insert(other, std::move(item));
@@ -181,7 +200,7 @@ Value to_python(const StateTable& state) {
            " is also a parameter's id");
     }
   }
-  if (state.version > 1 || (state.version == 1 && !is_shipped(state.kind))) {
+  if (state.version > 1 || (state.version == 1 && (!is_shipped(state.kind) || has_inner(state)))) {
     envelope[kSchemaKey] = Map{{"kind", state.kind}, {"version", state.version}};
   }
   envelope["state"] = std::move(states);
@@ -232,7 +251,7 @@ Value root_of(const Document& document) {
   Map top;
   for (const auto& [name, entry] : document) {
     const auto* const state = std::get_if<StateTable>(&entry);
-    Value value = state != nullptr ? to_python(*state) : std::get<Value>(entry);
+    Value value = state != nullptr ? as_class_saves(*state) : std::get<Value>(entry);
     if (name == kRootEntry && document.size() == 1) return value;
     top.insert(name, std::move(value));
   }

@@ -5,6 +5,9 @@
 
 namespace optstate::detail {
 
+/// A schema's `setting` fields lie beside "state", where load_state_dict() ignores them.
+inline constexpr const char* kSettingsKey = "optstate_settings";
+
 /// Whether the value is shaped like an optimizer's state_dict().
 bool is_python_optimizer(const Value& value);
 

@@ -4,6 +4,7 @@
 
 #include "formats/layouts/other_layouts.hpp"
 #include "formats/layouts/python_layout.hpp"
+#include "formats/layouts/wrapper_layout.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -110,7 +111,7 @@ Value tree_at(Document document, const std::string& key) {
     const std::optional<std::string_view> rest = name == kRootEntry ? key : after(key, name);
     if (!rest) continue;
     const auto* const state = std::get_if<StateTable>(&entry);
-    const Value laid_out = state != nullptr ? to_python(*state) : Value();
+    const Value laid_out = state != nullptr ? as_class_saves(*state) : Value();
     if (const Value* found = descend(state != nullptr ? laid_out : std::get<Value>(entry), *rest))
       return *found;
   }
@@ -163,6 +164,8 @@ std::vector<std::string> optimizer_keys(const Document& document) {
 }
 
 StateTable take_optimizer(Document document, const Schema* schema) {
+  if (std::optional<StateTable> wrapper = schema ? find_wrapper(document, *schema) : std::nullopt)
+    return *std::move(wrapper);
   if (auto* lone =
           document.size() == 1 ? std::get_if<StateTable>(&document.begin()->second) : nullptr)
     return std::move(*lone);

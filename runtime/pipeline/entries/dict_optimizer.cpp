@@ -5,8 +5,10 @@
 #include "pipeline/entries/integer_keys.hpp"
 #include "pipeline/entries/scalar_forms.hpp"
 #include "pipeline/load/optimizer.hpp"
+#include "pipeline/load/wrapper.hpp"
 #include "schema/validate.hpp"
 #include "schema/wire.hpp"
+#include "schema/wrapping.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -97,8 +99,8 @@ class DictReceiver final : public OptimizerReceiver {
 
   void take_group(std::size_t group, Record& record, const Map* saved) override {
     if (!load_.wants_data()) return;
+    drop_unknown_options(record, group);
     Map options = to_wire(live_.rules().group, record);
-    drop_unknown_options(options, group);
     if (saved != nullptr)
       restore_forms(options, *saved, plan_.options[group].as<Map>(), group, load_);
     options_.emplace_back(std::move(options));
@@ -109,7 +111,7 @@ class DictReceiver final : public OptimizerReceiver {
     // The class may keep a field in its groups, for want of a better place.
     for (const FieldRules& field : live_.rules().global.fields) {
       const std::string& key = field.wire.key;
-      if (!wire.contains(key) || plan_.options.empty() ||
+      if (!wire.contains(key) || field.spec.setting || plan_.options.empty() ||
           !plan_.options[0].as<Map>().contains(key) || !live_.groups[0].options.extra.contains(key))
         continue;
       for (Value& options : options_) options.as<Map>()[key] = wire.at(key);
@@ -143,20 +145,19 @@ class DictReceiver final : public OptimizerReceiver {
   }
 
   // An option that this PyTorch's class lacks must have the value that it stands for.
-  void drop_unknown_options(Map& options, std::size_t group) const {
+  void drop_unknown_options(Record& options, std::size_t group) const {
     for (const FieldRules& field : live_.rules().group.fields) {
-      const Value* const value = options.find(field.wire.key);
+      std::optional<Value>& value = options[field.slot];
       const bool is_made_by_step =
           field.spec.counter || field.spec.optional || field.init || !field.fallback;
-      if (value == nullptr || is_made_by_step ||
-          plan_.options.at(group).as<Map>().contains(field.wire.key))
+      if (!value || is_made_by_step || plan_.options.at(group).as<Map>().contains(field.wire.key))
         continue;
       if (!field.spec.hint && field.fallback && *value != *field.fallback) {
         load_.add({.code = Code::unsupported,
                    .path = {"param_groups", group, field.wire.key},
                    .message = "is " + to_string(*value) + ", but this class has no such option"});
       }
-      options.erase(field.wire.key);
+      value.reset();
     }
   }
 
@@ -196,7 +197,26 @@ void DictOptimizer::describe(Description& about) const {
     about.to_name.emplace_back(live_.params[i].tensor, names_[i]);
 }
 
+DictOptimizer& DictOptimizer::add_inner(Schema schema, bool shares_state) {
+  shares_state_ = shares_state;
+  return *(inner_ = std::make_unique<DictOptimizer>(std::move(schema)));
+}
+
 StateTable DictOptimizer::checked(StateTable state, const SaveOptions& options) const {
+  if (!inner_) return checked_alone(std::move(state), options);
+  StateTable inner = from_python(std::move(take_from_envelope(state, kInnerKey).as<Map>()));
+  if (shares_state_) {
+    const Map settings = std::move(state.global);
+    state = std::move(inner);
+    inner = take_undeclared(state, live_.rules());
+    for (const auto& [key, value] : settings) state.global[key] = value;
+  }
+  state = checked_alone(std::move(state), options);
+  detail::add_inner(state, inner_->checked(std::move(inner), options));
+  return state;
+}
+
+StateTable DictOptimizer::checked_alone(StateTable state, const SaveOptions& options) const {
   state.kind = schema_.kind();
   state.version = schema_.version();
   // Each rank has an order of its own.
@@ -217,6 +237,21 @@ Tuple DictOptimizer::plan(StateTable& saved, const OptimizerPlan& plan, Load& lo
     saved.kind.clear();
     saved.version = 0;
   }
+  if (!inner_) return plan_alone(saved, plan, load);
+  Tuple result;
+  Tuple inner_result;
+  OptimizerPlan own = plan;
+  for (Value& options : own.options)
+    options = declared_among(options.as<Map>(), live_.rules().group);
+  stage_wrapper(
+      saved, schema_, inner_->schema_, load,
+      [&](StateTable& part) { inner_result = inner_->plan(part, *plan.inner, load); },
+      [&](StateTable& part) { result = plan_alone(part, own, load); });
+  result.emplace_back(std::move(inner_result));
+  return result;
+}
+
+Tuple DictOptimizer::plan_alone(StateTable& saved, const OptimizerPlan& plan, Load& load) {
   const SchemaRules& rules = live_.rules();
   for (std::size_t i = 0; i < live_.groups.size(); ++i)
     read_live(rules.group, plan.options.at(i).as<Map>(), live_.groups[i].options);

@@ -2,19 +2,24 @@
 
 #include <ATen/ops/scalar_tensor.h>
 
+#include "state/walk.hpp"
+
 namespace optstate::detail {
 namespace {
 
 // Returns whether the saved number will become a tensor that it was not.
 bool restore_form(Value& value, const Value& saved, const Value* live) {
-  auto* const items = value.get_if<Tuple>();
-  if (items != nullptr && saved.is<Tuple>() && saved.as<Tuple>().size() == items->size()) {
-    const Tuple* const old = live != nullptr ? live->get_if<Tuple>() : nullptr;
+  if (items_of(value) != nullptr && items_of(saved) != nullptr) {
+    std::vector<Value> items = std::move(to_items(value));
+    const std::vector<Value>* const old = live != nullptr ? items_of(*live) : nullptr;
     bool changes = false;
-    for (std::size_t i = 0; i < items->size(); ++i)
-      changes = restore_form((*items)[i], saved.as<Tuple>()[i],
+    for (std::size_t i = 0; i < std::min(items.size(), items_of(saved)->size()); ++i)
+      changes = restore_form(items[i], (*items_of(saved))[i],
                              old && i < old->size() ? &(*old)[i] : nullptr) ||
                 changes;
+    // A schema does not tell a tuple from a list.
+    value = (old != nullptr ? *live : saved).is<Tuple>() ? Value(Tuple(items.begin(), items.end()))
+                                                         : Value(List(items.begin(), items.end()));
     return changes;
   }
   if (!value.is<double>() || number_of(saved) != value) return false;

@@ -1,9 +1,11 @@
 #include "pipeline/load/merge_options.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "pipeline/load/unmatched.hpp"
 #include "schema/identity.hpp"
+#include "schema/wire.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -85,8 +87,12 @@ void refuse_defaults(const SchemaRules& rules, const Map& saved, const Record& l
                      const Trail& trail, Load& load) {
   for (const FieldRules& field : rules.group.fields) {
     const std::string& key = field.wire.key;
-    const auto holds_it = [&](const auto& item) { return field.is_stored_at(item.first); };
-    if (!field.fallback || !live[field.slot] || std::ranges::any_of(saved, holds_it)) continue;
+    if (!field.fallback || field.spec.backfill || field.spec.counter || !live[field.slot]) continue;
+    Problems reported_already;
+    const Cells cells(saved);
+    if (WireReader(cells, trail, reported_already).take(rules.group, field) != nullptr ||
+        !reported_already.empty())
+      continue;
     // What PyTorch has added over the years are flags, and numbers whose default turns them off.
     const bool is_flag = field.fallback->is<bool>() || field.fallback->is<None>();
     const bool is_as_old_as_its_class =
@@ -107,7 +113,9 @@ Record merge_options(const TableRules& table, const Record& live,
     const auto find = [&](const Record& record) {
       return record[field.slot] ? &*record[field.slot] : nullptr;
     };
-    if (const Value* value = merger.merge(field.spec.name, field.wire.key, find))
+    if (field.spec.deprecated) {
+      if (!sources.empty()) merged[field.slot] = (*sources.front())[field.slot];
+    } else if (const Value* value = merger.merge(field.spec.name, field.wire.key, find))
       merged[field.slot] = *value;
   }
   Map keys;
@@ -121,6 +129,24 @@ Record merge_options(const TableRules& table, const Record& live,
       merged.extra.insert(entry.first, *value);
   }
   return merged;
+}
+
+void merge_settings(Map& saved, const LiveOptimizer& live, Load& load) {
+  const Trail trail("global");
+  for (const FieldRules& field : live.rules().global.fields) {
+    const std::optional<Value>& own = live.global[field.slot];
+    if (!field.spec.setting || !own) continue;
+    const std::string& key = field.wire.key;
+    if (saved.insert(key, *own))
+      load.note({.path = (trail / key).path(),
+                 .message = "is not in the file, and stays " + to_string(*own)});
+    Record theirs = live.global;
+    theirs[field.slot] = saved.at(key);
+    const std::array<const Record*, 1> sources = {&theirs};
+    saved[key] = *OptionMerger(live.global, sources, trail, load)
+                      .merge(field.spec.name, key,
+                             [&](const Record& record) { return &*record[field.slot]; });
+  }
 }
 
 }  // namespace optstate::detail

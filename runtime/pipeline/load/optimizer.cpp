@@ -49,7 +49,9 @@ class Stager {
                    saved.groups.empty() ? nullptr : &saved.groups.front().options,
                    {.allow_casts = load.options.allow_casts,
                     .allow_pending = live.creates_missing_fields,
-                    .notes_defaults = true},
+                    .notes_defaults = true,
+                    .drops_deprecated = true,
+                    .read = load.options.dry_run ? nullptr : &read_},
                    findings_),
         old_(rules_.state.blank()) {}
 
@@ -163,7 +165,7 @@ class Stager {
     Record& state = validator_.state(checked, cells);
     report_findings();
     if (!cells.has_state() && rules_.spec.eager) {
-      const Question question{&validator_.cases.of(param.group, checked.info)};
+      const Question question{&validator_.cases.of(param.group, checked.info, &name)};
       load_.attempt(
           trail, [&] { complete(rules_.state, state, question, param.tensor, /*is_new=*/true); });
     } else if (!cells.has_state() && !old_.empty()) {
@@ -211,8 +213,9 @@ class Stager {
   // State that stays must suit the options that arrive.
   void check_kept_state(const Validator::Param& param) {
     if (old_.empty()) return;
-    Case* const pending =
-        live_.creates_missing_fields ? &validator_.cases.of(param.group, param.info) : nullptr;
+    Case* const pending = live_.creates_missing_fields
+                              ? &validator_.cases.of(param.group, param.info, &param.name)
+                              : nullptr;
     validator_.state(param, to_wire(rules_.state, old_, {.pending = pending}));
     report_findings();
   }
@@ -278,6 +281,10 @@ class Stager {
   Load& load_;
   const SchemaRules& rules_;
   Findings findings_;
+  const TensorReplacer read_ = [this](Value tensor) {
+    load_.read_now(LoadMode::direct, [&](const TensorReplacer& read) { tensor = read(tensor); });
+    return tensor;
+  };
   Validator validator_;
   bool has_doubted_shapes_ = false;
   std::vector<bool> holds_scalars_;  // By group.
@@ -316,6 +323,7 @@ void stage_optimizer(StateTable& saved, const LiveOptimizer& live, OptimizerRece
   if (!collisions.empty()) throw Error("", std::move(collisions));
   receiver.edit(saved);
   move_global_out_of_groups(saved, live.rules(), load);
+  merge_settings(saved.global, live, load);
   if (!load.resizes.are_possible()) return Stager(saved, live, receiver, load).run();
   LiveOptimizer resized = live;
   for (LiveOptimizer::Param& param : resized.params)

@@ -46,8 +46,9 @@ Map overlapping_state(Map saved, at::IntArrayRef saved_shape, const LiveOptimize
       [&](const Follower& follower) {
         at::Tensor next = follower.allocate(live, load.wants_data() ? at::kCPU : at::kMeta);
         if (!load.wants_data()) return next;
-        follower.fill.is<at::Tensor>() ? next.copy_(live) : next.fill_(to_real(follower.fill));
         const Box box = overlap_of(info_of(follower.tensor)->shape, next.sizes());
+        if (box.numel() < next.numel())
+          follower.fresh().is<at::Tensor>() ? next.copy_(live) : next.fill_(to_real(follower.fill));
         if (box.numel() == 0) return next;
         Value part = window(follower.tensor, box);
         load.read_now(LoadMode::map, [&](const auto& read) { part = read(part); });

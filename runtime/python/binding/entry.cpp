@@ -73,6 +73,43 @@ py::object outline_of(const Map* items, const detail::Renamer& renamed = detail:
   return package().saved(py::list(keys), py::cpp_function(outline), object_of(versions, {}));
 }
 
+void read_optimizer(const py::object& layout, detail::DictOptimizer& optimizer,
+                    Names& former_kinds) {
+  const py::list params = layout.attr("params");
+  for (const py::handle names : layout.attr("names"))
+    optimizer.add_param(names.cast<Names>(), tensor_of(params[optimizer.live().params.size()]));
+  for (const py::handle members : layout.attr("members"))
+    optimizer.add_group(members.cast<std::vector<std::size_t>>());
+  for (const py::handle kind : layout.attr("former_kinds"))
+    former_kinds.push_back(kind.cast<std::string>());
+  const py::object inner = layout.attr("inner");
+  if (!inner.is_none())
+    read_optimizer(inner,
+                   optimizer.add_inner(schema_of_kind(inner.attr("kind")),
+                                       layout.attr("shares_state").cast<bool>()),
+                   former_kinds);
+}
+
+detail::OptimizerPlan optimizer_plan_of(const py::object& plan, const detail::LiveOptimizer& live) {
+  detail::OptimizerPlan out{
+      .options = value_of(plan.attr("options"), Trail("param_groups")).as<List>(),
+      .wide = value_of(plan.attr("wide"), Trail("global")).as<Map>(),
+      .required_options = plan.attr("required_options").cast<Names>(),
+      .loads_itself = plan.attr("loads_itself").cast<bool>()};
+  for (const py::handle state : plan.attr("states")) {
+    const Trail name(live.params.at(out.states.size()).names.front());
+    out.states.push_back(state.is_none() ? Map() : std::move(value_of(state, name).as<Map>()));
+  }
+  if (!plan.attr("edit").is_none())
+    out.edit = [edit = share(plan.attr("edit"))](detail::StateTable& state) {
+      forwarding([&] { edit_in_python(state, *edit); });
+    };
+  if (!plan.attr("inner").is_none())
+    out.inner =
+        std::make_shared<detail::OptimizerPlan>(optimizer_plan_of(plan.attr("inner"), live));
+  return out;
+}
+
 }  // namespace
 
 detail::Description PythonEntry::describe() {
@@ -123,14 +160,8 @@ detail::Description PythonEntry::description_of(const py::object& about) {
 }
 
 void PythonEntry::read_layout(const py::object& layout, detail::Description& out) {
-  optimizer_.emplace(schema_of_kind(layout.attr("kind")));
-  const py::list params = layout.attr("params");
-  for (const py::handle names : layout.attr("names"))
-    optimizer_->add_param(names.cast<Names>(), tensor_of(params[optimizer_->live().params.size()]));
-  for (const py::handle members : layout.attr("members"))
-    optimizer_->add_group(members.cast<std::vector<std::size_t>>());
+  read_optimizer(layout, optimizer_.emplace(schema_of_kind(layout.attr("kind"))), out.former_kinds);
   optimizer_->describe(out);
-  out.former_kinds = layout.attr("former_kinds").cast<Names>();
 }
 
 detail::StateTable PythonEntry::table_of(py::handle captured) const {
@@ -208,21 +239,7 @@ void PythonEntry::plan_module(Map& saved, detail::Load& load) {
 
 void PythonEntry::plan_optimizer(detail::StateTable& saved, detail::Load& load) {
   const detail::OptimizerPlan wanted = forwarding([&] {
-    const py::object plan = entry_.attr("plan")(outline_of(nullptr));
-    detail::OptimizerPlan out{
-        .options = value_of(plan.attr("options"), Trail("param_groups")).as<List>(),
-        .wide = value_of(plan.attr("wide"), Trail("global")).as<Map>(),
-        .required_options = plan.attr("required_options").cast<Names>(),
-        .loads_itself = plan.attr("loads_itself").cast<bool>()};
-    for (const py::handle state : plan.attr("states")) {
-      const Trail name(optimizer_->live().params.at(out.states.size()).names.front());
-      out.states.push_back(state.is_none() ? Map() : std::move(value_of(state, name).as<Map>()));
-    }
-    if (!plan.attr("edit").is_none())
-      out.edit = [edit = share(plan.attr("edit"))](detail::StateTable& state) {
-        forwarding([&] { edit_in_python(state, *edit); });
-      };
-    return out;
+    return optimizer_plan_of(entry_.attr("plan")(outline_of(nullptr)), optimizer_->live());
   });
   given_ = optimizer_->plan(saved, wanted, load);
 }

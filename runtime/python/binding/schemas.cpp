@@ -94,6 +94,17 @@ void bind_schemas(py::module_& module) {
     return object_of(gathered, {});
   });
   module.def("schema_kinds", schema_kinds);
+  module.def("is_wrapper", [](py::handle kind) {
+    return detail::rules_of(schema_of_kind(kind)).spec.wrapper.has_value();
+  });
+  module.def("settings_of", [](py::handle kind) {
+    const Schema schema = schema_of_kind(kind);
+    std::vector<std::string> keys;
+    for (const detail::FieldRules& field : detail::rules_of(schema).global.fields) {
+      if (field.spec.setting) keys.push_back(field.wire.key);
+    }
+    return keys;
+  });
 }
 
 }  // namespace optstate::python

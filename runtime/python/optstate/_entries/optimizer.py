@@ -32,7 +32,6 @@ from .protocol import (
     StateDict,
 )
 from .registry import Added, kind
-from .schema import Kind, Schema, check_kind, core_kind
 from .shards import (
     distributed_like,
     dtensors_among,
@@ -41,6 +40,7 @@ from .shards import (
     require_same_layout,
     shard_of,
 )
+from .schema import Kind, check_kind, core_kind
 from .wrappers import layers_of
 from .zero import Zero
 
@@ -124,9 +124,13 @@ class OptimizerEntry(Entry):
         local = [local_of(p) for p in self.params] if self._dtensors else self.params
         # optstate 0.1.0 saved a wrapper's name. A class may have saved before it had a schema.
         former = [qualified_name(wrapper) for wrapper in self._wrappers]
-        if isinstance(self._kind, Schema):
-            former += {str(core_kind(None, optimizer))} - {self._kind.kind}
-        layout = Layout(core_kind(self._kind, optimizer), former, local, self.names, self.members)
+        own = core_kind(self._kind, optimizer)
+        if isinstance(own, _core.Schema):
+            former += {str(core_kind(None, optimizer))} - {own.kind}
+        elif own in _core.schema_kinds():
+            former.append(qualified_name(optimizer))
+        self._settings = [key for key in _core.settings_of(own) if key in vars(optimizer)]
+        layout = Layout(own, former, local, self.names, self.members)
         about = Description(Role.optimizer, layout=layout, identity=id(optimizer))
         about.is_driven = any(map(has_scheduler, (*self._wrappers, optimizer)))
         about.is_scheduled = self.is_scheduled
@@ -167,6 +171,7 @@ class OptimizerEntry(Entry):
                 "has a DTensor that is no one parameter's; add the optimizers inside it, as a list"
             )
             refuse("unsupported", "state_dict()", why)
+        envelope["state"] |= self._settings_now()
         if parts.is_positional:
             envelope[ORDER_KEY] = [names[0] for names in self.names]
         return self.with_names(envelope)
@@ -192,6 +197,15 @@ class OptimizerEntry(Entry):
         by_id = dict(zip(map(id, state), state.values(), strict=True))
         return list(map(by_id.get, map(id, self.params)))
 
+    def _settings_now(self) -> StateDict:
+        return {key: getattr(self.optimizer, key) for key in self._settings}
+
+    def _wide(self) -> StateDict:
+        state = self.optimizer.state
+        return {
+            key: value for key, value in state.items() if isinstance(key, str)
+        } | self._settings_now()
+
     def _names_by_id(self) -> dict[int, str]:
         return {id(param): names[0] for param, names in zip(self.params, self.names, strict=True)}
 
@@ -212,12 +226,13 @@ class OptimizerEntry(Entry):
     def plan(self, saved: Saved) -> OptimizerPlan:
         optimizer = self.optimizer
         self._trial = OptimizerTrial(optimizer, self.params, self.members)
+        self._old_settings = self._settings_now()
         edits = not self._trial.loads_itself and hooks_of(optimizer, "load_state_dict_pre")
         first = optimizer.param_groups[0] if optimizer.param_groups else {}
         return OptimizerPlan(
             self.options(),
             self._states(),
-            {key: value for key, value in optimizer.state.items() if isinstance(key, str)},
+            self._wide(),
             [k for k in getattr(optimizer, "defaults", ()) if k in first and k != "differentiable"],
             self._trial.loads_itself,
             self._run_pre_hooks if edits and self.runs_pre_hooks else None,
@@ -237,12 +252,8 @@ class OptimizerEntry(Entry):
             is_split = PARTS_KEY in extras or inner_optimizers(self.optimizer)
             live = self.state_dict()["state"] if is_split else dict(enumerate(self._states()))
             states = [live.get(i) if fields is None else fields for i, fields in enumerate(states)]
-        for i, param in enumerate(() if is_stock(self.optimizer) else self.params):
-            if not local_of(param).is_cpu:
-                states[i] = on_device(states[i], local_of(param).device)
-        for i, param in self._dtensors.items():
-            if states[i]:
-                states[i] = distributed_like(param, states[i], self.optimizer.state.get(param))
+        self._bring_to_params(states)
+        self._take_settings(wide)
         self._trial.apply(options, states, wide, extras)
         self._attributes.restore(attributes)
         # optstate's own files record each inner optimizer's class, and hold its state.
@@ -250,11 +261,23 @@ class OptimizerEntry(Entry):
             path = inner.label(self._names_by_id())
             self.remarks.warnings.append(f"the file has no state for the optimizer in {path}")
 
+    def _bring_to_params(self, states: list[Any]) -> None:
+        for i, param in enumerate(() if is_stock(self.optimizer) else self.params):
+            if not local_of(param).is_cpu:
+                states[i] = on_device(states[i], local_of(param).device)
+        for i, param in self._dtensors.items():
+            if states[i]:
+                states[i] = distributed_like(param, states[i], self.optimizer.state.get(param))
+
+    def _take_settings(self, wide: StateDict) -> None:
+        vars(self.optimizer).update({key: wide.pop(key) for key in self._settings if key in wide})
+
     def confirm(self) -> Evidence | None:
         return self._trial.evidence(self.names)
 
     def undo(self) -> None:
         self._attributes.undo()
+        self._take_settings(dict(self._old_settings))
         self._trial.undo()
 
     def finish(self) -> None:

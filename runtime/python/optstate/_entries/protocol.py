@@ -38,6 +38,10 @@ class Layout:
     """The engine fills those that are empty, through take_names()."""
     members: list[list[int]]
     """By group: positions in `params`."""
+    inner: "Layout | None" = None
+    """Of a wrapper, whose captured state_dict() has that one's under "optstate_inner"."""
+    shares_state: bool = False
+    """Whether the two keep their state in the same dicts."""
 
 
 @dataclass
@@ -108,6 +112,8 @@ class OptimizerPlan:
     loads_itself: bool
     edit: Callable[[StateDict], StateDict] | None
     """Sees the saved state first."""
+    inner: "OptimizerPlan | None" = None
+    """Of a wrapper, whose apply() gets that one's tuple as a fourth item."""
 
 
 @dataclass

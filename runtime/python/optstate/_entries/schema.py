@@ -29,11 +29,25 @@ class Schema:
         return f"<optstate.Schema {self.kind}, version {self.version}>"
 
 
-Kind = str | Schema | None
+OneKind = str | Schema | None
+Kind = OneKind | tuple[OneKind, ...]
+"""A tuple has a wrapper's, and then those of the optimizers inside it."""
+
+
+def split_kind(kind: Kind) -> tuple[OneKind, tuple[OneKind, ...]]:
+    first, *rest = (kind or (None,)) if isinstance(kind, tuple) else (kind,)
+    return first, tuple(rest)
+
+
+def wraps(kind: Kind) -> bool:
+    first = split_kind(kind)[0]
+    return bool(first) and _core.is_wrapper(
+        first._core if isinstance(first, Schema) else str(first)
+    )
 
 
 def core_kind(kind: Kind, optimizer: Optimizer) -> str | _core.Schema:
-    if kind:
+    if kind := split_kind(kind)[0]:
         return kind._core if isinstance(kind, Schema) else kind
     cls = type(optimizer)
     is_shipped = cls is getattr(torch.optim, cls.__name__, None)
@@ -43,6 +57,12 @@ def core_kind(kind: Kind, optimizer: Optimizer) -> str | _core.Schema:
 
 def check_kind(kind: Kind) -> None:
     """A name that has no schema here turns the checks off, which a slip must not do in silence."""
+    if isinstance(kind, tuple):
+        for each in kind:
+            check_kind(each)
+        if not all(map(wraps, kind[:-1])):
+            raise ValueError(f"kind is {kind!r}, where all but the last must be wrappers")
+        return
     kinds = _core.schema_kinds()
     if kind is None or isinstance(kind, Schema) or kind in kinds:
         return

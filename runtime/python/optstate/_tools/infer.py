@@ -14,9 +14,11 @@ from torch.optim import Optimizer
 from .._api.schema import load_schema
 from .._entries.global_generators import generators_kept
 from .._results import Error, Problem
-from .infer_fields import StateTables, Table, group_table, is_declarable
+from .infer_fields import Table, is_declarable
+from .infer_options import group_tables
 from .infer_probes import Factory, Probe, Prober, Shape, changed_options
 from .infer_rules import RuleFinder, scope_of
+from .infer_state import StateTables
 
 # No two sizes in a shape are equal, but for the squares. The large ones pass common thresholds.
 _SHAPES: list[Shape] = [
@@ -25,6 +27,7 @@ _SHAPES: list[Shape] = [
     (12,),
     (5, 7, 3),
     (4, 6, 3, 2),
+    (2, 7, 3, 5, 4),
     (),
     (8, 8),
     (1, 5),
@@ -33,11 +36,16 @@ _SHAPES: list[Shape] = [
     (300,),
 ]
 _HELD_OUT: list[list[Shape]] = [
-    [(11, 4), (3, 13), (17,), (2, 9, 4), (7, 3, 1, 1), (5, 1), (2, 3, 4, 2, 3), (130, 150)],
+    [(11, 4), (3, 13), (17,), (2, 9, 4), (7, 3, 1, 1), (5, 1), (6, 3, 4, 2, 5), (130, 150)],
     [(15, 6), (4, 19), (23,), (6, 2, 5), (3, 8, 2, 4), (9, 9)],
     [(21, 7), (5, 16), (2,), (3, 4, 11), (10, 2, 3, 3)],
 ]
 _DTYPES = (torch.float64, torch.bfloat16, torch.float16, torch.complex64)
+
+
+def _annotations(optimizer: Optimizer) -> dict[str, str]:
+    arguments = inspect.signature(type(optimizer).__init__).parameters
+    return {name: str(argument.annotation) for name, argument in arguments.items()}
 
 
 def _probes(prober: Prober, shapes: Sequence[Shape]) -> Iterator[Probe]:
@@ -51,13 +59,13 @@ def _probes(prober: Prober, shapes: Sequence[Shape]) -> Iterator[Probe]:
     usable = [
         tuple(probe.params[0].shape) for probe in alone if probe.params[0].numel() < 500
     ] or shapes[:4]
-    together = prober.probe(usable[:5], 3)
+    together = prober.probe(usable[:6], 3)
     yield from together
     for dtype in _DTYPES:
         yield from prober.probe(usable[:4], 2, dtype)
     for probe in [*alone, *together][:1]:
-        for changes in changed_options(probe.first_options[0]):
-            yield from prober.probe(usable[:5], 3, changes=changes) or prober.probe(
+        for changes in changed_options(probe.first_options[0], _annotations(probe.optimizer)):
+            yield from prober.probe(usable[:6], 3, changes=changes) or prober.probe(
                 usable[:2], 3, changes=changes
             )
 
@@ -72,7 +80,8 @@ def _unseen_keys(optimizer: Optimizer, state: Table) -> None:
                 inspect.getsource(cls).replace("self.state[", "state["),
             )
             for key in filter(is_declarable, dict.fromkeys(assigned)):
-                if not re.search(rf'^  {key}:|wire: "{key}"', known, re.MULTILINE):
+                numbered = key.rstrip("0123456789") + "{index}"
+                if not re.search(rf'^  {key}:|wire: "({key}|{numbered})["\[]', known, re.MULTILINE):
                     added = state.add(key, "optstate.Any")
                     added.attributes.append("optional")
                     added.comment = "The source sets this, but no probe did."
@@ -82,17 +91,18 @@ def _unseen_keys(optimizer: Optimizer, state: Table) -> None:
 def _text(kind: str, probes: Sequence[Probe]) -> str:
     optimizer = probes[0].optimizer
     samples = [sample for probe in probes for sample in probe.samples]
-    arguments = inspect.signature(type(optimizer).__init__).parameters
-    annotations = {name: str(argument.annotation) for name, argument in arguments.items()}
-    group = group_table(
-        probes[0].first_options, [sample.options for sample in samples], annotations
+    group, *tuples = group_tables(
+        probes[0].first_options, [sample.options for sample in samples], _annotations(optimizer)
     )
     usable = {
         option.name: option.type
         for option in group.fields
-        if option.type in ("bool", "long", "double")
+        if option.type == "optstate.Dtype"
+        and "optional" not in option.attributes
+        or option.type in ("bool", "long", "double")
         and option.default not in ("", "null")
         and not {"nullable", "hint"} & set(option.attributes)
+        and not any(attribute.startswith("when") for attribute in option.attributes)
     }
     wires = {
         option.name: re.findall(r'^wire: "(\w+)(?:\[(\d+)\])?"', "".join(option.attributes[:1]))
@@ -124,7 +134,7 @@ def _text(kind: str, probes: Sequence[Probe]) -> str:
         f'table {name} (optimizer: "{kind}", version: 1{", ordered" * is_shared}) {{\n'
         f"  group: Group;\n  state: State{' (first_param_only)' * is_shared};\n}}\n"
     )
-    return "\n".join([head, str(group), *map(str, tables)])
+    return "\n".join([head, *map(str, [*tuples, group, *tables])])
 
 
 def _refusal(text: str, probes: Sequence[Probe]) -> Error | None:

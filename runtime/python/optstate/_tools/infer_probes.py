@@ -113,7 +113,9 @@ def _as_it_is_now(value: Any) -> Any:
     )
 
 
-def changed_options(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def changed_options(
+    options: dict[str, Any], annotations: dict[str, str]
+) -> Iterator[dict[str, Any]]:
     """Each option alone, set to a value that may switch state on or off, or change its size."""
     for key, value in options.items():
         if isinstance(value, bool) and key not in HINTS:
@@ -121,6 +123,13 @@ def changed_options(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
         elif isinstance(value, int | float) and key not in (*HINTS, "lr", "eps"):
             others = [0.5] if value == 0 else ([0, 4] if isinstance(value, int) else [0.0])
             yield from ({key: other} for other in others)
+        elif isinstance(value, torch.dtype) or (
+            value is None and "dtype" in annotations.get(key, "")
+        ):
+            may_be_none = "None" in annotations.get(key, "")
+            yield from (
+                {key: other} for other in (torch.float64, torch.bfloat16, *[None] * may_be_none)
+            )
         elif isinstance(value, tuple) and value and isinstance(value[0], float):
             yield {key: (0.0 if value[0] else 0.5, *value[1:])}
 

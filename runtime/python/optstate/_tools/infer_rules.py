@@ -24,12 +24,15 @@ _SHAPES = [
     "param.shape[:-1]",
     "[*param.shape[:-2], param.shape[-1]]",
     "param.shape[1:]",
-    "[param.shape[0], *[1, 1, 1, 1, 1, 1, 1, 1][:param.ndim - 1]]",
+    "[param.shape[0]] + [1] * (param.ndim - 1)",
+    "[param.shape[index]] * 2",
+    "[1] * index + [param.shape[index]] + [1] * (param.ndim - index - 1)",
     "param.shape if param.ndim > 0 else [1]",
 ]
 _SIZES = [
-    *(f"param.shape[{i}]" for i in (0, 1, -1, -2, 2, 3)),
+    *(f"param.shape[{i}]" for i in (0, 1, -1, -2, 2, 3, 4)),
     *("param.shape[index]", "param.numel", "params.numel", "params.real_numel", "param.ndim"),
+    "max(param.ndim, 1)",
     *("prod(param.shape[1:])", "prod(param.shape[:-1])", "min(param.shape)", "max(param.shape)"),
     *(f"ceil(param.numel / {2**i})" for i in range(1, 13)),
 ]
@@ -69,20 +72,28 @@ def _distinct(observed: Observed) -> Observed:
 
 class RuleFinder:
     def __init__(self, kinds: dict[str, str]) -> None:
-        """`kinds` has "bool", "long" or "double" for each option that always has such a value."""
-        self._tests = [(f"param.ndim > {n}", f"param.ndim <= {n}") for n in (1, 2, 0)]
+        """`kinds` has the schema's type for each option that rules may read."""
+        # A flag comes first: a group's members may all be matrices only because the factory says so.
+        self._tests = [
+            (f"group.{n}", f"not group.{n}") for n, kind in kinds.items() if kind == "bool"
+        ]
+        self._tests += [(f"param.ndim > {n}", f"param.ndim <= {n}") for n in (1, 2, 0)]
         self._tests += [(f"param.ndim == {n}", f"param.ndim != {n}") for n in (2, 1, 4)]
         self._sizes = list(_SIZES)
-        for name, kind in kinds.items():
-            option = f"group.{name}"
+        self._dtypes = [f"group.{name}" for name, kind in kinds.items() if kind == "optstate.Dtype"]
+        numbers = {f"group.{n}": kind for n, kind in kinds.items() if kind in ("long", "double")}
+        self._tests += [(f"{option} != 0", f"{option} == 0") for option in numbers]
+        self._tests.append(("param.shape[index] == 1", "param.shape[index] != 1"))
+        for option in (option for option, kind in numbers.items() if kind == "long"):
+            self._sizes += [
+                option,
+                f"min({option}, min(param.shape))",
+                f"ceil(param.numel / {option})",
+            ]
             self._tests.append(
-                (option, f"not {option}")
-                if kind == "bool"
-                else (f"{option} != 0", f"{option} == 0")
+                (f"param.shape[index] <= {option}", f"param.shape[index] > {option}")
             )
-            if kind == "long":
-                self._sizes += [option, f"min({option}, min(param.shape))"]
-                self._sizes += [f"ceil(param.numel / {option})"]
+            self._tests.append((f"param.ndim < {option}", f"param.ndim >= {option}"))
         self._tests += [
             (
                 f"param.ndim > 1 and param.shape[-2] {sign} param.shape[-1]",
@@ -92,15 +103,15 @@ class RuleFinder:
         ]
 
     def condition(self, observed: Observed) -> str | None:
-        """For samples of True and False: one test, or two or three joined."""
+        """For samples of True and False: up to three tests, joined."""
         observed = _distinct(observed)
         tests = [test for pair in self._tests for test in pair]
         holds = {
-            test: frozenset(
-                i for i, (scope, _) in enumerate(observed) if _value(test, scope) is True
-            )
+            test: frozenset(i for i, result in enumerate(results) if result is True)
             for test in tests
+            if ... not in (results := [_value(test, scope) for scope, _ in observed])
         }
+        tests = list(holds)
         wanted = frozenset(i for i, (_, found) in enumerate(observed) if found)
         needed = [
             test for test in tests if holds[test] >= wanted and len(holds[test]) < len(observed)
@@ -113,6 +124,18 @@ class RuleFinder:
             for chosen in itertools.combinations(enough[:24], count):
                 if frozenset.union(*map(holds.__getitem__, chosen)) == wanted:
                     return " or ".join(chosen)
+        for base in needed[:24]:
+            enough = [test for test in tests if frozenset() < holds[test] & holds[base] <= wanted]
+            for one, other in itertools.combinations(enough[:24], 2):
+                if (holds[one] | holds[other]) & holds[base] == wanted and " or " not in base:
+                    return f"{base} and ({one} or {other})"
+        return None
+
+    def dtype(self, observed: Observed) -> str | None:
+        """If an option gives it."""
+        for option in self._dtypes:
+            if all((_value(option, scope) or scope["dtype"]) == found for scope, found in observed):
+                return f"param.dtype if {option} is None else {option}"
         return None
 
     def size(self, observed: Observed) -> str | None:
@@ -139,15 +162,16 @@ class RuleFinder:
 
     def _splits(self, observed: Observed) -> Iterator[tuple[str, Observed, Observed]]:
         for test in (test for pair in self._tests for test in pair):
-            marks = [_value(test, scope) is True for scope, _ in observed]
-            if any(marks) and not all(marks):
+            results = [_value(test, scope) for scope, _ in observed]
+            marks = [result is True for result in results]
+            if any(marks) and not all(marks) and ... not in results:
                 yield (
                     test,
                     list(itertools.compress(observed, marks)),
                     [pair for pair, mark in zip(observed, marks, strict=True) if not mark],
                 )
 
-    def shape(self, observed: Observed, branches: int = 3) -> str:
+    def shape(self, observed: Observed, branches: int = 4) -> str:
         """Where it finds no rule, the result has `any` or `_`."""
         observed = _distinct(observed)
         if plain := self._plain_shape(observed, may_be_open=False):

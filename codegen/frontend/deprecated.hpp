@@ -1,0 +1,10 @@
+#pragma once
+
+#include "model/model.hpp"
+
+namespace optstate::codegen {
+
+/// Makes each `deprecated` field optional. One that no `init` reads then takes any value.
+void retire_deprecated(Model& model);
+
+}  // namespace optstate::codegen

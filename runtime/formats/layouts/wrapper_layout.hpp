@@ -1,0 +1,20 @@
+// A wrapper's state as its Python class lays it out, which its schema describes.
+#pragma once
+
+#include "optstate/schema.hpp"
+#include "state/document.hpp"
+
+namespace optstate::detail {
+
+/// As to_python(), but for a wrapper in the form that its own load_state_dict() takes.
+Value as_class_saves(const StateTable& state);
+
+/// The first dict that has the wrapper's own two keys. Nothing if there is none, or if the schema
+/// names none. The inner optimizer's part stays in the table's envelope.
+std::optional<StateTable> find_wrapper(const Document& document, const Schema& schema);
+
+/// Leaves the wrapper's own part of what a file had, in any layout. Throws Error if that has no
+/// inner optimizer.
+StateTable split_off_inner(StateTable& saved, const Schema& wrapper, const Schema& inner);
+
+}  // namespace optstate::detail
