@@ -115,8 +115,7 @@ class Conformer {
     // With no item, a list of numbered keys leaves no trace.
     static const Value no_items = List();
     const bool has_stand_in = spec.optional || spec.backfill || field.fallback;
-    if (found == nullptr && wanted == true && !has_stand_in && field.wire.is_numbered())
-      found = &no_items;
+    if (found == nullptr && wanted == true && !has_stand_in && field.is_numbered) found = &no_items;
     const bool is_none = found != nullptr && found->is<None>();
     const bool takes_none =
         spec.nullable || (spec.type == FieldType::any && spec.container == Container::none);
@@ -195,7 +194,7 @@ class Conformer {
       const auto length =
           std::max<std::int64_t>(question.value(*field.length).as<std::int64_t>(), 0);
       const bool may_end_unseen =
-          field.wire.is_numbered() && !field.spec.null_items.empty() && length <= kMostNumberedKeys;
+          field.is_numbered && !field.spec.null_items.empty() && length <= kMostNumberedKeys;
       if (may_end_unseen && length > std::ssize(out)) out.resize(length);
       if (length != std::ssize(out))
         raise(mismatch(Code::wrong_shape, {}, "has length", std::to_string(out.size()),

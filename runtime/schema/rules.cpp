@@ -72,6 +72,8 @@ class RulesBuilder {
     field.table = table(spec.table, false);
     for (const std::string& alias : expression::split_names(spec.was))
       field.aliases.push_back(expression::parse_wire_name(alias));
+    field.is_numbered = field.wire.is_numbered() ||
+                        std::ranges::any_of(field.aliases, &expression::WireName::is_numbered);
     for (const std::string& choice : expression::split_names(spec.choices))
       field.choices.push_back(spec.choices.substr(spec.choices.find(choice), choice.size()));
     if (spec.fallback.empty()) return field;

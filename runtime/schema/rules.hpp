@@ -55,6 +55,7 @@ struct FieldRules {
   ValueRule values{};
   TableRules table{};
   bool shares_key = false;
+  bool is_numbered = false;  // Under its wire name or an earlier one.
   /// For each step of its wire name that leads into a tuple, how many items that may have.
   std::vector<std::size_t> tuple_sizes{};
   /// Slots of the fields that share this wire name, itself included. Empty for all but the first of

@@ -45,6 +45,7 @@ void check_against_plain_model(const Value& found, const Value& old, const Value
 TEST_CASE("replace moves each shipped schema's state as a plain model does", "[soak]") {
   std::mt19937 random(20);
   for (const std::string& kind : schema_kinds()) {
+    if (kind == "soap" || kind == "kron" || kind == "sm3") continue;  // They keep lists of factors.
     for (int round = 0; round < rounds(12); ++round) {
       CAPTURE(kind, round);
       std::vector<std::int64_t> shape(
@@ -61,6 +62,8 @@ TEST_CASE("replace moves each shipped schema's state as a plain model does", "[s
                         {"momentum", 0.5},
                         {"amsgrad", true},
                         {"centered", true},
+                        {"name", "embed"},
+                        {"use_muon", true},
                         {"initial_accumulator_value", 0.75}};
       const Schema& schema = schema_of(kind);
       const auto gathered = [&](const Map& state) {

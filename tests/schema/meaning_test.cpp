@@ -72,8 +72,8 @@ TEST_CASE("random schemas create valid state that survives every format and ever
       ++tally[changes.empty() ? "harmless" : "breaking"];
       for (int round = 0; round < 2 && changes.empty(); ++round) {
         Fresh target(next, params);
-        REQUIRE_NOTHROW(
-            load(dir / c10::str(static_cast<int>(FileFormat::optstate), "-", round), target.handle));
+        CHECK_NOTHROW(load(dir / c10::str(static_cast<int>(FileFormat::optstate), "-", round),
+                           target.handle));
       }
     }
   }

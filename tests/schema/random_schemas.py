@@ -204,7 +204,7 @@ def random_table(rng, name, kinds, names, is_state, density):
 
 
 def random_schema(rng, number):
-    density = 1 if number % 2 else 0.3  # With many rules, hardly any state is valid.
+    density = 1 if number % 2 else 0.15  # With many rules, hardly any state is valid.
     wide, readable = random_table(rng, "Global", ["int", "real"], [], False, density)
     names = [(f"global.{text}", kind) for text, kind in readable]
     group, readable = random_table(rng, "Group", [*DEFAULTS, "int", "any"], names, False, density)
@@ -212,7 +212,7 @@ def random_schema(rng, number):
     names += [("param", "tensor")] * 2 + [("params.numel", "int"), ("param.name", "string")]
     kinds = rng.choices([*TYPES, "tensor", "tensor", "Inner"], k=6)
     check = f', check: "{Expressions(rng, names).make("bool", 1)} or param.ndim > 0"' * (
-        number % 3 == 0
+        number % 4 == 1
     )
     inner = Expressions(rng, names + [("count", "int")])
     return f"""

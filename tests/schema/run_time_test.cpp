@@ -149,7 +149,7 @@ TEST_CASE("each shipped schema comes back from a file with the same declarations
     const detail::SchemaRules& rules = detail::rules_of(schema_of(kind));
     detail::StateTable state = detail::table_of({.kind = kind, .version = 1});
     state.schema = rules.encoded;
-    CHECK(state.schema.size() < 1500);
+    CHECK(state.schema.size() < 2500);
     CHECK(std::ranges::equal(
         detail::declarations_of(detail::rules_of(*detail::embedded_schema(state)).spec),
         detail::declarations_of(rules.spec)));

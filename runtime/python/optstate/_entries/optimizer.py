@@ -32,6 +32,7 @@ from .protocol import (
     StateDict,
 )
 from .registry import Added, kind
+from .schema import Kind, check_kind, core_kind
 from .shards import (
     distributed_like,
     dtensors_among,
@@ -40,7 +41,6 @@ from .shards import (
     require_same_layout,
     shard_of,
 )
-from .schema import Kind, check_kind, core_kind
 from .wrappers import layers_of
 from .zero import Zero
 
