@@ -35,6 +35,7 @@ def header_time():
     subprocess.run([BIN / "optstatec", ROOT / "schema/optimizers/adamw.fbs"], check=True)
     folders = [ROOT / "include", ROOT / ".deps/include"]
     folders.append(folders[1] / "torch/csrc/api/include")
+    folders.append(BIN.parent / "generated")
     flags = ["-std=c++20", "-O2", "-c", "test.cpp", *(f"-I{folder}" for folder in folders)]
     for extra in ("", '#include "adamw.hpp"\n'):
         Path("test.cpp").write_text("#include <ATen/core/Tensor.h>\n" + extra)

@@ -1,4 +1,4 @@
-"""The shipped schemas against pytorch_optimizer's classes, and the C++ examples that continue them."""
+"""The shipped schemas against pytorch_optimizer's classes, and the C++ examples."""
 
 import copy
 import functools

@@ -102,7 +102,8 @@ def test_numbered_keys_are_a_list_with_gaps():
 
 def test_a_rule_reads_the_name_of_each_parameter_of_one_shape():
     kind = schema(
-        state=f"""step: long; v: {T} (when: "'embed' in param.name and not param.name.endswith('bias')");"""
+        state=f"""step: long; v: {T} (when: "'embed' in param.name
+        and not param.name.endswith('bias')");"""
     )
     params = {name: torch.nn.Parameter(torch.ones(2)) for name in ("fc", "embed.bias", "embed.w")}
     made = torch.optim.Optimizer(params.items(), {})
@@ -148,7 +149,8 @@ def test_one_declaration_migrates_old_files(file):
         betas
         + """b3: double = 0.5 (wire: "betas[2]"); flag: bool = true (deprecated);
         half_life: double (deprecated); steps: [long] (default: "[1, 2]");
-        decay: double = 1 (backfill, init: "0.5 ** (1 / half_life) if half_life is not None else 1");""",
+        decay: double = 1 (backfill, init: "0.5 ** (1 / half_life)
+                                            if half_life is not None else 1");""",
         f"""mu: {T} (deprecated); junk: {T} (deprecated);
         slow: {T} (backfill, init: "sqrt(abs(0.5 * mu)) + 1 if mu is not None else 0");
         start: {T} (backfill, shape: "[param.shape[1]] * 2", init: "group.decay * eye");""",
@@ -181,7 +183,8 @@ def test_a_default_never_completes_the_tuple_of_a_shipped_class():
 
 def test_a_rule_spans_lines_also_in_an_included_file():
     Path("part.fbs").write_bytes(
-        b'include "optstate.fbs";\r\ntable Part { m: optstate.Tensor (when: "param.ndim > 1\r\n\tand True"); }'
+        b'include "optstate.fbs";\r\n'
+        b'table Part { m: optstate.Tensor (when: "param.ndim > 1\r\n\tand True"); }'
     )
     kind = schema(state="n: long; part: Part (mixin);", more='include "part.fbs";')
     assert "since param.ndim > 1 and True" in refusal(kind, {}, {"n": 1})

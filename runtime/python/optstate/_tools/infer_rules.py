@@ -73,7 +73,7 @@ def _distinct(observed: Observed) -> Observed:
 class RuleFinder:
     def __init__(self, kinds: dict[str, str]) -> None:
         """`kinds` has the schema's type for each option that rules may read."""
-        # A flag comes first: a group's members may all be matrices only because the factory says so.
+        # A flag comes first, since the factory may have sorted the groups by shape.
         self._tests = [
             (f"group.{n}", f"not group.{n}") for n, kind in kinds.items() if kind == "bool"
         ]

@@ -24,7 +24,8 @@ def _with_numbered_keys_as_lists(states: States) -> States:
     for stem in sorted(key[:-1] for key in firsts):
         gathered = []
         for scope, state in states:
-            rest, items = dict(state), []
+            rest = dict(state)
+            items: list[Tensor] = []
             while isinstance(rest.get(f"{stem}{len(items)}"), Tensor):
                 items.append(rest.pop(f"{stem}{len(items)}"))
             gathered.append((scope, rest | {_Numbered(stem): items}))
