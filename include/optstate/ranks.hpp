@@ -3,8 +3,8 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <chrono>
 #include <cstdint>
+#include <filesystem>  // For durations, without the formatting that <chrono> takes a second to parse.
 #include <map>
 #include <memory>
 #include <string>

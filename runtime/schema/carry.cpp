@@ -135,6 +135,11 @@ class FollowerFinder {
     if (!dims)
       return refuse(trail, c10::str("its shape, ", field.spec.shape,
                                     ", has no row for each of the parameter's"));
+    const bool stays = std::ranges::count(*dims, kFollowsNoDim) == std::ssize(*dims);
+    if (stays && field.init && !field.init->reads.data &&
+        fill != question({dtype, change_.old_shape}, self).value(*field.init))
+      return refuse(trail,
+                    c10::str("it began as ", field.init->text, ", which the new size changes"));
     add(tensor, *dims, fill, trail);
     for (std::size_t i = 1; i < trials_.size() && field.spec.container == Container::none; ++i)
       records[i][field.slot] = at::Tensor(at::detail::empty_meta(shapes[i], info.dtype));

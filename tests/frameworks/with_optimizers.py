@@ -181,6 +181,14 @@ def test_soap_has_a_factor_exactly_where_its_dimension_is_small_enough():
         run.checkpoint.save("run.optstate")
 
 
+def test_state_that_records_its_parameter_s_size_does_not_follow_another():
+    run = Run("adam_mini", po.AdamMini, {"num_embeds": 8, "num_heads": 2})
+    run.train(1)
+    with pytest.raises(optstate.Error, match="began as param.numel"):
+        old, new = run.params["rest.p2"], nn.Parameter(torch.ones(2))
+        optstate.replace(run.optimizer, old, new, [0, 1], kind="adam_mini")
+
+
 def test_sm3_keeps_one_accumulator_for_sparse_gradients():
     model = nn.Embedding(5, 3, sparse=True)
     optimizer = po.SM3(model.named_parameters())

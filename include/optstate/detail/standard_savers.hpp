@@ -2,8 +2,7 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
-#include <filesystem>
+#include <filesystem>  // Also for durations.
 #include <locale>
 #include <sstream>
 #include <stdexcept>
