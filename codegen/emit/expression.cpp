@@ -151,7 +151,12 @@ Code ExpressionEmitter::list(const Node& node) const {
   }
   const std::vector<std::string_view> slots(items.size(), "{}");
   return composed(Kind::shape, fmt::format("rule::shape({{{{{}}}}})", fmt::join(slots, ", ")),
-                  items, kNegative);
+                  items,
+                  std::ranges::all_of(
+                      node.children,
+                      [](const Node& item) { return item.op == Op::integer && item.integer >= 0; })
+                      ? 0
+                      : kNegative);
 }
 
 Code ExpressionEmitter::conditional(const Node& node) const {
@@ -203,7 +208,10 @@ Code ExpressionEmitter::shallow(Code code) const {
   return {spill_(code), code.kind, code.faults};
 }
 
-Code ExpressionEmitter::emit(const Node& node) const { return shallow(unspilled(node)); }
+Code ExpressionEmitter::emit(const Node& node) const {
+  const std::optional<Code> let = call_let_(node);
+  return let ? *let : shallow(unspilled(node));
+}
 
 Code ExpressionEmitter::allowed(const Node& node, Kind kind) const {
   if (node.op == Op::conditional) {

@@ -16,11 +16,15 @@ class ExpressionEmitter {
   /// Moves code into a function of its own, and returns the call. Compilers limit nesting.
   using Spill = std::function<std::string(const Code&)>;
 
-  ExpressionEmitter(const Optimizer& optimizer, const Table& table, Spill spill)
+  /// Gives the call for a part that is one of the table's lets.
+  using CallLet = std::function<std::optional<Code>(const expression::Node&)>;
+
+  ExpressionEmitter(const Optimizer& optimizer, const Table& table, Spill spill, CallLet call_let)
       : optimizer_(optimizer),
         table_(table),
         names_(names_for(optimizer, table)),
-        spill_(std::move(spill)) {}
+        spill_(std::move(spill)),
+        call_let_(std::move(call_let)) {}
 
   /// The tree has passed the type check.
   Code emit(const expression::Node& node) const;
@@ -46,6 +50,7 @@ class ExpressionEmitter {
   expression::Names names_;
   mutable std::deque<Field> items_;  // A list's item, as if it were a field.
   Spill spill_;
+  CallLet call_let_;
 };
 
 }  // namespace optstate::codegen

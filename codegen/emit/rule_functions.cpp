@@ -7,7 +7,6 @@
 #include <cctype>
 
 #include "emit/cpp_names.hpp"
-#include "emit/expression.hpp"
 
 namespace optstate::codegen {
 namespace {
@@ -55,6 +54,13 @@ std::pair<std::string_view, std::string> result_of(const expression::Node& tree,
                        ? code.text
                        : "rule::as_scalar(" + dynamic(code).text + ")"};
 }
+
+// Unlike same(), it tells 1 from 1.0.
+bool is_identical(const expression::Node& a, const expression::Node& b) {
+  return a.op == b.op && same(a, b) && std::ranges::equal(a.children, b.children, is_identical);
+}
+
+constexpr std::string_view kMaybeUnused = "[[maybe_unused]] ";
 
 }  // namespace
 
@@ -133,6 +139,60 @@ std::string RuleFunctions::parameters(const Table& table, const detail::Reads& r
   return those_read(reads, declared);
 }
 
+void RuleFunctions::add_comment(const Table& table, const Field& field,
+                                std::string_view attribute) {
+  const Attribute& rule = field.attributes.find(attribute)->second;
+  definitions_ +=
+      fmt::format("  // {}.{}, {}: {}\n", table.name, field.name, attribute,
+                  string_literal(rule.as_written.empty() ? rule.value : rule.as_written));
+}
+
+void RuleFunctions::define(const Table& table, const Function& function, std::string_view result,
+                           const std::string& value, std::string_view prefix) {
+  definitions_ += fmt::format("  static {} {}({}) {{\n    return {};\n  }}\n\n", result,
+                              function.name, parameters(table, function.reads, prefix), value);
+}
+
+Code RuleFunctions::define_part(const Table& table, const Function& function, const Code& value,
+                                std::string_view prefix) {
+  define(table, function, codegen::type_of(value.kind),
+         value.kind == Kind::shape ? "rule::Shape(" + value.text + ")" : value.text, prefix);
+  const std::string arguments =
+      those_read(function.reads,
+                 {"self", "group", "global", "param", "params", "index", "outer", "name", "made"});
+  return {fmt::format("{}({})", function.name, arguments), value.kind, value.faults};
+}
+
+ExpressionEmitter RuleFunctions::emitter_for(const Table& table, const Function& function,
+                                             std::span<const Field> lets) {
+  const auto spill = [this, &table, function](const Code& part) {
+    return define_part(table, {new_name(function.name + "_part"), function.reads}, part,
+                       kMaybeUnused)
+        .text;
+  };
+  return {optimizer_, table, spill, [this, &table, lets](const expression::Node& part) {
+            return call_let(table, lets, part);
+          }};
+}
+
+// The front end has written the lets out, so a part is known for one by its tree.
+std::optional<Code> RuleFunctions::call_let(const Table& table, std::span<const Field> lets,
+                                            const expression::Node& part) {
+  if (part.children.empty() || part.op == expression::Op::attribute) return std::nullopt;
+  const auto let = std::ranges::find_if(lets, [&](const Field& each) {
+    return is_identical(expression::parse(each.text("let")), part);
+  });
+  if (let == lets.end()) return std::nullopt;
+  const auto [known, is_new] = lets_.try_emplace(&*let);
+  if (!is_new) return known->second;
+  const Function function{new_name(table.name + "_" + let->name),
+                          reads_of(part, names_for(optimizer_, table))};
+  const Code value = emitter_for(table, function, {lets.begin(), let}).emit(part);
+  if (value.maybe != nullptr || value.kind > Kind::operand) return std::nullopt;
+  add_comment(table, *let, "let");
+  return known->second = define_part(table, function, value, "");
+}
+
 RuleFunctions::Function RuleFunctions::add_rule(const Table& table, const Field& field,
                                                 std::string_view attribute,
                                                 const std::string& listed) {
@@ -142,28 +202,12 @@ RuleFunctions::Function RuleFunctions::add_rule(const Table& table, const Field&
   reads.data =
       attribute == "init" && field.type == FieldType::tensor && is_tensor_valued(tree, names);
   const std::string name = new_name(fmt::format("{}_{}_{}", table.name, field.name, attribute));
-  const auto define = [&](std::string_view result, const std::string& function,
-                          std::string_view prefix, const std::string& value) {
-    definitions_ += fmt::format("  static {} {}({}) {{\n    return {};\n  }}\n", result, function,
-                                parameters(table, reads, prefix), value);
-  };
-  const ExpressionEmitter emitter(optimizer_, table, [&](const Code& part) {
-    const std::string function = new_name(name + "_part");
-    define(codegen::type_of(part.kind), function, "[[maybe_unused]] ",
-           part.kind == Kind::shape ? "rule::Shape(" + part.text + ")" : part.text);
-    return fmt::format("{}({})", function,
-                       those_read(reads, {"self", "group", "global", "param", "params", "index",
-                                          "outer", "name", "made"}));
-  });
-  definitions_ += fmt::format("  // {}.{}, {}: {}\n", table.name, field.name, attribute,
-                              string_literal(field.text(attribute)));
-  if (reads.data) {
-    define("at::Tensor", name, "[[maybe_unused]] ", emitter.tensor(tree));
-  } else {
-    const auto [result, value] = result_of(tree, attribute, emitter);
-    define(result, name, "", value);
-  }
-  definitions_ += "\n";
+  const ExpressionEmitter emitter = emitter_for(table, {name, reads}, table.lets);
+  const auto [result, value] =
+      reads.data ? std::pair<std::string_view, std::string>("at::Tensor", emitter.tensor(tree))
+                 : result_of(tree, attribute, emitter);
+  add_comment(table, field, attribute);
+  define(table, {name, reads}, result, value, reads.data ? kMaybeUnused : "");
 
   const std::string arguments =
       those_read(reads, {"in.self_as<" + type_of(table) + ">()", "in.group_as<Group>()",

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "emit/expression.hpp"
 #include "model/model.hpp"
 
 namespace optstate::codegen {
@@ -41,6 +42,17 @@ class RuleFunctions {
   /// `listed` is the start of the call that hands it to the library.
   Function add_rule(const Table& table, const Field& field, std::string_view attribute,
                     const std::string& listed);
+  /// For the body of `function`, which may call these lets.
+  ExpressionEmitter emitter_for(const Table& table, const Function& function,
+                                std::span<const Field> lets);
+  std::optional<Code> call_let(const Table& table, std::span<const Field> lets,
+                               const expression::Node& part);
+  /// Returns the call.
+  Code define_part(const Table& table, const Function& function, const Code& value,
+                   std::string_view prefix);
+  void define(const Table& table, const Function& function, std::string_view result,
+              const std::string& value, std::string_view prefix);
+  void add_comment(const Table& table, const Field& field, std::string_view attribute);
   std::string new_name(std::string wanted);
   std::string parameters(const Table& table, const detail::Reads& reads,
                          std::string_view prefix) const;
@@ -48,6 +60,7 @@ class RuleFunctions {
   const Optimizer& optimizer_;
   std::vector<const Table*> tables_;
   std::map<std::pair<const Field*, std::string_view>, Function> functions_;
+  std::map<const Field*, std::optional<Code>> lets_;
   std::set<std::string> names_;
   std::string definitions_;
   std::string listing_;

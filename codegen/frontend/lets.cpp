@@ -19,7 +19,8 @@ using Replace = std::function<std::optional<Attribute>(const Token& name)>;
 
 // `rule` with some of its names replaced. Throws SyntaxError.
 Attribute rewritten(const Attribute& rule, const Replace& replace) {
-  Attribute result{"", rule.name_at, rule.value_at};
+  Attribute result{
+      "", rule.name_at, rule.value_at, {}, rule.as_written.empty() ? rule.value : rule.as_written};
   const auto append = [&](const Attribute& from, std::size_t first, std::size_t last) {
     result.value += from.value.substr(first, last - first);
     for (std::size_t i = first; i < last; ++i) result.origins.push_back(from.location_of(i));

@@ -37,6 +37,7 @@ struct Attribute {
   Location value_at;  // Inside the quotes.
   /// Where each character of the value was written, if that is not one run from `value_at`.
   std::vector<Location> origins{};
+  std::string as_written{};  // If `let` fields have been written out in the value.
 
   Location location_of(std::size_t offset) const {
     if (origins.empty()) return {value_at.source, value_at.offset + offset};
