@@ -61,7 +61,7 @@ file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */
 if(NOT OPTSTATE_PYTHON)
   list(FILTER python_tests EXCLUDE REGEX "^(docs|frameworks|python|storage)/")
   list(FILTER python_tests EXCLUDE REGEX "test_(accelerator|api|foreign_habits|fsdp|other_formats|script_module|statistics|weights_folders|wrappers)")
-  list(FILTER python_tests EXCLUDE REGEX "^sharding/test_(any_entry|parts|per_rank|pretraining)")
+  list(FILTER python_tests EXCLUDE REGEX "^sharding/test_(any_entry|app_state|parts|per_rank|pretraining)")
 endif()
 foreach(file IN LISTS python_tests)
   add_test(NAME ${file} COMMAND Python3::Interpreter -m pytest -q -p no:cacheprovider ${file}

@@ -86,7 +86,7 @@ class DcpReader {
                                         : whole;
   }
 
-  // An integer indexes a list. Items arrive in any order, and DCP drops the empty ones.
+  // An integer indexes a list. Items arrive in any order, and a gap is a dict that DCP dropped.
   Value& slot_at(Value& root, const std::vector<Key>& path) const {
     Value* slot = &root;
     std::string so_far;
@@ -105,9 +105,11 @@ class DcpReader {
       if (index >= items.size()) {
         if (index - items.size() >= list_budget_) fail(Code::limit, "has an impossible list index");
         list_budget_ -= index + 1 - items.size();
-        items.resize(index + 1);
+        items.resize(index + 1, Map());
       }
       slot = &items[index];
+      if (const Map* gap = slot->get_if<Map>(); gap && gap->empty() && !gap->subclass)
+        *slot = Value();
     }
     return *slot;
   }

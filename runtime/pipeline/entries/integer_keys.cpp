@@ -58,4 +58,33 @@ void restore_integer_keys(Value& saved, const Value& live, const Trail& trail, L
               " has keys of digits, which DCP may have made from integers");
 }
 
+bool is_dropped_by_dcp(const Value& value) {
+  if (const List* items = value.get_if<List>())
+    return !items->empty() && std::ranges::all_of(*items, is_dropped_by_dcp);
+  return value.is<Map>() && std::ranges::all_of(value.as<Map>(), [](const auto& entry) {
+           return is_dropped_by_dcp(entry.second);
+         });
+}
+
+void restore_empty_dicts(Value& saved, const Value& live) {
+  if (saved.is<Map>() && live.is<Map>()) {
+    for (const auto& [key, own] : live.as<Map>()) {
+      if (Value* const item = saved.as<Map>().find(key)) {
+        restore_empty_dicts(*item, own);
+      } else if (is_dropped_by_dcp(own)) {
+        saved.as<Map>().insert(key, own);
+      }
+    }
+  } else if (saved.is<List>() && live.is<List>()) {
+    List& items = saved.as<List>();
+    const List& own = live.as<List>();
+    const std::size_t both = std::min(items.size(), own.size());
+    for (std::size_t i = 0; i < both; ++i) restore_empty_dicts(items[i], own[i]);
+    const auto rest = own.begin() + static_cast<std::ptrdiff_t>(both);
+    // DCP stores an empty list whole.
+    if (!items.empty() && std::all_of(rest, own.end(), is_dropped_by_dcp))
+      items.insert(items.end(), rest, own.end());
+  }
+}
+
 }  // namespace optstate::detail

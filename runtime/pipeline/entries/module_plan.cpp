@@ -4,7 +4,6 @@
 
 #include "pipeline/entries/module.hpp"
 #include "pipeline/load/unmatched.hpp"
-#include "schema/check_tensor.hpp"
 #include "state/pieces.hpp"
 #include "state/renaming.hpp"
 #include "state/walk.hpp"
@@ -23,15 +22,7 @@ Value fitted_tensor(const Value& saved, const at::Tensor& live, const std::strin
     raise(mismatch(Code::wrong_shape, {}, "has shape", shape_text(info->shape),
                    shape_text(live.sizes())));
   }
-  const at::ScalarType wanted = live.scalar_type();
-  if (info->dtype == wanted) return saved;
-  if (!load.options.allow_casts || !can_cast(info->dtype, wanted)) {
-    raise(
-        mismatch(Code::wrong_dtype, {}, "has dtype", dtype_name(info->dtype), dtype_name(wanted)));
-  }
-  load.note({.path = {name},
-             .message = "is cast from " + dtype_name(info->dtype) + " to " + dtype_name(wanted)});
-  return cast(saved, wanted);
+  return in_live_dtype(saved, live.scalar_type(), {name}, load);
 }
 
 class ModulePlanner {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "pipeline/load/unmatched.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -72,14 +73,15 @@ void place_shards(Value& saved, const StatePlan& plan, Load& load) {
                   .keep_identity =
                       is_its_own &&
                       (!whole.defined() || (plan.replaces_tensors && load.is_memory_held(local)))};
-    if (target.keep_identity && info_of(tensor)->dtype != local.scalar_type())
-      return load.add(mismatch(Code::wrong_dtype, trail.path(), "has dtype",
-                               dtype_name(info_of(tensor)->dtype),
-                               dtype_name(local.scalar_type())));
+    Value source = tensor;
+    const auto fit = [&] {
+      source = in_live_dtype(tensor, local.scalar_type(), trail.path(), load);
+    };
+    if (is_its_own && !load.attempt(trail, fit)) return;
     if (target.keep_identity ||
         (is_its_own && is_plain_dense(local) && fillable.contains(local.const_data_ptr())))
       target.live = local;
-    const at::Tensor placed = load.place(tensor, target, trail);
+    const at::Tensor placed = load.place(source, target, trail);
     if (!placed.defined()) return;
     result = !whole.defined()        ? placed
              : placed.is_same(local) ? whole

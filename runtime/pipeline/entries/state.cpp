@@ -1,5 +1,6 @@
 #include "pipeline/entries/state.hpp"
 
+#include "pipeline/entries/held_models.hpp"
 #include "pipeline/entries/integer_keys.hpp"
 #include "pipeline/entries/shard_leaves.hpp"
 #include "pipeline/entries/shared_tensors.hpp"
@@ -74,7 +75,11 @@ bool has_a_key_of(const Value& saved, const Value& live) {
 void fit(Value& saved, const StatePlan& plan, Load& load) {
   const Value& live = plan.live.value();
   require_no_copied_parameters(live, load);
-  if (load.keys_may_be_text) restore_integer_keys(saved, live, {}, load);
+  if (load.keys_may_be_text) {
+    restore_integer_keys(saved, live, {}, load);
+    restore_empty_dicts(saved, live);
+  }
+  fit_held_models(saved, plan, load);
   // A dict with keys such as paths or enums is no Map, and an empty one lacks none of them.
   const Object* const other = saved.get_if<Object>();
   const bool has_other_keys = plan.takes_new_keys && other != nullptr && other->name == "dict";

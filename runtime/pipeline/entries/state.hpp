@@ -21,6 +21,9 @@ struct StatePlan {
   std::vector<at::Tensor> shared{};
   /// Those of its shards that are its own memory, and no copies made for its state.
   std::vector<at::Tensor> kept{};
+  /// Those of its tensors that belong to a module that it holds, and to an optimizer that it holds.
+  std::vector<at::Tensor> weights{};
+  std::vector<at::Tensor> optimizer_state{};
 };
 
 /// Whether a report lists a change of this value.

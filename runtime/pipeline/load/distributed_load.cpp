@@ -26,6 +26,31 @@ NamedTensors shards_of(const Run& run) {
   return shards;
 }
 
+// DCP keeps one value for each key, so a loader numbers its key by its rank, as in dp_rank_3.
+bool has_a_key_for_each_rank(const Pairing& pairing, const Run& run) {
+  const Member& member = *pairing.member;
+  const Value* const saved = std::get_if<Value>(&pairing.saved);
+  if (!pairing.options.per || member.about.role != Role::state || member.about.is_opaque ||
+      saved == nullptr || !saved->is<Map>())
+    return false;
+  Value live;
+  run.keeping_generators(member, [&] { live = std::get<Value>(member.participant->capture({})); });
+  if (!live.is<Map>()) return false;
+  const auto count_by_stem = [](const Map& map) {
+    Dict<int> counts;
+    for (const auto& entry : map) {
+      const std::string key = key_text(entry.first);
+      ++counts[key.substr(0, key.find_last_not_of("0123456789") + 1)];
+    }
+    return counts;
+  };
+  const Dict<int> in_file = count_by_stem(saved->as<Map>());
+  return std::ranges::any_of(count_by_stem(live.as<Map>()), [&](const auto& own) {
+    const int* const count = in_file.find(own.first);
+    return own.second == 1 && count != nullptr && *count == pairing.options.per->size;
+  });
+}
+
 // One entry on its way from the file's form to this rank's. Its members refer to each other.
 struct EntryView {
   EntryView(Pairing& of, SavedEntry in_file, const Run& run, const Ranks* ranks, Place here,
@@ -39,7 +64,7 @@ struct EntryView {
                of.member->is_implicit,
                [this, &run]() -> const Value& { return state_now(run); }} {
     const Member& member = *of.member;
-    if (member.split() == Split::by_leaf && saved.index().split == Split::by_leaf) {
+    if ((member.split() == Split::by_leaf || is_united) && saved.index().split == Split::by_leaf) {
       tree.emplace(
           saved, loader, ranks, [&run] { return shards_of(run); }, member.is_part || is_united);
     } else {
@@ -110,7 +135,7 @@ Tried DistributedLoad::merged(const Tried& own, const std::function<void(const T
   });
 }
 
-SavedEntry DistributedLoad::saved_entry(Pairing& pairing, const NamedTensors& tensors) {
+SavedEntry DistributedLoad::saved_entry(Pairing& pairing, const Run& run) {
   const Split split = pairing.member->split();
   auto* const state = std::get_if<StateTable>(&pairing.saved);
   if (source_) {
@@ -134,12 +159,14 @@ SavedEntry DistributedLoad::saved_entry(Pairing& pairing, const NamedTensors& te
            state ? "optimizer" : "entry");
     return saved;
   }
+  if (is_united_ && has_a_key_for_each_rank(pairing, run))
+    return {std::move(pairing.saved), Split::by_leaf};
   if (state != nullptr && is_tree(split)) return {state_of_container(std::move(*state)), split};
   if (state != nullptr && !pairing.member->answers_to(state->kind))
     require_identity(*state, *pairing.member->about.schema);
   if (state != nullptr && !state->has_names) {
     std::vector<std::string> live_names;
-    for (const LiveTensor& tensor : live_tensors(tensors, options_.ranks))
+    for (const LiveTensor& tensor : live_tensors(pairing.member->about.tensors(), options_.ranks))
       live_names.push_back(tensor.global_names.front());
     name_by_options(*state, live_names, pairing.options);
   }
@@ -150,6 +177,9 @@ std::string DistributedLoad::change_of_ranks(const Mesh& live) const {
   const int count = source_ ? saved_rank_count() : 1;
   const std::optional<Mesh> saved = source_ ? source_->index().mesh : std::nullopt;
   if (count == collective_.size() && (!saved || is_same_mesh(*saved, live, count))) return "";
+  if (is_united_)
+    return "DCP kept one value for each key, and it is loaded on " +
+           mesh_text(live, collective_.size());
   return c10::str("it was saved on ", mesh_text(saved.value_or(Mesh()), count),
                   ", and is loaded on ", mesh_text(live, collective_.size()));
 }
@@ -163,9 +193,9 @@ std::vector<LoadReport::Renamed> DistributedLoad::localize(std::vector<Pairing>&
   for (Pairing& pairing : all) {
     if (!pairing.is_in_file) continue;
     collect_problems(pairing.label, problems, [&] {
-      const EntryView& view = views.emplace_back(
-          pairing, saved_entry(pairing, pairing.member->about.tensors()), run, options_.ranks,
-          Place{collective_.rank(), collective_.size()}, is_united_);
+      const EntryView& view =
+          views.emplace_back(pairing, saved_entry(pairing, run), run, options_.ranks,
+                             Place{collective_.rank(), collective_.size()}, is_united_);
       claim.entries.push_back({pairing.saved_name, std::ssize(view.saved.index().items),
                                view.tree ? view.tree->claims() : view.flat->claims()});
     });

@@ -39,7 +39,7 @@ class DistributedLoad {
 
  private:
   std::string change_of_ranks(const Mesh& live) const;
-  SavedEntry saved_entry(Pairing& pairing, const NamedTensors& tensors);
+  SavedEntry saved_entry(Pairing& pairing, const Run& run);
 
   const LoadOptions& options_;
   Collective collective_;

@@ -5,7 +5,10 @@
 #include <unordered_set>
 
 #include "expression/names.hpp"
+#include "pipeline/entries/integer_keys.hpp"
 #include "pipeline/load/pairing.hpp"
+#include "schema/check_tensor.hpp"
+#include "state/pieces.hpp"
 #include "state/renaming.hpp"
 
 namespace optstate::detail {
@@ -14,6 +17,16 @@ namespace {
 Path path_under(Path parent, const std::string& name) {
   parent.emplace_back(name);
   return parent;
+}
+
+// As a disabled GradScaler has.
+bool has_nothing_for_dcp(const Member& member, const Run& run) {
+  if (member.about.role != Role::state || member.about.is_opaque) return false;
+  bool is_empty = false;
+  run.keeping_generators(member, [&] {
+    is_empty = is_dropped_by_dcp(std::get<Value>(member.participant->capture({})));
+  });
+  return is_empty;
 }
 
 }  // namespace
@@ -79,11 +92,22 @@ void report_unmatched(const std::vector<std::string>& missing,
   }
 }
 
+Value in_live_dtype(const Value& saved, at::ScalarType wanted, const Path& path, Load& load) {
+  const at::ScalarType found = info_of(saved)->dtype;
+  if (found == wanted) return saved;
+  if (!load.options.allow_casts || !can_cast(found, wanted))
+    raise(mismatch(Code::wrong_dtype, {}, "has dtype", dtype_name(found), dtype_name(wanted)));
+  load.note(
+      {.path = path, .message = "is cast from " + dtype_name(found) + " to " + dtype_name(wanted)});
+  return cast(saved, wanted);
+}
+
 void report_unmatched_entries(const std::vector<const Member*>& members,
                               std::vector<std::string> unexpected, Load& load) {
   std::vector<std::string> missing;
   for (const Member* member : members) {
     const bool is_allowed = options_for(*member, load.options).allow_missing;
+    if (!is_allowed && load.keys_may_be_text && has_nothing_for_dcp(*member, load.run)) continue;
     (is_allowed ? load.report.missing : missing).push_back(member->name);
   }
   if (const auto root = std::ranges::find(unexpected, kRootEntry); root != unexpected.end()) {

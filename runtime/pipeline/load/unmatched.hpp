@@ -17,4 +17,7 @@ void report_unmatched(const std::vector<std::string>& missing,
 void report_unmatched_entries(const std::vector<const Member*>& members,
                               std::vector<std::string> unexpected, Load& load);
 
+/// The saved tensor, cast if it differs and the options allow that. Throws Error if they do not.
+Value in_live_dtype(const Value& saved, at::ScalarType wanted, const Path& path, Load& load);
+
 }  // namespace optstate::detail

@@ -254,7 +254,9 @@ void PythonEntry::plan_state(const Value& saved, detail::Load& load) {
                              plan.attr("class_name").cast<std::string>(),
                              plan.attr("replaces_tensors").cast<bool>(),
                              tensors_in(plan.attr("shared")),
-                             tensors_in(plan.attr("kept"))};
+                             tensors_in(plan.attr("kept")),
+                             tensors_in(plan.attr("weights")),
+                             tensors_in(plan.attr("optimizer_state"))};
   });
   given_ = detail::plan_state(saved, wanted, load);
 }

@@ -36,8 +36,8 @@ from .schema import Kind, check_kind, core_kind
 from .shards import (
     distributed_like,
     dtensors_among,
-    dtensors_within,
     mesh_of,
+    refuse_loose_dtensors,
     require_same_layout,
     shard_of,
 )
@@ -162,15 +162,8 @@ class OptimizerEntry(Entry):
         envelope = envelope_of(self.optimizer, parts, self.members)
         # A load would make plain tensors of their local parts.
         wide = [fields for key, fields in envelope["state"].items() if not isinstance(key, int)]
-        if (
-            not self._is_local
-            and self._dtensors
-            and dtensors_within([wide, {**envelope, "state": None}])
-        ):
-            why = (
-                "has a DTensor that is no one parameter's; add the optimizers inside it, as a list"
-            )
-            refuse("unsupported", "state_dict()", why)
+        if not self._is_local and self._dtensors:
+            refuse_loose_dtensors(self.optimizer, [wide, {**envelope, "state": None}])
         envelope["state"] |= self._settings_now()
         if parts.is_positional:
             envelope[ORDER_KEY] = [names[0] for names in self.names]

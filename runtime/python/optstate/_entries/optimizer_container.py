@@ -17,11 +17,12 @@ from .registry import Added, kind
 from .shards import dtensors_among, with_shards_of
 from .stateful import StatefulEntry, SteppingEntry
 from .trained import describe_training
+from .unstepped import Unstepped
 from .wrappers import unwrapped
 
 
 def _names_its_state(container: Optimizer) -> bool:
-    with nested_state():
+    with nested_state(), Unstepped(container).reading():
         state: object = container.state_dict()
     if not isinstance(state, Mapping):
         return False
@@ -60,7 +61,7 @@ class _ContainerEntry(SteppingEntry):
 
     def describe(self) -> Description:
         self.loaders = []
-        self._described = self.read()
+        self._described = self._read_now()
         about = Description(identity=id(self.target))
         describe_training(self.target, about, self._named)
         return with_shards_of(self._described, about)
@@ -72,7 +73,7 @@ class _ContainerEntry(SteppingEntry):
             for name, each in super().attributes().items()
             if "[" not in name
             and isinstance(each, dict)
-            and (each["is_scalar"] or each["kind"] == "progress")
+            and (each["kind"] == "progress" or each["is_scalar"])
         }
 
     def plan(self, saved: Saved) -> StatePlan:

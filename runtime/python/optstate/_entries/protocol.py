@@ -130,6 +130,10 @@ class StatePlan:
     """Those of its tensors whose memory a tensor from elsewhere shares."""
     kept: Sequence[Tensor] = ()
     """Those of its shards that are its own memory, and no copies made for its state."""
+    weights: Sequence[Tensor] = ()
+    """Those of its tensors that belong to a module that it holds."""
+    optimizer_state: Sequence[Tensor] = ()
+    """And to an optimizer that it holds."""
 
 
 @dataclass

@@ -76,6 +76,7 @@ class _SchedulerEntry(StatefulEntry):
         super().apply(_opened(state), attributes)
 
     def finish(self) -> None:
+        super().finish()
         if self._zero:
             self._zero.copy_options_outwards(is_collective=False)
 
@@ -118,5 +119,6 @@ class _SchedulersEntry(StatefulEntry):
                 part.write(copy.deepcopy(own))
 
     def finish(self) -> None:
+        super().finish()
         for part in self._all:
             part.finish()

@@ -12,6 +12,7 @@ from .._results import refuse
 from .._torch import chunks_of, dtensor_like, is_dtensor, local_of
 from .._values.classes import values_within
 from .._values.subclasses import has_parts
+from .optimizer_inner import inner_optimizers, params_of
 from .protocol import Description, Shard
 
 
@@ -91,6 +92,20 @@ def require_same_layout(name: str, param: Any, state: dict[Any, Any]) -> None:
             is_dtensor(param) and (value.shape, value.placements) == (param.shape, param.placements)
         ):
             refuse("unsupported", name, f"{key} is a DTensor laid out unlike its parameter")
+
+
+def refuse_loose_dtensors(optimizer: Any, beside_state: object) -> None:
+    """Adding only the optimizers inside a wrapper would lose what it keeps itself."""
+    if not (loose := dtensors_within(beside_state)):
+        return
+    inner = [each.optimizer for each in inner_optimizers(optimizer)]
+    states = [list(getattr(each, "state", {}).values()) for each in inner]
+    theirs = dtensors_within([states, [list(params_of(each)) for each in inner]])
+    if set(map(id, loose)) <= set(map(id, theirs)):
+        cure = "add the optimizers inside it, as a list"
+    else:
+        cure = 'name a schema for its own state, such as kind="lookahead" for that wrapper'
+    refuse("unsupported", "state_dict()", f"has a DTensor that is no one parameter's; {cure}")
 
 
 def distributed_like(param: Any, value: Any, live: object) -> Any:

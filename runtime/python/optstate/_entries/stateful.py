@@ -28,7 +28,8 @@ from .optimizer_inner import inner_optimizers, params_of
 from .protocol import Description, Entry, Evidence, MakeEntry, Saved, StateDict, StatePlan
 from .registry import Added, kind
 from .shards import dtensors_among, dtensors_within, may_have_dtensors, mesh_of, with_shards_of
-from .trained import describe_training, tensors_held_by
+from .trained import describe_training, model_tensors_in, tensors_held_by
+from .unstepped import Unstepped
 
 
 def is_stateful(value: object) -> bool:
@@ -59,6 +60,7 @@ class StatefulEntry(Entry):
     def __init__(self, target: Any) -> None:
         self.target = target
         self._described: Any = None
+        self._saved_attributes: StateDict = {}
 
     def read(self) -> Any:
         return self.target.state_dict()
@@ -66,8 +68,12 @@ class StatefulEntry(Entry):
     def write(self, state: Any) -> None:
         self.target.load_state_dict(state)
 
+    @cached_property
+    def _unstepped(self) -> Unstepped:
+        return Unstepped(self.target)
+
     def _read_now(self) -> Any:
-        with only_read(self.loaders):
+        with only_read(self.loaders), self._unstepped.reading():
             return self.read()
 
     def glance(self) -> Description:
@@ -106,7 +112,8 @@ class StatefulEntry(Entry):
 
     def attributes(self) -> StateDict:
         loaders = self._drawing_loaders().items()
-        return {name: {"kind": "progress", "value": draws_of(each)} for name, each in loaders}
+        draws = {name: {"kind": "progress", "value": draws_of(each)} for name, each in loaders}
+        return draws | self._unstepped.record()
 
     def restore_draws(self, attributes: StateDict) -> None:
         for name, loader in self._drawing_loaders().items():
@@ -119,13 +126,18 @@ class StatefulEntry(Entry):
         self._before = snapshot(live)
         if isinstance(live, dict) and not live and shows_state(self.target):
             self.remarks.changes.append(EMPTY_STATE)
-        return StatePlan(live, kept=self._kept_shards(live))
+        with self._unstepped.reading():
+            weights, moments = model_tensors_in(live, self.target)
+        kept = self._kept_shards(live)
+        return StatePlan(live, kept=kept, weights=weights, optimizer_state=moments)
 
     def apply(self, state: Any, attributes: StateDict) -> None:
         self._given = outline_of(state)
         self._changes = list(changes_in(state, self._before))
         self._held = held_by(self.target)
         before = list(map(pending_state_of, self.loaders))
+        self._saved_attributes = attributes
+        self._unstepped.put_in()
         self.write(state)
         pairs = zip(self.loaders, before, strict=True)
         self._waiting = [loader for loader, old in pairs if pending_state_of(loader) is not old]
@@ -141,8 +153,12 @@ class StatefulEntry(Entry):
 
     def undo(self) -> None:
         self.write(self._before)
+        self._unstepped.take_out()
         for put_back in self._put_back:
             put_back()
+
+    def finish(self) -> None:
+        self._unstepped.finish(self._saved_attributes)
 
 
 class SteppingEntry(StatefulEntry):
@@ -167,7 +183,9 @@ class SteppingEntry(StatefulEntry):
         return replace(about, tensors=plain, steps=True)
 
     def attributes(self) -> StateDict:
-        return self._attributes.described()
+        with self._unstepped.reading():  # It looks at the state_dict() too.
+            described = self._attributes.described()
+        return described | self._unstepped.record()
 
     def plan(self, saved: Saved) -> StatePlan:
         self.remarks.notes.append("its state is matched by position, not by name")

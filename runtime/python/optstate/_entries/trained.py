@@ -1,12 +1,14 @@
 """The parameters that an object trains through optimizers inside it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
 from torch.optim import Optimizer
 
-from .._torch import is_dtensor, local_of
+from .._torch import is_dtensor, local_of, storage_of
+from .._values.classes import values_within
 from .holdings import held_by
 from .module_names import PlainNames
 from .optimizer_inner import params_of
@@ -30,6 +32,32 @@ def tensors_held_by(holder: object) -> Iterator[Tensor]:
             yield from item.parameters()
         elif isinstance(item, Optimizer):
             yield from params_of(item)
+
+
+def optimizers_held_by(holder: object) -> list[Optimizer]:
+    """Those with a state of their own, each once."""
+    held = {id(item): item for item in _held(holder) if isinstance(item, Optimizer)}
+    return [each for each in held.values() if {"state", "param_groups"} <= vars(each).keys()]
+
+
+def plain_tensors(values: Iterable[object]) -> Iterator[Tensor]:
+    tensors = (local_of(value) for value in values if isinstance(value, Tensor))
+    return (t for t in tensors if type(t) in (Tensor, Parameter) and t.layout == torch.strided)
+
+
+def model_tensors_in(state: object, holder: object) -> tuple[list[Tensor], list[Tensor]]:
+    """Those of its state's tensors that are its modules', and those that are its optimizers'."""
+    if not (tensors := list(plain_tensors(values_within(state)))):
+        return [], []
+    modules = [item for item in _held(holder) if isinstance(item, Module)]
+    own = (t for module in modules for t in (*module.parameters(), *module.buffers()))
+    weights = set(map(storage_of, plain_tensors(own)))
+    states = [list(each.state.values()) for each in optimizers_held_by(holder)]
+    moments = {storage_of(t) for t in plain_tensors(values_within(states)) if t.ndim}
+    return (
+        [t for t in tensors if storage_of(t) in weights],
+        [t for t in tensors if storage_of(t) in moments],
+    )
 
 
 def describe_training(holder: object, about: Description, named: Pairs | None = None) -> None:

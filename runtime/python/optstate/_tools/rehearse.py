@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from torch.nn import Module
+
 from .. import _core
 from .._api.checkpoint import Checkpoint
 from .._api.ranks import Ranks
@@ -17,6 +19,12 @@ class Trainer(Protocol):
     def checkpoint(self) -> Checkpoint: ...
 
     def step(self) -> object: ...
+
+
+def _is_bookkeeping(attribute: str) -> bool:
+    """PyTorch numbers a module's hooks and its FSDP state anew in each build."""
+    is_hooks = "_hooks" in attribute and attribute in Module.__annotations__
+    return is_hooks or attribute.startswith("__composable_api")
 
 
 class Rehearsed(NamedTuple):
@@ -47,6 +55,7 @@ class Rehearsed(NamedTuple):
                 others |= {
                     f"{name}.{k}": digest_of(v, {})
                     for k, v in getattr(entry, "__dict__", {}).items()
+                    if not _is_bookkeeping(k)
                 }
         return {k: digest_of(v, {}) for k, v in generator_states().items()}, with_state, others
 
