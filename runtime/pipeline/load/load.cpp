@@ -90,6 +90,8 @@ class Driver {
   // Each entry renames, matches, validates and places its state. Nothing live changes.
   void plan(Opened opened) {
     opened = in_best_view(std::move(opened), run_, options_);
+    if (options_.per || has_rank_policy(options_))
+      fail(Code::usage, "per and on_other_ranks concern one entry, so give them to add()");
     const Format format = opened.format;
     Document document = with_entries_for(
         taken_from_keys(selected(std::move(opened)), format, run_.members, options_), run_.members,
