@@ -159,6 +159,29 @@ def test_allow_unexpected_skips_layers_inside_an_app_state(size, cls):
     on_ranks(size, job)
 
 
+def test_a_model_that_state_dict_only_names_counts_as_held():
+    def job():
+        app = app_of(range(3), seed=1)
+        model, optimizer = app.model, app.optimizer
+
+        class Closure:
+            def state_dict(self):
+                return dict(
+                    zip(("model", "optim"), dcp.get_state_dict(model, optimizer), strict=True)
+                )
+
+            def load_state_dict(self, state):
+                app.load_state_dict(state)
+
+        stock.save({"app": (saved := app_of().step())}, checkpoint_id="stock")
+        load("stock", {"allow_unexpected": True, "dry_run": True}, app=Closure())
+        assert not optimizer.state
+        load("stock", {"allow_unexpected": True}, app=Closure())
+        assert_same(whole(model["0"].weight), whole(saved.model["0"].weight))
+
+    on_ranks(2, job)
+
+
 @on_one_and_two
 def test_empty_dicts_that_dcp_drops_stay_as_they_are(size):
     def job():

@@ -1,5 +1,6 @@
 """The parameters that an object trains through optimizers inside it."""
 
+import inspect
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -34,9 +35,22 @@ def tensors_held_by(holder: object) -> Iterator[Tensor]:
             yield from params_of(item)
 
 
+def _reached(holder: object) -> list[object]:
+    """What it holds, and the variables from outside that its state_dict() names."""
+    try:
+        named = inspect.getclosurevars(holder.state_dict)  # type: ignore[attr-defined]
+    except (AttributeError, TypeError, ValueError):  # No Python function, or an unbound variable.
+        return _held(holder)
+    return [
+        *_held(holder),
+        *named.nonlocals.values(),
+        *dict(sorted(named.globals.items())).values(),
+    ]
+
+
 def optimizers_held_by(holder: object) -> list[Optimizer]:
     """Those with a state of their own, each once."""
-    held = {id(item): item for item in _held(holder) if isinstance(item, Optimizer)}
+    held = {id(item): item for item in _reached(holder) if isinstance(item, Optimizer)}
     return [each for each in held.values() if {"state", "param_groups"} <= vars(each).keys()]
 
 
@@ -49,7 +63,7 @@ def model_tensors_in(state: object, holder: object) -> tuple[list[Tensor], list[
     """Those of its state's tensors that are its modules', and those that are its optimizers'."""
     if not (tensors := list(plain_tensors(values_within(state)))):
         return [], []
-    modules = [item for item in _held(holder) if isinstance(item, Module)]
+    modules = [item for item in _reached(holder) if isinstance(item, Module)]
     own = (t for module in modules for t in (*module.parameters(), *module.buffers()))
     weights = set(map(storage_of, plain_tensors(own)))
     states = [list(each.state.values()) for each in optimizers_held_by(holder)]
