@@ -58,6 +58,11 @@ void check_pair(const Field& earlier, const Field& field, Diagnostics& diagnosti
     diagnostics.error(field.at, fmt::format("'{}' and '{}' use the key '{}' in different ways",
                                             earlier.name, field.name, second.key));
   }
+  if (first == second && earlier.has("deprecated") != field.has("deprecated"))
+    diagnostics.error(field.at,
+                      fmt::format("'{}' and '{}' share a key, so a load cannot tell which to drop; "
+                                  "use another key, or a 'migrate' function",
+                                  earlier.name, field.name));
   const bool takes_all = !earlier.has("when") && earlier.is_scalar() && !earlier.choices;
   if (first == second && takes_all && earlier.type == field.type)
     diagnostics.error(field.at,

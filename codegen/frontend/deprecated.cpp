@@ -4,7 +4,7 @@
 
 namespace optstate::codegen {
 
-void retire_deprecated(Model& model) {
+void retire_deprecated(Model& model, Diagnostics& diagnostics) {
   for (Table& table : model.tables) {
     for (Field& field : table.fields) {
       if (!field.has("deprecated")) continue;
@@ -13,6 +13,10 @@ void retire_deprecated(Model& model) {
         return !other.has("deprecated") &&
                std::regex_search(std::string(other.text("init")), mention);
       });
+      if (is_read && field.has("backfill"))
+        diagnostics.error(field.attributes.at("backfill").name_at,
+                          "a deprecated field is never created, so older files would lose it; move "
+                          "its 'init' into the 'else' of the field that reads it");
       const auto is_among = [](const std::string& name, std::string_view names) {
         return std::ranges::count(expression::split_names(names), name) > 0;
       };

@@ -151,7 +151,7 @@ std::optional<Model> read_model(const fs::path& file,
   if (parsed || (lacks_type && diagnostics.size() == earlier_errors)) {
     build_model(parser, outline, model, diagnostics);
     expand_outer_lets(model, diagnostics);
-    retire_deprecated(model);
+    retire_deprecated(model, diagnostics);
     check_model(model, diagnostics);
   }
   if (!parsed && diagnostics.size() == earlier_errors) {

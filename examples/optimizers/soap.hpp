@@ -18,7 +18,8 @@ struct Soap : optstate::Optimizer<optstate::schemas::soap::Soap> {
   void begin_group(Group& group) override { ++group.step; }
 
   void initialize(const at::Tensor& param, const Group& group, State& state) override {
-    if (param.grad().defined()) accumulate(param.grad(), group, state);
+    TORCH_CHECK(param.grad().defined(), "SOAP finds its basis from the first gradient");
+    accumulate(param.grad(), group, state);
     for (std::size_t i = 0; i < state.GG.size(); ++i) {
       const at::Tensor& covariance = state.GG[i];
       if (!covariance.defined()) continue;

@@ -40,6 +40,13 @@ Document with_addressable_optimizer(Document document, const Arguments& argument
   return lone;
 }
 
+void require_one_set_of_names(const detail::StateTable& state) {
+  if (!detail::optimizer_keys({{detail::kRootEntry, Value(state.global)}}).empty())
+    detail::fail(Code::usage,
+                 "it has another optimizer inside, whose names would stay as they are; give the "
+                 "wrapper's schema with --schema or --optimizer");
+}
+
 void name_parameters(detail::StateTable& state, const std::filesystem::path& names_file) {
   if (state.has_names)
     detail::fail(Code::usage, "it already has parameter names; change them with --rename");
@@ -70,6 +77,8 @@ int convert(const Arguments& arguments) {
                 .size();
       continue;
     }
+    if (!arguments.names_file.empty() || !arguments.renames.empty())
+      require_one_set_of_names(*state);
     if (!arguments.names_file.empty()) name_parameters(*state, arguments.names_file);
     if (state->has_names)
       renamed += detail::apply_renames(*state, detail::Renamer(arguments.renames), problems).size();

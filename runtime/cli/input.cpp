@@ -9,6 +9,7 @@
 #include "device/damage.hpp"
 #include "device/transfer.hpp"
 #include "formats/layouts/select.hpp"
+#include "formats/layouts/wrapper_layout.hpp"
 #include "schema/embedded.hpp"
 #include "schema/identity.hpp"
 #include "schema/validate.hpp"
@@ -48,6 +49,12 @@ detail::Opened open_input(const detail::Location& path, const Arguments& argumen
         detail::take_optimizer(std::exchange(document, {}), named_schema(arguments));
     document.insert(detail::kRootEntry, std::move(lone));
   }
+  for (auto& [name, entry] : document)
+    detail::join_wrapper(entry, [&](const std::string& kind) {
+      const auto given = std::ranges::find(arguments.schemas, kind, &Schema::kind);
+      if (given != arguments.schemas.end()) return &*given;
+      return kind.empty() ? named_schema(arguments) : find_schema(kind);
+    });
   return opened;
 }
 

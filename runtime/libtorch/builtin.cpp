@@ -19,7 +19,7 @@ namespace optstate::detail {
 namespace {
 
 template <class S, class OptimizerClass, class Options, class State, class... Links>
-BuiltinAdapter builtin(Links... links) {
+BuiltinAdapter builtin(const Links&... links) {
   const Binding binding =
       bind<S, OptimizerClass, Options, State>(require_option<"maximize">("not maximize"), links...);
   return {&typeid(OptimizerClass), Access::adapter(binding)};

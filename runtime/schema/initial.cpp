@@ -19,10 +19,10 @@ std::optional<Value> initial_tensor(const FieldRules& field, const Question& que
   const rule::Shapes& shapes = question.shapes(field);
   const rule::Dtypes& dtypes = question.dtypes(field);
   if (is_open(shapes, dtypes)) return std::nullopt;
-  if (!field.init || !field.init->reads.data)
-    return rule::new_tensor(param, shapes, dtypes, field.init ? question.value(*field.init) : 0,
-                            field.placement);
   try {
+    if (!field.init || !field.init->reads.data)
+      return rule::new_tensor(param, shapes, dtypes, field.init ? question.value(*field.init) : 0,
+                              field.placement);
     const auto compute = [&](const rule::NewTensor& made) {
       return question.tensor(*field.init, made);
     };
@@ -113,7 +113,11 @@ at::Tensor rule::new_tensor(const at::Tensor& param, const Shapes& shapes, const
   if (is_open(shapes, dtypes)) return {};
   const at::Tensor tensor = allocated(param, *shapes.front(), *dtypes.front(), placement);
   if (fill == Value(0)) return tensor.zero_();
-  return fill.is<Integer>() ? tensor.fill_(fill.as<Integer>()) : tensor.fill_(to_real(fill));
+  try {
+    return fill.is<Integer>() ? tensor.fill_(fill.as<Integer>()) : tensor.fill_(to_real(fill));
+  } catch (const c10::Error& error) {
+    throw Undefined(error.what_without_backtrace());
+  }
 }
 
 at::Tensor rule::computed_tensor(const at::Tensor& param, const Shapes& shapes,
@@ -172,7 +176,19 @@ std::optional<Value> backfilled(const FieldRules& field, Question question, cons
   }
   const Seen self(with_data);
   question.self = &self;
-  return lacks_data ? std::nullopt : initial_value(field, question, param);
+  if (lacks_data) return std::nullopt;
+  std::optional<Value> made = initial_value(field, question, param);
+  if (!made)
+    fail(Code::missing, "is absent, and cannot be computed as ", field.init->text,
+         ", since the schema leaves its shape or dtype open");
+  return made;
+}
+
+bool copies_param(const TableRules& table) {
+  return std::ranges::any_of(table.fields, [](const FieldRules& field) {
+    return (field.init && field.init->reads.data && field.init->reads.param) ||
+           copies_param(field.table);
+  });
 }
 
 bool initialize_options(const SchemaRules& rules, Record& options, const Record& global) {

@@ -32,4 +32,7 @@ bool complete(const TableRules& table, Record& record, Question question, const 
 /// starts with. Returns whether it gave any.
 bool initialize_options(const SchemaRules& rules, Record& options, const Record& global);
 
+/// Whether an `init` in the table computes a tensor from the parameter.
+bool copies_param(const TableRules& table);
+
 }  // namespace optstate::detail

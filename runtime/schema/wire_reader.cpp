@@ -50,7 +50,8 @@ const Value* WireReader::look_up(const expression::WireName& name,
       value = *index < items->size() ? &(*items)[*index] : nullptr;
     } else if (!index && value->is<Map>()) {
       entered_a_map_ = true;
-      if ((value = value->as<Map>().find(subkey)) != nullptr) taken_.push_back(value);
+      value = value->as<Map>().find(subkey);
+      if (value != nullptr) taken_.push_back(value);
     } else {
       if (!is_new) return nullptr;
       Problem& problem = problems_.emplace_back(

@@ -160,7 +160,7 @@ std::optional<Value> TreeView::read_leaf(const std::string& name) {
     if (!state) return std::nullopt;
     if (!tensor.box || !module_value(*state).is<Stored>()) return module_value(*state);
     // A copy, since leaves that are tied in the file are told apart by their addresses.
-    const Stored own = std::make_shared<const StoredTensor>(*module_value(*state).as<Stored>());
+    Stored own = std::make_shared<const StoredTensor>(*module_value(*state).as<Stored>());
     loader_.details.shards[own.get()] = {local, is_own};
     return own;
   } catch (const Error& error) {

@@ -22,7 +22,7 @@ Segments wildcards_in(std::string_view pattern) {
   return all;
 }
 
-std::string filled(std::string_view pattern, std::span<const std::string_view> matched) {
+std::string with_matches(std::string_view pattern, std::span<const std::string_view> matched) {
   Segments segments = segments_of(pattern);
   for (std::string_view& segment : segments) {
     if (segment.starts_with('*')) segment = std::exchange(matched, matched.subspan(1)).front();
@@ -82,7 +82,7 @@ std::optional<NamePatterns::Match> NamePatterns::match(std::string_view name) co
     }
   }
   if (best == nullptr) return std::nullopt;
-  return Match{best_rank.first, filled(*best, best_matched)};
+  return Match{best_rank.first, with_matches(*best, best_matched)};
 }
 
 Renames patterns_between(std::string_view from, std::string_view to) {

@@ -132,6 +132,14 @@ def shaped(shape, more=""):
         (schema_with('m: optstate.Tensor (backfill, init: "2 * param");'), "still loading"),
         (
             schema_with(
+                'a: long (deprecated, backfill, init: "1");'
+                'b: long (backfill, init: "a if a is not None else 0");'
+            ),
+            "older files would lose it",
+        ),
+        (schema_with('a: long (deprecated, wire: "b"); b: double;'), "which to drop"),
+        (
+            schema_with(
                 'n: long; r: long (let: "n"); p: P;', more=f"table P {{ {shaped('[r]')} }}"
             ),
             "'r' reads 'n' of State",

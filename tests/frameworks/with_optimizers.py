@@ -101,6 +101,7 @@ CASES = [
     ("lookahead", lookahead, {"inner": MOMENTUM, "k": 2, "pullback_momentum": "pullback"}),
     (("lookahead", "sam"), lookahead, {"inner": lambda p: po.SAM(p, torch.optim.AdamW), "k": 3}),
     ("sam", po.SAM, {"base_optimizer": torch.optim.AdamW, "rho": 0.1}),
+    ("sam", po.SAM, {"base_optimizer": po.SOAP}),
 ]
 
 
@@ -219,6 +220,32 @@ def test_a_wrapper_s_file_is_its_own_state_dict_both_ways(kind, make, options):
     ours.checkpoint.global_generators = False
     ours.checkpoint.load("stock.pt", by_position=True)
     assert_same(ours.train(4), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "make", "options"), [c for c in CASES if c[1] in (lookahead, po.SAM)], ids=label
+)
+def test_the_command_sees_a_wrapper_in_its_class_s_layout(kind, make, options):
+    run = Run(kind, make, options)
+    run.train(4)
+    first, second = list(run.params)[:2]
+    swap = ("--rename", f"{first}={second}", "--rename", f"{second}={first}")
+    for ending in ("optstate", "pt"):
+        run.checkpoint.save(f"run.{ending}")
+        command("convert", f"run.{ending}", f"{ending}.pt", *swap)
+    expected = torch.load("optstate.pt")["optimizer"]
+    assert_same(torch.load("pt.pt")["optimizer"], expected)
+    assert repr(expected) != repr(torch.load("run.pt")["optimizer"])
+
+
+def test_slow_weights_are_never_made_from_the_weights_before_a_load():
+    run = Run("lookahead", lookahead, {"k": 3})
+    run.checkpoint.save("run.pt")
+    saved = torch.load("run.pt")
+    saved["optimizer"]["lookahead_state"] = {}
+    torch.save(saved, "run.pt")
+    with pytest.raises(optstate.Error, match="would copy the weights"):
+        run.checkpoint.load("run.pt")
 
 
 def test_a_wrapper_follows_names_and_refuses_another_inner_optimizer():

@@ -172,6 +172,21 @@ def test_one_declaration_migrates_old_files(file):
     )
 
 
+@pytest.mark.parametrize(
+    ("field", "cause"),
+    [
+        ('shape: "[_, _]", init: "2 * mu if mu is not None else 0"', "leaves its shape"),
+        ('dtype: "uint8", init: "300"', "cannot be evaluated"),
+    ],
+)
+def test_a_backfill_that_cannot_be_made_is_refused(field, cause):
+    old = schema(state=f"mu: {T};", path="old.fbs")
+    new = schema(state=f"mu: {T} (deprecated); nu: {T} (backfill, {field});", path="new.fbs")
+    optstate.save("old.optstate", optimizer(state={"mu": torch.ones(2, 3)}), kind=old)
+    with pytest.raises(optstate.Error, match=f"nu.*{cause}"):
+        optstate.load("old.optstate", optimizer(), kind=new)
+
+
 def test_a_default_never_completes_the_tuple_of_a_shipped_class():
     params = [("w", torch.nn.Parameter(torch.ones(2)))]
     saved = torch.optim.Adam(params).state_dict()

@@ -128,7 +128,7 @@ void stage_numbers(const Value& saved, T& live, const Stage& here) {
   if (is_long) here.among(live.size(), *count);
   if (!here.has_data(saved)) return;
   const auto resized = [&] {
-    const auto made = std::make_shared<T>();
+    auto made = std::make_shared<T>();
     if constexpr (!Array<T>) made->resize(*count);
     return made;
   };

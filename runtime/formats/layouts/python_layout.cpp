@@ -17,9 +17,6 @@ namespace {
 // Where `global` keeps the envelope's other keys, such as an old Lookahead's `slow_state`.
 constexpr const char* kEnvelopeKey = "__envelope__";
 
-// PyTorch ignores this key. Without it, a later version of a user's schema could not migrate.
-constexpr const char* kSchemaKey = "optstate_schema";
-
 Key key_of_id(const Value& id) {
   return id.is<std::int64_t>() ? Key(id.as<std::int64_t>()) : Key(id.as<std::string>());
 }
@@ -200,7 +197,8 @@ Value to_python(const StateTable& state) {
            " is also a parameter's id");
     }
   }
-  if (state.version > 1 || (state.version == 1 && (!is_shipped(state.kind) || has_inner(state)))) {
+  const bool is_wrapper = schema && rules_of(*schema).spec.wrapper;
+  if (state.version > 1 || (state.version == 1 && (!is_shipped(state.kind) || is_wrapper))) {
     envelope[kSchemaKey] = Map{{"kind", state.kind}, {"version", state.version}};
   }
   envelope["state"] = std::move(states);

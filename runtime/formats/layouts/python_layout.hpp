@@ -8,6 +8,9 @@ namespace optstate::detail {
 /// A schema's `setting` fields lie beside "state", where load_state_dict() ignores them.
 inline constexpr const char* kSettingsKey = "optstate_settings";
 
+/// The kind and version lie there too, or a later version of a user's schema could not migrate.
+inline constexpr const char* kSchemaKey = "optstate_schema";
+
 /// Whether the value is shaped like an optimizer's state_dict().
 bool is_python_optimizer(const Value& value);
 

@@ -4,6 +4,7 @@
 #include "formats/layouts/select.hpp"
 #include "formats/torch/pickle_opcodes.hpp"
 #include "schema/embedded.hpp"
+#include "schema/identity.hpp"
 #include "schema/wrapping.hpp"
 #include "state/walk.hpp"
 
@@ -142,7 +143,7 @@ std::optional<StateTable> find_wrapper(const Document& document, const Schema& s
   return from_python(std::move(envelope));
 }
 
-StateTable split_off_inner(StateTable& saved, const Schema& wrapper, const Schema& inner) {
+StateTable split_off_inner(StateTable& saved, const Schema& wrapper, const Schema* inner) {
   if (has_inner(saved)) return take_inner(saved);
   const std::string key(rules_of(wrapper).spec.wrapper.value_or(WrapperSpec()).inner_key);
   if (!key.empty()) {
@@ -150,7 +151,7 @@ StateTable split_off_inner(StateTable& saved, const Schema& wrapper, const Schem
     if (dict.is<None>())
       fail(Code::wrong_optimizer, "it has no optimizer under '", key, "', as ", wrapper.kind(),
            " has");
-    return take_optimizer({{kRootEntry, std::move(dict)}}, &inner);
+    return take_optimizer({{kRootEntry, std::move(dict)}}, inner);
   }
   const Value kind = take_from_envelope(saved, kInnerKindKey);
   StateTable rest = take_undeclared(saved, rules_of(wrapper));
@@ -159,6 +160,24 @@ StateTable split_off_inner(StateTable& saved, const Schema& wrapper, const Schem
     rest.version = both->back().as<std::int64_t>();
   }
   return rest;
+}
+
+void join_wrapper(Entry& entry, const std::function<const Schema*(const std::string&)>& schema_of) {
+  auto* const table = std::get_if<StateTable>(&entry);
+  const Map* const dict = table != nullptr ? nullptr : std::get<Value>(entry).get_if<Map>();
+  std::string kind = table != nullptr ? table->kind : "";
+  if (dict != nullptr && dict->contains(kSchemaKey))
+    kind = dict->at(kSchemaKey).as<Map>().at("kind").as<std::string>();
+  const Schema* const schema = schema_of(kind);
+  if (schema == nullptr || !rules_of(*schema).spec.wrapper) return;
+  std::optional<StateTable> own = find_wrapper({{kRootEntry, entry}}, *schema);
+  if (!own && table != nullptr && !has_inner(*table)) own = *table;
+  if (!own) return;
+  StateTable inner = split_off_inner(*own, *schema, nullptr);
+  if (inner.kind.empty()) inner.kind = infer_kind(inner);
+  add_inner(*own, inner);
+  own->kind = schema->kind();
+  entry = *std::move(own);
 }
 
 }  // namespace optstate::detail

@@ -1,6 +1,8 @@
 // A wrapper's state as its Python class lays it out, which its schema describes.
 #pragma once
 
+#include <functional>
+
 #include "optstate/schema.hpp"
 #include "state/document.hpp"
 
@@ -15,6 +17,10 @@ std::optional<StateTable> find_wrapper(const Document& document, const Schema& s
 
 /// Leaves the wrapper's own part of what a file had, in any layout. Throws Error if that has no
 /// inner optimizer.
-StateTable split_off_inner(StateTable& saved, const Schema& wrapper, const Schema& inner);
+StateTable split_off_inner(StateTable& saved, const Schema& wrapper, const Schema* inner);
+
+/// Turns a wrapper in its class's layout into one optimizer, as a native file has it. `schema_of`
+/// gets the kind that the entry records, which may be empty, and may return null.
+void join_wrapper(Entry& entry, const std::function<const Schema*(const std::string&)>& schema_of);
 
 }  // namespace optstate::detail

@@ -5,7 +5,7 @@
 namespace optstate::detail {
 namespace {
 
-const Value* attribute_of(const Object& object, const char* name) {
+const Value* member_of_config(const Object& object, const char* name) {
   return object.state.is<Map>() ? object.state.as<Map>().find(name) : nullptr;
 }
 
@@ -13,7 +13,7 @@ const Value* attribute_of(const Object& object, const char* name) {
 const Value* plain_item(const Value& item) {
   const Object* const node = item.get_if<Object>();
   if (node == nullptr) return items_of(item) != nullptr ? &item : nullptr;
-  const Value* const value = attribute_of(*node, "_val");
+  const Value* const value = member_of_config(*node, "_val");
   const auto* const text = value != nullptr ? value->get_if<std::string>() : nullptr;
   return text != nullptr && (*text == "???" || text->find("${") != std::string::npos) ? nullptr
                                                                                       : value;
@@ -24,7 +24,7 @@ const Value* plain_item(const Value& item) {
 std::optional<Value> config_list(const Object& object) {
   const bool is_tuple = object.module == "omegaconf.tupleconfig";
   if (!is_tuple && object.module != "omegaconf.listconfig") return std::nullopt;
-  const Value* const content = attribute_of(object, "_content");
+  const Value* const content = member_of_config(object, "_content");
   if (content == nullptr || items_of(*content) == nullptr) return std::nullopt;
   List items;
   for (const Value& item : *items_of(*content)) {

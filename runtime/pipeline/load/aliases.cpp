@@ -37,6 +37,7 @@ Aliases::Aliases(const Value& states) {
     if (is_plain_dense(tensor) && count(tensor, 2) && tensor.is_view()) count(tensor._base(), 1);
   });
   std::unordered_map<const void*, std::size_t> own_users;  // By storage.
+  // NOLINTBEGIN(bugprone-nondeterministic-pointer-iteration-order): any order gives the same.
   for (const auto& [key, entry] : known) {
     if (!entry.has_others()) ++own_users[entry.tensor->storage().unsafeGetStorageImpl()];
   }
@@ -45,6 +46,7 @@ Aliases::Aliases(const Value& states) {
     if (storage.use_count() > own_users[storage.unsafeGetStorageImpl()])
       shared_[key] = entry.has_others() ? Shared::handle : Shared::memory;
   }
+  // NOLINTEND(bugprone-nondeterministic-pointer-iteration-order)
 }
 
 bool Aliases::must_fill(const at::Tensor& live, const Value& saved, Load& load) {

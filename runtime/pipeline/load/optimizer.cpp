@@ -166,8 +166,13 @@ class Stager {
     report_findings();
     if (!cells.has_state() && rules_.spec.eager) {
       const Question question{&validator_.cases.of(param.group, checked.info, &name)};
-      load_.attempt(
-          trail, [&] { complete(rules_.state, state, question, param.tensor, /*is_new=*/true); });
+      load_.attempt(trail, [&] {
+        if (copies_param(rules_.state))
+          fail(Code::missing,
+               "has no state in the file, and a new one would copy the weights from before the "
+               "load");
+        complete(rules_.state, state, question, param.tensor, /*is_new=*/true);
+      });
     } else if (!cells.has_state() && !old_.empty()) {
       load_.note({.path = {name}, .message = "its state is cleared, since the file has none"});
     }

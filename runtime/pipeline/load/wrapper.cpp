@@ -13,7 +13,7 @@ void stage_wrapper(StateTable& saved, const Schema& wrapper, const Schema& inner
   require_identity(saved, wrapper);
   // `saved` stays whole, so that damage can be named.
   StateTable own = saved;
-  StateTable inside = split_off_inner(own, wrapper, inner);
+  StateTable inside = split_off_inner(own, wrapper, &inner);
   const std::size_t earlier_problems = load.problem_count();
   stage_inner(inside);
   if (load.problem_count() > earlier_problems) return;
