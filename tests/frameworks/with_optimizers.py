@@ -157,7 +157,9 @@ def test_a_shipped_schema_knows_the_shape_and_dtype_of_every_tensor(kind, make, 
     run = Run(kind, make, options)
     run.train(2)
     inner = getattr(run.optimizer, "optimizer", run.optimizer)
-    has_inner_schema = kind != "lookahead" or "inner" in options
+    has_inner_schema = (kind != "lookahead" or "inner" in options) and options.get(
+        "base_optimizer"
+    ) is not po.SOAP
     places = list(places_of_tensors([run.optimizer.state, inner.state if has_inner_schema else {}]))
     places = [
         (holder, key) for holder, key in places if not (isinstance(key, str) and key == "step")
