@@ -115,8 +115,8 @@ at::Tensor rule::new_tensor(const at::Tensor& param, const Shapes& shapes, const
   if (fill == Value(0)) return tensor.zero_();
   try {
     return fill.is<Integer>() ? tensor.fill_(fill.as<Integer>()) : tensor.fill_(to_real(fill));
-  } catch (const c10::Error& error) {
-    throw Undefined(error.what_without_backtrace());
+  } catch (const std::runtime_error& overflow) {
+    throw Undefined(overflow.what());
   }
 }
 

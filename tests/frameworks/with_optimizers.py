@@ -101,7 +101,6 @@ CASES = [
     ("lookahead", lookahead, {"inner": MOMENTUM, "k": 2, "pullback_momentum": "pullback"}),
     (("lookahead", "sam"), lookahead, {"inner": lambda p: po.SAM(p, torch.optim.AdamW), "k": 3}),
     ("sam", po.SAM, {"base_optimizer": torch.optim.AdamW, "rho": 0.1}),
-    ("sam", po.SAM, {"base_optimizer": po.SOAP}),
 ]
 
 
@@ -157,9 +156,7 @@ def test_a_shipped_schema_knows_the_shape_and_dtype_of_every_tensor(kind, make, 
     run = Run(kind, make, options)
     run.train(2)
     inner = getattr(run.optimizer, "optimizer", run.optimizer)
-    has_inner_schema = (kind != "lookahead" or "inner" in options) and options.get(
-        "base_optimizer"
-    ) is not po.SOAP
+    has_inner_schema = kind != "lookahead" or "inner" in options
     places = list(places_of_tensors([run.optimizer.state, inner.state if has_inner_schema else {}]))
     places = [
         (holder, key) for holder, key in places if not (isinstance(key, str) and key == "step")
@@ -203,9 +200,11 @@ def test_sm3_keeps_one_accumulator_for_sparse_gradients():
     assert_same(loaded.state_dict(), optimizer.state_dict())
 
 
-@pytest.mark.parametrize(
-    ("kind", "make", "options"), [c for c in CASES if c[1] in (lookahead, po.SAM)], ids=label
-)
+WRAPPERS = [c for c in CASES if c[1] in (lookahead, po.SAM)]
+WRAPPERS.append(("sam", po.SAM, {"base_optimizer": po.AdaBelief}))  # That one has no schema.
+
+
+@pytest.mark.parametrize(("kind", "make", "options"), WRAPPERS, ids=label)
 def test_a_wrapper_s_file_is_its_own_state_dict_both_ways(kind, make, options):
     run = Run(kind, make, options)
     run.train(4)
@@ -219,14 +218,14 @@ def test_a_wrapper_s_file_is_its_own_state_dict_both_ways(kind, make, options):
     stock.optimizer.load_state_dict(saved["optimizer"])
     assert_same(stock.train(4), expected)
     ours = Run(kind, make, options)
+    ours.checkpoint.load("ours.pt")
+    assert_same(ours.train(4), expected)
     ours.checkpoint.global_generators = False
     ours.checkpoint.load("stock.pt", by_position=True)
     assert_same(ours.train(4), expected)
 
 
-@pytest.mark.parametrize(
-    ("kind", "make", "options"), [c for c in CASES if c[1] in (lookahead, po.SAM)], ids=label
-)
+@pytest.mark.parametrize(("kind", "make", "options"), WRAPPERS, ids=label)
 def test_the_command_sees_a_wrapper_in_its_class_s_layout(kind, make, options):
     run = Run(kind, make, options)
     run.train(4)

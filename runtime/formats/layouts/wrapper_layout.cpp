@@ -173,7 +173,10 @@ void join_wrapper(Entry& entry, const std::function<const Schema*(const std::str
   std::optional<StateTable> own = find_wrapper({{kRootEntry, entry}}, *schema);
   if (!own && table != nullptr && !has_inner(*table)) own = *table;
   if (!own) return;
-  StateTable inner = split_off_inner(*own, *schema, nullptr);
+  Entry inside = split_off_inner(*own, *schema, nullptr);
+  join_wrapper(inside,
+               [&](const std::string& its) { return its.empty() ? nullptr : schema_of(its); });
+  auto& inner = std::get<StateTable>(inside);
   if (inner.kind.empty()) inner.kind = infer_kind(inner);
   add_inner(*own, inner);
   own->kind = schema->kind();
