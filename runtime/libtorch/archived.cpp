@@ -1,9 +1,9 @@
 // Objects that save and load themselves through libtorch's archives, as samplers do. An archive is
 // saved as its values, so that its tensors are not copied, and no code from a file is ever run.
-#include <c10/util/Type.h>
 #include <torch/serialize/archive.h>
 
 #include "libtorch/ivalues.hpp"
+#include "libtorch/samplers.hpp"
 #include "optstate/detail/capture.hpp"
 #include "optstate/detail/stage.hpp"
 #include "pipeline/load/staging.hpp"
@@ -91,20 +91,6 @@ void write_values(const Map& values, const torch::jit::Module* live, OutputArchi
   }
 }
 
-// libtorch's samplers would take each other's state, or an order of another dataset's samples.
-void require_same_sampler(const Value& saved, const Map& live, const Stage& here) {
-  std::vector<std::string_view> names;
-  for (const auto& item : live) names.push_back(item.first.name());
-  const Map* const fields = here.fields(saved, names);
-  const Value* const order = fields != nullptr ? fields->find("indices") : nullptr;
-  if (order == nullptr || !info_of(*order) || !live.contains("indices")) return;
-  const std::int64_t found = info_of(*order)->numel();
-  const std::int64_t own = info_of(live.at("indices"))->numel();
-  if (found != own)
-    here.load().refuse_change(mismatch(Code::wrong_shape, here.path(), "was saved for",
-                                       counted(found, "sample"), std::to_string(own)));
-}
-
 }  // namespace
 
 Value capture_archive(const std::function<void(OutputArchive&)>& save) {
@@ -118,8 +104,7 @@ void stage_archive(const Value& saved, const ArchiveMethods& object, const Stage
   OutputArchive now;
   object.save(now);
   Map before = values_in(contents_of(now));
-  if (c10::demangle(object.type->name()).starts_with("torch::data::samplers::"))
-    require_same_sampler(saved, before, here);
+  require_same_sampler(*object.type, saved.as<Map>(), before, here);
   if (!here.load().wants_data()) return;
   const auto give = [load = object.load, live = contents_of(now)](const Map& values) {
     OutputArchive written;

@@ -23,6 +23,17 @@ std::function<void()> Saver<at::Generator>::load(at::Generator& generator,
   };
 }
 
+Value detail::StandardSaver<std::filesystem::path>::save(const std::filesystem::path& path) {
+  return is_utf8(path.native()) ? Value(path.native()) : Value(Bytes{path.native()});
+}
+
+std::function<void()> detail::StandardSaver<std::filesystem::path>::load(
+    std::filesystem::path& path, const Value& saved) {
+  std::filesystem::path restored =
+      saved.is<Bytes>() ? saved.as<Bytes>().data : saved.as<std::string>();
+  return [&path, restored = std::move(restored)]() mutable { path.swap(restored); };
+}
+
 Value detail::count_in(const SavedDuration& saved, std::int64_t numerator,
                        std::int64_t denominator) {
   if (saved.unit == std::array{numerator, denominator}) return saved.count;

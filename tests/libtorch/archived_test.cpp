@@ -186,6 +186,30 @@ TEST_CASE("a sampler of another kind, or for another number of samples, is refus
   CHECK(larger.sampler.next(20) == saved.sampler.next(20));
 }
 
+TEST_CASE("a sampler that was built for another rank or dataset is refused") {
+  const TempDir dir;
+  const auto refusal = [&](auto saved, auto live, const LoadOptions& options = {}) {
+    saved.next(4);
+    Checkpoint().add("s", saved).save(dir / "run");
+    return lines_of(error_of([&] { Checkpoint().add("s", live).load(dir / "run", options); }));
+  };
+  using Shuffled = samplers::DistributedRandomSampler;
+  using InOrder = samplers::DistributedSequentialSampler;
+  const LoadOptions allowed{.allow_changes = {"s"}};
+  CHECK(
+      refusal(Shuffled(20, 2, 0), Shuffled(20, 2, 1), allowed) ==
+      Names{"s: was saved for rank 0 of 2 over 20 samples, expected rank 1 of 2 over 20 samples"});
+  CHECK(refusal(InOrder(20, 2, 1), RestOfEpoch(InOrder(9, 3, 1))) ==
+        Names{"s: was saved for rank 1 of 2 over 20 samples, expected rank 1 of 3 over 9 samples"});
+  CHECK(refusal(samplers::StreamSampler(9), samplers::StreamSampler(3), allowed) ==
+        Names{"s: was saved for 9 samples, expected 3"});
+  samplers::SequentialSampler longer(12);
+  CHECK(refusal(samplers::SequentialSampler(9), longer) ==
+        Names{"s: was saved for 9 samples, expected 12"});
+  Checkpoint().add("s", longer).load(dir / "run", allowed);
+  CHECK(longer.next(20)->size() == 8);
+}
+
 TEST_CASE("any type with save and load for archives resumes") {
   const TempDir dir;
   const std::string file = GENERATE("run", "run.pt", "run.safetensors");

@@ -134,6 +134,16 @@ TEST_CASE("sets, paths, durations and distributions resume") {
   CHECK(live.seen == std::unordered_set<std::int64_t>{7});
 }
 
+TEST_CASE("a path that is not UTF-8 resumes from every format") {
+  const TempDir dir;
+  const std::string file = GENERATE("run", "run.pt", "run.safetensors");
+  std::filesystem::path saved = "/data/\xff set";
+  std::filesystem::path loaded;
+  Checkpoint().add("path", saved).save(dir / file);
+  Checkpoint().add("path", loaded).load(dir / file);
+  CHECK(loaded == saved);
+}
+
 TEST_CASE("a duration keeps its meaning in another unit") {
   std::chrono::seconds seconds{};
   carry(std::chrono::milliseconds(3000), seconds);

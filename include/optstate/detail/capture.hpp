@@ -10,6 +10,12 @@
 #include "optstate/detail/kinds.hpp"
 #include "optstate/detail/struct_fields.hpp"
 
+namespace torch::data::samplers {
+template <typename BatchRequest>
+class Sampler;
+struct BatchSize;
+}  // namespace torch::data::samplers
+
 namespace optstate::detail {
 
 /// Keeps memory alive that is no live object's. May be null.
@@ -26,6 +32,20 @@ Value number_of_enumerator(const Value& saved, std::span<const std::string_view>
 
 /// What `save` writes, as nested maps. It shares the tensors' memory.
 Value capture_archive(const std::function<void(torch::serialize::OutputArchive&)>& save);
+
+/// Adds what one of libtorch's samplers was built for, which its own archive leaves out.
+void describe_sampler(const torch::data::samplers::Sampler<std::vector<std::size_t>>* sampler,
+                      torch::serialize::OutputArchive& archive);
+void describe_sampler(
+    const torch::data::samplers::Sampler<torch::data::samplers::BatchSize>* sampler,
+    torch::serialize::OutputArchive& archive);
+
+template <class T>
+void save_archived(T& object, torch::serialize::OutputArchive& archive) {
+  object.save(archive);
+  if constexpr (requires { describe_sampler(&object, archive); })
+    describe_sampler(&object, archive);
+}
 
 template <Leaf T>
 Value encode_leaf(const T& leaf) {
@@ -67,7 +87,7 @@ Value capture(const T& object, const Keepalive& owner = nullptr) {
     const auto state = std::make_shared<const State>(Saver<T>::save(object));
     return capture(*state, state);
   } else if constexpr (Archived<T>) {
-    return capture_archive([&](auto& archive) { const_cast<T&>(object).save(archive); });
+    return capture_archive([&](auto& archive) { save_archived(const_cast<T&>(object), archive); });
   } else if constexpr (Leaf<T>) {
     return encode_leaf(object);
   } else if constexpr (Dynamic<T> || std::same_as<T, at::Tensor>) {

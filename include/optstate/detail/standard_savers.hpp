@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>  // Also for durations.
+#include <functional>
 #include <locale>
 #include <sstream>
 #include <stdexcept>
@@ -83,10 +84,9 @@ struct StandardSaver<Set> {
 
 template <>
 struct StandardSaver<std::filesystem::path> {
-  static std::string save(const std::filesystem::path& path) { return path.string(); }
-  static auto load(std::filesystem::path& path, const std::string& saved) {
-    return [&path, restored = std::filesystem::path(saved)]() mutable { path.swap(restored); };
-  }
+  /// A string, or Bytes if it is not UTF-8.
+  static Value save(const std::filesystem::path& path);
+  static std::function<void()> load(std::filesystem::path& path, const Value& saved);
 };
 
 struct SavedDuration {

@@ -172,7 +172,7 @@ void stage(const Value& saved, T& live, const Stage& here) {
   } else if constexpr (Archived<T>) {
     here.attempt([&] {
       stage_archive(saved,
-                    {.save = [&live](auto& archive) { live.save(archive); },
+                    {.save = [&live](auto& archive) { save_archived(live, archive); },
                      .load = [&live](auto& archive) { live.load(archive); },
                      .type = &typeid(live)},
                     here);
