@@ -58,12 +58,15 @@ constexpr Format Format::native{
     .writer = native_writer,
     .holds_labels = true};
 
-constexpr Format Format::sharded{
-    .name = "optstate sharded",
-    .has_index = is_sharded,
-    .set = &kShardedSet,
-    .read = [](const ToRead& in) { return read_shard_manifest(in.location); },
-    .holds_labels = true};
+constexpr Format Format::sharded{.name = "optstate sharded",
+                                 .has_index = is_sharded,
+                                 .set = &kShardedSet,
+                                 .read =
+                                     [](const ToRead& in) {
+                                       require_no_dcp_beside(in.location);
+                                       return read_shard_manifest(in.location);
+                                     },
+                                 .holds_labels = true};
 
 std::span<const Format> all_formats() {
   static constexpr auto kTable = std::to_array<Format>({

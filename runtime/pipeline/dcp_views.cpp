@@ -8,6 +8,12 @@ namespace {
 
 bool is_any_tree(Split split) { return split == Split::by_leaf || split == Split::not_at_all; }
 
+bool has_key(const Document& document, const std::string& key) {
+  const Value* const root = std::get_if<Value>(document.find(kRootEntry));
+  return root != nullptr && root->is<Map>() ? root->as<Map>().contains(key)
+                                            : document.contains(key);
+}
+
 bool has_values_of_each_rank(const IndexEntry& entry) {
   return (entry.split == Split::not_at_all && entry.rest->is_per_rank()) ||
          std::ranges::any_of(entry.items, &Item::is_per_rank, &Dict<Item>::value_type::second);
@@ -23,7 +29,8 @@ Opened in_best_view(Opened opened, const Run& run, const LoadOptions& options) {
     const std::optional<std::string> key = member.own_options().key;
     const IndexEntry* const saved = index.entries.find(member.name);
     if (!member.loads || member.is_implicit) return true;
-    if (saved == nullptr) return !key && member.about.role != Role::module;
+    if (saved == nullptr)
+      return !key && member.about.role != Role::module && !has_key(opened.document, member.name);
     return saved->split == member.split() ||
            (is_any_tree(saved->split) && is_any_tree(member.split()));
   };

@@ -10,11 +10,17 @@
 namespace optstate::detail {
 namespace {
 
+// As libtorch's archive has a submodule without tensors.
+bool is_hollow(const Value& value) {
+  return value.is<Map>() && !value.as<Map>().subclass &&
+         std::ranges::all_of(value.as<Map>(), is_hollow, &Map::value_type::second);
+}
+
 // A dict or an optimizer beside a module's tensors is an entry of its own.
 bool suits_top_level(const Member& member, const std::string& name, const Entry& entry) {
   const Value* const value = std::get_if<Value>(&entry);
   if (member.about.role != Role::module || name.ends_with("_extra_state") ||
-      (value != nullptr && !value->is<Map>()))
+      (value != nullptr && (!value->is<Map>() || is_hollow(*value))))
     return true;
   return value != nullptr && std::ranges::any_of(member.about.tensors().items, [&](auto& item) {
            return is_among(item.first, {name});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "formats/dcp/dcp_leaves.hpp"
 #include "formats/dcp/dcp_ranks.hpp"
 #include "formats/layouts/select.hpp"
 #include "formats/native/native.hpp"
@@ -61,7 +62,7 @@ class ShardedSave {
         throw Error("", orders_.drifted, kDriftHint);
       if (target_.hooks.starting) target_.hooks.starting();
       files_.begin();
-      if (target_.dcp_keys) require_room_for_dcp(directory_);
+      (target_.dcp_keys ? require_room_for_dcp : require_room_for_sharded)(directory_);
       return std::move(orders_.replies);
     });
     id_ = reply.id;
@@ -127,7 +128,7 @@ class ShardedSave {
       Document whole =
           merge_sharded({Format::sharded, manifest, directory_}, apart, Copies::united);
       require_merged(std::move(apart));
-      return placed_at_keys(std::move(whole), *target_.dcp_keys);
+      return placed_at_keys(std::move(whole), *target_.dcp_keys, dcp_root);
     } catch (const Error&) {
       for (int rank = 0; rank < collective_.size(); ++rank) remove_files_of(rank);
       throw;

@@ -2,8 +2,10 @@
 
 import dataclasses
 import pickle
+from collections import Counter
 from pathlib import Path
 
+import optstate as optstate_module
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -111,3 +113,20 @@ def test_gaps_damage_and_other_encodings_name_their_cause():
     assert "no checkpoint in it" in optstate("inspect", "dcp", status=1)
     data.write_bytes(content)
     assert "no checkpoint's manifest" in optstate("inspect", "dcp", status=1)
+
+
+def test_a_counter_is_written_as_stock_dcp_enters_it_and_comes_back_a_counter():
+    def state(milestones):
+        optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.0)
+        return {"schedule": torch.optim.lr_scheduler.MultiStepLR(optimizer, milestones)}
+
+    optstate_module.Checkpoint(**state([2, 4, 4])).save("dcp", format="dcp")
+    stock, ours = state([2, 4]), state([9])
+    dcp.load(stock, checkpoint_id="dcp")
+    assert stock["schedule"].milestones["4"] == 2
+    optstate_module.Checkpoint(**ours).load("dcp", allow_changes=["schedule"])
+    assert ours["schedule"].milestones == Counter([2, 4, 4])
+
+    tree = {"none": Counter(), "list": [Counter("aab"), 1], "nested": Counter({1: Counter([2])})}
+    optstate_module.write("tree", tree, format="dcp")
+    assert repr(sorted(optstate_module.read("tree").items())) == repr(sorted(tree.items()))

@@ -33,3 +33,16 @@ def test_a_python_run_gives_an_archive_with_every_submodule():
 def test_what_torch_load_could_not_read_is_refused(tensors, cause):
     with pytest.raises(optstate.Error, match=cause):
         optstate.write("model.pt", tensors, format="libtorch")
+
+
+def test_an_archive_loads_whose_root_has_a_tensor_and_children_without_any():
+    def build():
+        bare = {"act": nn.ReLU(), "deep": nn.Sequential(nn.Tanh())}
+        model = nn.ModuleDict({"fc": nn.Linear(2, 2), **bare})
+        model.scale = nn.Parameter(torch.randn(2))
+        return model
+
+    saved, loaded = build(), build()
+    optstate.Checkpoint(model=saved).save("model.pt", format="libtorch")
+    optstate.Checkpoint(model=loaded).load("model.pt")
+    torch.testing.assert_close(loaded.state_dict(), saved.state_dict(), rtol=0, atol=0)

@@ -71,3 +71,33 @@ def test_a_key_wins_over_the_name_and_one_that_leads_nowhere_is_refused():
 def test_a_save_refuses_two_entries_at_one_key():
     with pytest.raises(optstate.Error, match="two entries would lie at the key 'counts'"):
         optstate.Checkpoint(counts={"a": 1}).add("model", Tiny(), key="").save("run.pt")
+
+
+@pytest.mark.parametrize("format_", ["torch", "safetensors", "dcp"])
+def test_a_dotted_key_is_saved_as_nested_dicts(format_):
+    def build(seed):
+        torch.manual_seed(seed)
+        model = torch.nn.Linear(2, 2)
+        optimizer = torch.optim.AdamW(model.parameters())
+        model(torch.randn(2)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        values = {"outer": {"n": seed}, "inner": {"n": -seed}}
+        checkpoint = optstate.Checkpoint().add("model", model, key="app.nets.model")
+        checkpoint.add("optimizer", optimizer, key="app.optim")
+        checkpoint.add("inner", values["inner"], key="outer.inner").add("outer", values["outer"])
+        return checkpoint, lambda: [
+            model.bias.tolist(),
+            optimizer.state[model.bias]["exp_avg"].tolist(),
+            optimizer.state[model.weight]["exp_avg"].tolist(),
+            values,
+        ]
+
+    (saved, expected), (loaded, found) = build(1), build(2)
+    saved.save("run", format=format_)
+    tree = optstate.read("run")
+    assert sorted(tree["app"]) == ["nets", "optim"]
+    assert sorted(tree["app"]["nets"]["model"]) == ["bias", "weight"]
+    assert (tree["outer"], tree["outer.inner"]) == ({"n": 1}, {"n": -1})
+    loaded.load("run")
+    assert found() == expected()

@@ -286,3 +286,68 @@ def test_a_dcp_directory_is_not_written_where_a_sharded_checkpoint_would_hide_it
     with pytest.raises(optstate.Error, match="holds a sharded checkpoint"):
         optstate.Checkpoint(model=Tiny()).save("run", format="dcp")
     assert "ok" in command("verify", "run")
+
+
+def test_a_directory_never_gives_the_stale_one_of_a_sharded_and_a_dcp_checkpoint():
+    def cross():
+        def state(number):
+            return {"e": {"w": distribute_tensor(torch.full((4,), number), line(), [Shard(0)])}}
+
+        dcp.save(state(1.0), checkpoint_id="theirs")
+        with pytest.raises(optstate.Error, match="holds a DCP checkpoint"):
+            optstate.Checkpoint(**state(2.0)).save("theirs")
+        optstate.Checkpoint(**state(1.0)).save("both")
+        dcp.save(state(2.0), checkpoint_id="both")
+        with pytest.raises(optstate.Error, match="holds both .* move away manifest.optstate"):
+            optstate.Checkpoint(**state(0.0)).load("both")
+
+    on_ranks(2, cross)
+    assert optstate.read("theirs")["e"]["w"].tolist() == [1.0] * 4
+    assert "holds both" in command("verify", "both", status=1)
+    Path("both/manifest.optstate").unlink()
+    assert optstate.read("both")["e"]["w"].tolist() == [2.0] * 4
+
+
+def test_stages_without_ranks_may_not_write_one_path_but_one_rank_may_export():
+    def write():
+        stages = [torch.nn.ModuleDict({f"layer_{dist.get_rank()}": torch.nn.Linear(2, 2)})]
+        refusals = []
+        for call in (optstate.export, lambda path, m: optstate.Checkpoint(model=m).save(path)):
+            try:
+                call(f"stages-{call.__name__ == 'export'}", stages)
+            except optstate.Error as error:
+                refusals.append((call.__name__, "several ranks save to this path" in str(error)))
+        if dist.get_rank() == 0:
+            optstate.export("whole", Tiny())
+            optstate.export("whole", Tiny(3))
+        return refusals
+
+    assert set().union(*on_ranks(2, write)) == {("export", True), ("<lambda>", True)}
+    assert_same(read_folder("whole"), untied(Tiny(3)))
+
+
+def test_entries_that_ranks_saved_at_keys_are_found_there():
+    class App:
+        def __init__(self, run):
+            self.parts = run.model, run.optimizer
+
+        def state_dict(self):
+            return dict(zip(("model", "optim"), get_state_dict(*self.parts), strict=True))
+
+        def load_state_dict(self, s):
+            set_state_dict(*self.parts, model_state_dict=s["model"], optim_state_dict=s["optim"])
+
+    def keyed(run):
+        checkpoint = optstate.Checkpoint().add("model", run.model, key="app.model")
+        return checkpoint.add("optimizer", run.optimizer, key="app.optim")
+
+    def there_and_back():
+        saved, ours, stock, same, state = Run(1).train(2), Run(2), Run(3), Run(4), {"step": 0}
+        keyed(saved).add("progress", {"step": 7}, key="train_state").save("dcp", format="dcp")
+        optstate.Checkpoint(app=App(ours), train_state=state).load("dcp")
+        dcp.load({"app": App(stock)}, checkpoint_id="dcp")
+        keyed(same).load("dcp", skip=["progress"])
+        assert_same([run.whole() for run in (ours, stock, same)], [saved.whole()] * 3)
+        assert state == {"step": 7}
+
+    on_ranks(2, there_and_back)

@@ -40,8 +40,14 @@ bool is_dcp(const Location& directory);
 /// Reads the metadata and all that is not a tensor. A tensor's chunk is opened when it is needed.
 Value read_dcp(const Location& directory);
 
-/// Throws Error for a directory whose checkpoint would hide one of DCP.
+// Each program reads only its own kind, so beside another kind one checkpoint would be stale.
+
+/// Throws Error if the directory holds a sharded checkpoint.
 void require_room_for_dcp(const Location& directory);
+/// Throws Error if it holds one of DCP.
+void require_room_for_sharded(const Location& directory);
+/// For a sharded checkpoint that is about to be read. Throws Error if DCP has written beside it.
+void require_no_dcp_beside(const Location& directory);
 
 /// Writes the file `name` with all that is not an item of the directory yet. Returns the metadata.
 std::string write_dcp_data(const Location& directory, const std::string& name,

@@ -36,7 +36,7 @@ Value by_names(const StateTable& state) {
 // DCP enters every dict, no tuple, and a list that holds a dict or a tensor.
 bool is_split_list(const Value& value) {
   return value.is<List>() && std::ranges::any_of(value.as<List>(), [](const Value& item) {
-           return item.is<Map>() || info_of(item) || is_split_list(item);
+           return dcp_dict(item) != nullptr || info_of(item) || is_split_list(item);
          });
 }
 
@@ -56,8 +56,9 @@ void walk_from(const Value& value, Tuple& path, const std::string& key, const Dc
     return;
   }
   visit(value, path, key);
-  if (!value.is<Map>()) return;
-  for (const auto& [name, child] : value.as<Map>()) descend(child, key_text(name), key_text(name));
+  const Map* const dict = dcp_dict(value);
+  if (dict == nullptr) return;
+  for (const auto& [name, child] : *dict) descend(child, key_text(name), key_text(name));
 }
 
 }  // namespace
@@ -69,6 +70,13 @@ Value dcp_root(const Document& document) {
     plain.insert(name, state != nullptr ? Entry(by_names(*state)) : entry);
   }
   return root_of(plain);
+}
+
+const Map* dcp_dict(const Value& value) {
+  const auto* const object = value.get_if<Object>();
+  const bool is_counter = object != nullptr && object->module == "collections" &&
+                          object->name == "Counter" && object->arguments.size() == 1;
+  return (is_counter ? object->arguments.front() : value).get_if<Map>();
 }
 
 void walk_dcp(const Value& root, const DcpVisitor& visit) {

@@ -174,8 +174,7 @@ void DcpMetadata::add(const Input& file) {
     const Value record = built(*node);
     if (sequence_of(record).size() != 2) fail(Code::bad_format, "its list of dicts is malformed");
     std::string_view emptied = sequence_of(record)[1].as<Bytes>().data;
-    dicts.emplace_back(path_of(sequence_of(sequence_of(record)[0])),
-                       built(Pickle(emptied).root()).as<Map>().subclass);
+    dicts.emplace_back(path_of(sequence_of(sequence_of(record)[0])), built(Pickle(emptied).root()));
   }
   knows_dicts = members_of(pickle.root(), kDcpDicts).has_value();
 }

@@ -25,7 +25,7 @@ struct DcpMetadata {
   // Only optstate writes the rest.
   Dict<bool> integer_keys;  // By the step_text() of all their steps.
   Dict<c10::DimVector> strides;
-  std::vector<std::pair<std::vector<Key>, std::shared_ptr<const Object>>> dicts;
+  std::vector<std::pair<std::vector<Key>, Value>> dicts;  // Each without its items.
   bool knows_dicts = false;
 };
 

@@ -1,6 +1,9 @@
+#include <ranges>
+
 #include "formats/dcp/dcp.hpp"
 #include "formats/dcp/dcp_metadata.hpp"
 #include "formats/element_reader.hpp"
+#include "formats/sharded/sharded_files.hpp"
 #include "state/failure.hpp"
 #include "state/pieces.hpp"
 
@@ -35,10 +38,18 @@ class DcpReader {
         raise(problem);
       }
     }
-    for (const auto& [path, subclass] : about_.dicts) {
+    for (const auto& [path, emptied] : about_.dicts) {
       Value& slot = slot_at(root, path);
       if (slot.is<None>()) slot = Map();
-      slot.as<Map>().subclass = subclass;
+      if (!emptied.is<Object>()) slot.as<Map>().subclass = emptied.as<Map>().subclass;
+    }
+    // Inner ones first, since no path leads into a Counter.
+    for (const auto& [path, emptied] : about_.dicts | std::views::reverse) {
+      if (!emptied.is<Object>()) continue;
+      Value& slot = slot_at(root, path);
+      Object counter = emptied.as<Object>();
+      counter.arguments = Tuple(1, std::move(slot.as<Map>()));
+      slot = std::move(counter);
     }
     if (!about_.knows_dicts) restore_empty_states(root);
     return root;
@@ -129,6 +140,29 @@ bool is_dcp_metadata(const std::string& name) {
 
 bool is_dcp(const Location& directory) {
   return std::ranges::any_of(directory.list(), is_dcp_metadata);
+}
+
+void require_room_for_dcp(const Location& directory) {
+  if (is_sharded(directory))
+    fail(Code::io, "it holds a sharded checkpoint; remove that first, or save to another path");
+}
+
+void require_room_for_sharded(const Location& directory) {
+  if (is_dcp(directory))
+    fail(Code::io,
+         "it holds a DCP checkpoint, which dcp.load would go on reading; save with the format dcp "
+         "to replace that, or to another path");
+}
+
+// Every rank asks, so the directory is not listed.
+void require_no_dcp_beside(const Location& directory) {
+  for (const char* name : {kDcpMetadata, "__0.metadata"}) {
+    if ((directory / name).is_taken())
+      fail(Code::ambiguous,
+           "it holds both a sharded checkpoint and a DCP one, and either may be "
+           "the newer; move away ",
+           kShardManifest, " to load DCP's, or ", name, " to load the other");
+  }
 }
 
 Value read_dcp(const Location& directory) {

@@ -72,7 +72,7 @@ class DcpWriter {
       : root_(root), has_items_(has_items) {
     Dict<bool> keys;
     walk_dcp(root_, [&](const Value& value, const Tuple& path, const std::string& key) {
-      if (value.is<Map>()) return record_dict(value.as<Map>(), path, key);
+      if (dcp_dict(value) != nullptr) return record_dict(value, path, key);
       if (!keys.insert(key, true)) refuse_same_key(key);
       add_leaf(value, key, data);
     });
@@ -83,7 +83,7 @@ class DcpWriter {
       return [this, give](const PairSink& out) {
         auto placed = chunks_.begin();
         walk_dcp(root_, [&](const Value& value, const Tuple& path, const std::string& key) {
-          if (!value.is<Map>()) give(out, value, path, key, *placed++);
+          if (dcp_dict(value) == nullptr) give(out, value, path, key, *placed++);
         });
       };
     };
@@ -128,16 +128,18 @@ class DcpWriter {
     raise({.code = Code::ambiguous, .path = {key}, .message = "is the flat key of two values"});
   }
 
-  void record_dict(const Map& map, const Tuple& path, const std::string& key) {
+  void record_dict(const Value& dict, const Tuple& path, const std::string& key) {
+    const Map& map = *dcp_dict(dict);
     for (const auto& [name, child] : map) {
       if (name.is_name()) continue;
       const std::string text = key_text(name);
       if (map.contains(text)) refuse_same_key(path.empty() ? text : key + "." + text);
       integer_keys_.emplace_back(path).as<Tuple>().emplace_back(text);
     }
-    if (!map.empty() && !map.subclass) return;
-    Map emptied;
-    emptied.subclass = map.subclass;
+    if (dict.is<Map>() && !map.empty() && !map.subclass) return;
+    Value emptied = Map();
+    emptied.as<Map>().subclass = map.subclass;
+    if (!dict.is<Map>()) emptied = dcp_call("collections", "Counter", Map());
     if (holds_tensor(emptied)) {
       raise({.code = Code::unsupported,
              .path = {key},
@@ -180,11 +182,6 @@ class DcpWriter {
 
 // Unpickling the old metadata would cost more than leaving old files until the commit.
 const SetLayout kDcpSet{.index = kDcpMetadata, .is_part = is_dcp_part};
-
-void require_room_for_dcp(const Location& directory) {
-  if (is_sharded(directory))
-    fail(Code::io, "it holds a sharded checkpoint, which a load would take; remove that first");
-}
 
 std::string write_dcp_data(const Location& directory, const std::string& name,
                            const Document& document, const WorkOptions& work) {

@@ -80,6 +80,14 @@ std::optional<Value> as_one_dict(const Document& document) {
   return std::ranges::all_of(document, is_value) ? std::optional(root_of(document)) : std::nullopt;
 }
 
+void insert_below(Map& map, const std::string& key, Value value) {
+  const std::size_t dot = key.find('.');
+  const std::string step = key.substr(0, dot);
+  if (dot == std::string::npos) return static_cast<void>(map.insert(step, std::move(value)));
+  map.insert(step, Map());
+  insert_below(map.at(step).as<Map>(), key.substr(dot + 1), std::move(value));
+}
+
 }  // namespace
 
 Document select(Document document, const std::string& key) {
@@ -129,7 +137,8 @@ Document with_entries(Document document) {
   return entries;
 }
 
-Document placed_at_keys(Document document, const Dict<std::string>& keys) {
+Document placed_at_keys(Document document, const Dict<std::string>& keys,
+                        Value (*as_tree)(const Document&)) {
   Document placed;
   const auto place = [&](const std::string& key, Entry entry) {
     if (!placed.insert(key, std::move(entry)))
@@ -144,7 +153,24 @@ Document placed_at_keys(Document document, const Dict<std::string>& keys) {
       place(key.empty() ? name : key, std::move(entry));
     }
   }
-  return placed;
+  Dict<bool> deep;
+  for (const auto& [name, key] : keys) {
+    const auto is_above = [&](const auto& item) { return key.starts_with(item.first + "."); };
+    if (key.find('.', 1) != std::string::npos && std::ranges::none_of(placed, is_above))
+      deep.insert(key, true);
+  }
+  Document nested;
+  for (auto& [key, entry] : placed) {
+    if (!deep.contains(key)) {
+      nested.insert(key, std::move(entry));
+      continue;
+    }
+    const std::size_t dot = key.find('.', 1);
+    nested.insert(key.substr(0, dot), Value(Map()));
+    insert_below(std::get<Value>(nested.at(key.substr(0, dot))).as<Map>(), key.substr(dot + 1),
+                 as_tree({{kRootEntry, std::move(entry)}}));
+  }
+  return nested;
 }
 
 std::vector<std::string> optimizer_keys(const Document& document) {

@@ -20,8 +20,10 @@ Value tree_at(Document document, const std::string& key);
 Document with_entries(Document document);
 
 /// An entry that has one of these `keys` gets it for its name. For the empty key, the items of its
-/// dict become entries. Throws Error where two would get one name.
-Document placed_at_keys(Document document, const Dict<std::string>& keys);
+/// dict become entries. A dotted key leads into dicts, unless it would lead into another entry.
+/// `as_tree` lays out an optimizer there. Throws Error where two would get one name.
+Document placed_at_keys(Document document, const Dict<std::string>& keys,
+                        Value (*as_tree)(const Document&));
 
 /// The dotted paths of all optimizers, however deep and in whichever layout.
 std::vector<std::string> optimizer_keys(const Document& document);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "pipeline/whole/parts.hpp"
+#include "pipeline/whole/processes.hpp"
 #include "sharding/export.hpp"
 #include "state/interruption.hpp"
 #include "state/walk.hpp"
@@ -44,8 +45,10 @@ void export_run(const std::filesystem::path& folder, Run run, ExportSettings set
       Collective collective(ranks, {"export", folder.filename()});
       collective.guard([&] {
         if (folder.empty()) fail(Code::io, "the path names no folder");
-        drifted = export_weights(Location(folder, settings.storage).absolute(),
-                                 weights_of(run.members.front(), ranks), settings, collective);
+        const Location target = Location(folder, settings.storage).absolute();
+        if (ranks == nullptr) require_sole_writer(target, run);
+        drifted =
+            export_weights(target, weights_of(run.members.front(), ranks), settings, collective);
       });
     });
   });

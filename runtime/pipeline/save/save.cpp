@@ -4,6 +4,8 @@
 
 #include "device/scalars.hpp"
 #include "device/value_checks.hpp"
+#include "formats/dcp/dcp_leaves.hpp"
+#include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
 #include "formats/registry.hpp"
 #include "optstate/detail/access.hpp"
@@ -173,7 +175,9 @@ SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& op
                               health = HealthScope(document, run)](
                                  Document own, const WorkOptions& copying) -> Write {
     Labels labels{.score = score, .watched = health.tensors_in(own)};
-    if (format != Format::native) own = placed_at_keys(std::move(own), keys);
+    if (format != Format::native)
+      own = placed_at_keys(std::move(own), keys,
+                           format.option == FileFormat::dcp ? dcp_root : root_of);
     Write write = when == When::later
                       ? detached_writer(format, target, std::move(own), labels, copying)
                       : writer_for(format, target, std::move(own), std::move(labels));

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <thread>
@@ -81,7 +82,13 @@ void check_origin(Load& load) {
 }
 
 void require_sole_saver(const Location& target, const Run& run) {
-  if (!run.front_end.store || !run.is_checkpoint || !run.has_own_state()) return;
+  const auto has_parts = [](const Member& member) { return member.each().front().is_part; };
+  if (run.is_checkpoint && (run.has_own_state() || std::ranges::any_of(run.members, has_parts)))
+    require_sole_writer(target, run);
+}
+
+void require_sole_writer(const Location& target, const Run& run) {
+  if (!run.front_end.store) return;
   bool is_shared = false;
   try {
     is_shared = clashes(*run.front_end.store, key_of(target), run.front_end.place);

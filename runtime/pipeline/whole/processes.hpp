@@ -31,6 +31,8 @@ void check_origin(Load& load);
 
 /// Throws Error, on each of them, if several processes save to this place without ranks. A
 /// process's first save waits up to a second to see that.
+void require_sole_writer(const Location& target, const Run& run);
+/// The same, unless the run has only what all processes are expected to have alike.
 void require_sole_saver(const Location& target, const Run& run);
 
 }  // namespace optstate::detail

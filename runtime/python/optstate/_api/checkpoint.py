@@ -11,7 +11,6 @@ from .._entries.registry import Added, entry_for
 from .._entries.schema import Kind
 from .._results import LoadReport
 from .._storage import FileObjectStorage
-from .._torch import store_of
 from .handle import SaveHandle
 from .options import EntryOptions, LoadOptions, SaveOptions, for_core
 from .paths import Location, place_of
@@ -106,8 +105,8 @@ def _parts_of(entry: Any) -> list[object]:
 
 def _save(path: Location, run: Run, options: SaveOptions, in_background: bool) -> _core.SaveHandle:
     place = place_of(path, options.get("storage_options"), for_writing=True)
-    if run.place()[1] > 1 and not isinstance(place[1], FileObjectStorage):
-        run = run._replace(store=store_of(None))
+    if not isinstance(place[1], FileObjectStorage):
+        run = run.with_job_store()
     return _core.save(*place, run, for_core(options), in_background)
 
 

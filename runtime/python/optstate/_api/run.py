@@ -10,7 +10,7 @@ from .. import _core
 from .._entries.global_generators import load_generators, remember_generators, saved_generators
 from .._entries.gradients import local_gradient
 from .._entries.protocol import MakeEntry, StateDict
-from .._torch import dtensor_like
+from .._torch import dtensor_like, store_of
 from .ranks import default_ranks
 
 
@@ -42,3 +42,7 @@ class Run(NamedTuple):
     default_ranks: Callable[[], _core.Ranks] = default_ranks
     local_of: Callable[[Any, Any], Tensor | None] = local_gradient
     shard_like: Callable[[Any, Tensor], Tensor] = dtensor_like
+
+    def with_job_store(self) -> "Run":
+        """Through it, the engine sees that several processes write to one path."""
+        return self._replace(store=store_of(None)) if self.place()[1] > 1 else self
