@@ -344,7 +344,9 @@ def test_entries_that_ranks_saved_at_keys_are_found_there():
     def there_and_back():
         saved, ours, stock, same, state = Run(1).train(2), Run(2), Run(3), Run(4), {"step": 0}
         keyed(saved).add("progress", {"step": 7}, key="train_state").save("dcp", format="dcp")
-        optstate.Checkpoint(app=App(ours), train_state=state).load("dcp")
+        checkpoint = optstate.Checkpoint(app=App(ours), train_state=state)
+        checkpoint.global_generators = False
+        checkpoint.load("dcp")
         dcp.load({"app": App(stock)}, checkpoint_id="dcp")
         keyed(same).load("dcp", skip=["progress"])
         assert_same([run.whole() for run in (ours, stock, same)], [saved.whole()] * 3)
