@@ -158,7 +158,7 @@ def test_file_names_and_arguments_reach_the_terminal_as_text():
         optstate("diff", name, "gone-" + name, status=1),
         optstate("inspect", "b.pt", name, status=2),
         optstatec(name, status=1),
-        optstatec("b.fbs", name, status=2),
+        optstatec("--" + name, status=2),
     ]
     assert all("a\\x1b[2J\\x0a.pt" in output and "\x1b" not in output for output in outputs)
 
