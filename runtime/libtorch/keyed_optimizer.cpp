@@ -76,7 +76,8 @@ bool KeyedOptimizer::declares_option(const Key& key) const {
 
 void KeyedOptimizer::require_optimizer() const {
   if (life_.has_ended()) fail(Code::usage, "the optimizer was destroyed before its Keyed handle");
-  if (defaults_of(optimizer_) == nullptr) fail(Code::usage, "the optimizer was moved from");
+  if (defaults_of(optimizer_) == nullptr && optimizer_.param_groups().empty())
+    fail(Code::usage, "the optimizer was moved from");
 }
 
 void KeyedOptimizer::use_schema(const Schema& schema) {

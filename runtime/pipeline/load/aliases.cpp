@@ -56,7 +56,8 @@ bool Aliases::must_fill(const at::Tensor& live, const Value& saved, Load& load) 
     return false;
   if (live.nbytes() < live.storage().nbytes() && !load.is_memory_held(live)) {
     if (shared->second == Shared::memory) return false;  // As a batch of a dataset is.
-    if (live.is_view()) require_unchanged(saved, live, load);
+    if (live.is_view() && load.options.mode != LoadMode::in_place)
+      require_unchanged(saved, live, load);
   }
   // Fields that start as one tensor may have parted by the time of the save.
   const auto [first, is_first] = sources_.emplace(live.const_data_ptr(), saved);

@@ -95,8 +95,10 @@ void refuse_defaults(const SchemaRules& rules, const Map& saved, const Record& l
       continue;
     // What PyTorch has added over the years are flags, and numbers whose default turns them off.
     const bool is_flag = field.fallback->is<bool>() || field.fallback->is<None>();
+    const bool is_cut_short = saved.contains(key) && items_of(saved.at(key)) != nullptr;
     const bool is_as_old_as_its_class =
-        is_shipped(rules.spec.kind) && !is_flag && *live[field.slot] != *field.fallback;
+        is_shipped(rules.spec.kind) &&
+        (is_cut_short || (!is_flag && *live[field.slot] != *field.fallback));
     if (key != "lr" && !is_as_old_as_its_class) continue;
     record[field.slot] = live[field.slot];
     const OptionPolicy* const policy = load.options.policies.find(key);
