@@ -6,8 +6,6 @@
 namespace optstate::detail {
 namespace {
 
-bool is_any_tree(Split split) { return split == Split::by_leaf || split == Split::not_at_all; }
-
 bool has_key(const Document& document, const std::string& key) {
   const Value* const root = std::get_if<Value>(document.find(kRootEntry));
   return root != nullptr && root->is<Map>() ? root->as<Map>().contains(key)
@@ -31,8 +29,7 @@ Opened in_best_view(Opened opened, const Run& run, const LoadOptions& options) {
     if (!member.loads || member.is_implicit) return true;
     if (saved == nullptr)
       return !key && member.about.role != Role::module && !has_key(opened.document, member.name);
-    return saved->split == member.split() ||
-           (is_any_tree(saved->split) && is_any_tree(member.split()));
+    return saved->split == member.split() || (is_tree(saved->split) && is_tree(member.split()));
   };
   if (options.key ? index.entries.contains(*options.key) : std::ranges::all_of(run.members, fits))
     return *std::move(sharded);

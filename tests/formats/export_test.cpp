@@ -125,7 +125,6 @@ TEST_CASE("whichever call fails, an export leaves the old weights or the new one
 
 TEST_CASE("a power loss leaves the old weights or the new, and the new once export has returned",
           "[soak]") {
-  using Syncs = PowerLossOs::Syncs;
   const TempDir dir;
   std::filesystem::create_directory(dir / "root");
   PowerLossOs os(dir / "root");
@@ -135,23 +134,9 @@ TEST_CASE("a power loss leaves the old weights or the new, and the new once expo
     on_all_ranks(2, [&](Ranks& ranks) { export_version(dir / "root/out", version, &ranks); });
     returned_at.push_back(os.now());
   }
-  const auto count_bad = [&](Syncs syncs, int tries) {
-    std::mt19937 random(1);
-    int bad = 0;
-    for (std::size_t moment = 0; moment <= os.now(); ++moment) {
-      const auto returned = std::ranges::upper_bound(returned_at, moment) - returned_at.begin();
-      for (int i = 0; i < tries; ++i) {
-        const TempDir after;
-        os.write_survivors(moment, syncs, random, after / "root");
-        const int found = exported_version(after / "root/out");
-        bad += found == returned || found == returned + 1 ? 0 : 1;
-      }
-    }
-    return bad;
-  };
-  CHECK(count_bad(Syncs::honoured, rounds(4)) == 0);
-  CHECK(count_bad(Syncs::files_ignored, 1) > 0);
-  CHECK(count_bad(Syncs::directories_ignored, 1) > 0);
+  check_old_or_new_survives(os, returned_at, [](const std::filesystem::path& root) {
+    return exported_version(root / "out");
+  });
 }
 
 }  // namespace

@@ -128,7 +128,6 @@ TEST_CASE("a kill at any call of a folder's save is repaired by the next load or
 
 TEST_CASE("a power loss leaves a set's old files or its new, and the new once save has returned",
           "[soak]") {
-  using Syncs = PowerLossOs::Syncs;
   const int size = GENERATE(0, 1, 2);  // 0 stands for a DCP checkpoint.
   const TempDir dir;
   std::filesystem::create_directory(dir / "root");
@@ -143,32 +142,15 @@ TEST_CASE("a power loss leaves a set's old files or its new, and the new once sa
     }
     returned_at.push_back(os.now());
   }
-  const auto version_after = [&](std::size_t moment, Syncs syncs, std::mt19937& random) {
-    const TempDir after;
-    os.write_survivors(moment, syncs, random, after / "root");
+  check_old_or_new_survives(os, returned_at, [&](const std::filesystem::path& root) {
     try {
-      if (size > 0) return version_in(after / "root/state", size);
-      if (!std::filesystem::exists(after / "root/state/.metadata")) return 0;
-      return read(after / "root/state", {.key = "w"}).as<at::Tensor>()[0].item<int>();
+      if (size > 0) return version_in(root / "state", size);
+      if (!std::filesystem::exists(root / "state/.metadata")) return 0;
+      return read(root / "state", {.key = "w"}).as<at::Tensor>()[0].item<int>();
     } catch (const Error&) {
       return -1;
     }
-  };
-  const auto count_bad = [&](Syncs syncs, int tries) {
-    std::mt19937 random(1);
-    int bad = 0;
-    for (std::size_t moment = 0; moment <= os.now(); ++moment) {
-      const auto returned = std::ranges::upper_bound(returned_at, moment) - returned_at.begin();
-      for (int i = 0; i < tries; ++i) {
-        const int found = version_after(moment, syncs, random);
-        bad += found == returned || found == returned + 1 ? 0 : 1;
-      }
-    }
-    return bad;
-  };
-  CHECK(count_bad(Syncs::honoured, rounds(4)) == 0);
-  CHECK(count_bad(Syncs::files_ignored, 1) > 0);
-  CHECK(count_bad(Syncs::directories_ignored, 1) > 0);
+  });
 }
 
 TEST_CASE("whichever call fails, a DCP save leaves the old checkpoint or the new one") {

@@ -4,6 +4,8 @@
 
 #include <fstream>
 
+#include "support/support.hpp"
+
 namespace optstate::test {
 
 namespace fs = std::filesystem;
@@ -147,6 +149,28 @@ void PowerLossOs::write_survivors(std::size_t moment, Syncs syncs, std::mt19937&
       }
     }
   }
+}
+
+void check_old_or_new_survives(PowerLossOs& os, const std::vector<std::size_t>& returned_at,
+                               const std::function<int(const std::filesystem::path&)>& version_in) {
+  using Syncs = PowerLossOs::Syncs;
+  const auto count_bad = [&](Syncs syncs, int tries) {
+    std::mt19937 random(1);
+    int bad = 0;
+    for (std::size_t moment = 0; moment <= os.now(); ++moment) {
+      const auto returned = std::ranges::upper_bound(returned_at, moment) - returned_at.begin();
+      for (int i = 0; i < tries; ++i) {
+        const TempDir after;
+        os.write_survivors(moment, syncs, random, after / "root");
+        const int found = version_in(after / "root");
+        bad += found == returned || found == returned + 1 ? 0 : 1;
+      }
+    }
+    return bad;
+  };
+  CHECK(count_bad(Syncs::honoured, rounds(4)) == 0);
+  CHECK(count_bad(Syncs::files_ignored, 1) > 0);
+  CHECK(count_bad(Syncs::directories_ignored, 1) > 0);
 }
 
 }  // namespace optstate::test

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <random>
@@ -65,5 +66,11 @@ class PowerLossOs : public detail::Os {
   std::map<Place, int> names_;
   std::map<int, int> opened_;
 };
+
+/// Version i + 1 returned at `returned_at[i]`. Checks that a loss at any moment leaves the last one
+/// that returned or the next, and that this fails without either kind of sync. `version_in` gets a
+/// copy of the root.
+void check_old_or_new_survives(PowerLossOs& os, const std::vector<std::size_t>& returned_at,
+                               const std::function<int(const std::filesystem::path&)>& version_in);
 
 }  // namespace optstate::test

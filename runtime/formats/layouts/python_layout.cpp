@@ -17,10 +17,6 @@ namespace {
 // Where `global` keeps the envelope's other keys, such as an old Lookahead's `slow_state`.
 constexpr const char* kEnvelopeKey = "__envelope__";
 
-Key key_of_id(const Value& id) {
-  return id.is<std::int64_t>() ? Key(id.as<std::int64_t>()) : Key(id.as<std::string>());
-}
-
 // A nameless state keeps its ids, which may be old memory addresses.
 std::int64_t id_of(const StateTable& state, std::size_t row) {
   auto id = static_cast<std::int64_t>(row);
@@ -107,6 +103,10 @@ Map take_settings(Map& global, const SchemaRules& rules) {
 }
 
 }  // namespace
+
+Key key_of_id(const Value& id) {
+  return id.is<std::int64_t>() ? Key(id.as<std::int64_t>()) : Key(id.as<std::string>());
+}
 
 bool is_python_optimizer(const Value& value) {
   const Map* const envelope = value.get_if<Map>();

@@ -11,6 +11,9 @@ inline constexpr const char* kSettingsKey = "optstate_settings";
 /// The kind and version lie there too, or a later version of a user's schema could not migrate.
 inline constexpr const char* kSchemaKey = "optstate_schema";
 
+/// For an item of a group's "params": its key in "state".
+Key key_of_id(const Value& id);
+
 /// Whether the value is shaped like an optimizer's state_dict().
 bool is_python_optimizer(const Value& value);
 

@@ -90,8 +90,7 @@ Map state_by_id(const Value& own, const List& groups, std::string_view key) {
   for (std::size_t i = 0; i + 1 < entries.size(); i += 2) {
     const Value& group = item(&groups, item(items_of(entries[i]), 0));
     const Value& id = item(items_of(group.as<Map>().at("params")), item(items_of(entries[i]), 1));
-    states.insert(id.is<std::string>() ? Key(id.as<std::string>()) : Key(id.as<std::int64_t>()),
-                  entries[i + 1]);
+    states.insert(key_of_id(id), entries[i + 1]);
   }
   return states;
 }

@@ -41,6 +41,8 @@ enum class Split : std::uint8_t {
 /// Whether the ranks' files hold it as a Map of values by name.
 inline bool is_by_name(Split split) { return split == Split::by_tensor || split == Split::by_leaf; }
 
+inline bool is_tree(Split split) { return split == Split::by_leaf || split == Split::not_at_all; }
+
 inline bool is_optimizer(Split split) {
   return split == Split::by_param || split == Split::not_at_all_optimizer;
 }

@@ -15,8 +15,6 @@
 namespace optstate::detail {
 namespace {
 
-bool is_tree(Split split) { return split == Split::by_leaf || split == Split::not_at_all; }
-
 NamedTensors shards_of(const Run& run) {
   NamedTensors shards;
   for (const Member& member : run.members) {
