@@ -14,8 +14,9 @@
 namespace optstate {
 
 namespace detail {
+class KeptPlan;
 class Run;
-}
+}  // namespace detail
 
 /// The objects of a run, by name. It keeps references to them, and reads them anew on each save.
 /// With an optimizer, it also saves the global generators, gradients that no step has used yet,
@@ -92,6 +93,7 @@ class Checkpoint {
   Dict<detail::MemberSource> sources_;
   Dict<LoadOptions> options_;
   std::shared_ptr<std::string> run_id_ = std::make_shared<std::string>();
+  std::shared_ptr<detail::KeptPlan> kept_plan_;
 };
 
 }  // namespace optstate

@@ -22,7 +22,7 @@ struct ChunkUse {
   const ReadJob* job;  // Null for a chunk that only its block's checksum needs.
 };
 
-void add_uses(const ReadJob& job, bool verify, std::vector<ChunkUse>& uses) {
+void add_uses(const ReadJob& job, bool verify, BulkVector<ChunkUse>& uses) {
   const Payload& payload = *job.source->payload;
   const std::uint64_t begin = job.source->offset;
   const std::uint64_t end = begin + job.source->byte_span();
@@ -46,8 +46,7 @@ void add_uses(const ReadJob& job, bool verify, std::vector<ChunkUse>& uses) {
 
 }  // namespace
 
-ChunkReader::ChunkReader(std::vector<ReadJob> jobs, Mappings mappings, bool verify,
-                         WorkOptions work)
+ChunkReader::ChunkReader(BulkVector<ReadJob> jobs, Mappings mappings, bool verify, WorkOptions work)
     : jobs_(std::move(jobs)),
       mappings_(std::move(mappings)),
       verify_(verify),
@@ -61,7 +60,7 @@ ChunkReader::ChunkReader(std::vector<ReadJob> jobs, Mappings mappings, bool veri
 }
 
 void ChunkReader::plan() {
-  std::vector<ChunkUse> uses;
+  BulkVector<ChunkUse> uses;
   uses.reserve(jobs_.size());
   for (const ReadJob& job : jobs_) {
     prefetch(ahead_of(job, jobs_).destination);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/ring.hpp"
+#include "state/bulk_vector.hpp"
 #include "state/tensor_info.hpp"
 #include "storage/payload.hpp"
 #include "storage/workers.hpp"
@@ -36,7 +37,7 @@ class ChunkReader {
  public:
   /// Bytes that are only verified are read through `mappings`, where there is one: the pages are
   /// about to be used there anyway.
-  ChunkReader(std::vector<ReadJob> jobs, Mappings mappings, bool verify, WorkOptions work);
+  ChunkReader(BulkVector<ReadJob> jobs, Mappings mappings, bool verify, WorkOptions work);
 
   /// Fills the destinations that are new, and verifies the bytes of all.
   std::vector<Damage> read();
@@ -83,7 +84,7 @@ class ChunkReader {
   std::uint64_t deliver(const Chunk& chunk, bool overwriting, std::span<std::byte> bytes,
                         Ring& ring) const;
 
-  std::vector<ReadJob> jobs_;
+  BulkVector<ReadJob> jobs_;
   Mappings mappings_;
   bool verify_;
   WorkOptions work_;

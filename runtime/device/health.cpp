@@ -66,7 +66,9 @@ NonFinite non_finite_in(FloatBits format, std::span<const std::byte> bytes, bool
 
 HealthCheck::HealthCheck(const Image& image, const WatchedTensors& watched) {
   if (watched.empty()) return;
+  ranges_.reserve(watched.size());
   for (const Extent& extent : image.extents) {
+    image.prefetch_after(extent);
     const auto* const tensor = extent.source.get_if<at::Tensor>();
     if (tensor == nullptr || float_bits_of(tensor->scalar_type()).size == 0) continue;
     if (const auto found = watched.find(tensor->const_data_ptr()); found != watched.end())

@@ -21,8 +21,7 @@ void assemble_chunk(const Image& image, const Block& chunk, std::span<std::byte>
   auto extent = first_extent_in(image, chunk);
   std::uint64_t filled = chunk.offset;
   for (; extent != image.extents.end() && extent->offset < chunk.end(); ++extent) {
-    if (const auto* ahead = ahead_of(*extent, image.extents).source.get_if<at::Tensor>())
-      prefetch(*ahead);
+    image.prefetch_after(*extent);
     if (extent->size == 0) continue;
     const std::uint64_t begin = std::max(extent->offset, chunk.offset);
     const std::uint64_t end = std::min(extent->offset + extent->size, chunk.end());
@@ -106,6 +105,13 @@ Extent extent_of(const Value& tensor, bool row_major, std::optional<at::ScalarTy
 Extent extent_of_bytes(std::string bytes) {
   const std::uint64_t size = bytes.size();
   return {.size = size, .source = Bytes{std::move(bytes)}};
+}
+
+void Image::prefetch_after(const Extent& extent) const {
+  if (const auto* far = ahead_of(extent, extents, 2 * kLookAhead).source.get_if<at::Tensor>())
+    prefetch(*far);
+  if (const auto* near = ahead_of(extent, extents).source.get_if<at::Tensor>())
+    prefetch_storage(*near);
 }
 
 void Image::append(Extent extent) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "state/bulk_vector.hpp"
 #include "state/tensor_info.hpp"
 #include "storage/output.hpp"
 #include "storage/payload.hpp"
@@ -31,12 +32,14 @@ Extent extent_of_bytes(std::string bytes);
 /// Extents are in order and do not overlap; what lies between them is zero. Chunks are in order,
 /// have at most kChunkBytes, and cut no element in two.
 struct Image {
-  std::vector<Extent> extents;
+  BulkVector<Extent> extents;
   std::vector<Block> chunks;
 
   std::uint64_t size() const {
     return extents.empty() ? 0 : extents.back().offset + extents.back().size;
   }
+  /// For a pass over the extents that is at this one, and reads their tensors' storages.
+  void prefetch_after(const Extent& extent) const;
   /// Each puts its argument right after the last extent.
   void append(Extent extent);
   void append(std::string bytes) { append(extent_of_bytes(std::move(bytes))); }

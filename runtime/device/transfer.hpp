@@ -85,7 +85,7 @@ class Transfer {
   /// Tensors by an address, to keep those that are tied as one.
   struct Index {
     AddressIndex numbers;
-    std::vector<Placed> placed;
+    BulkVector<Placed> placed;
   };
 
   /// The tensor that was placed at this address before, or null if it is to be this one.
@@ -111,7 +111,7 @@ class Transfer {
   Index live_by_address_;
   ValueChecks checks_;
   std::deque<Inspector> inspectors_;
-  std::vector<ReadJob> jobs_;
+  BulkVector<ReadJob> jobs_;
   std::vector<TensorCopy> new_copies_;
   std::vector<TensorCopy> live_copies_;
   std::vector<at::Tensor> sparse_;

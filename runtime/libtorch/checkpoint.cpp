@@ -5,6 +5,7 @@
 #include "libtorch/global_generators.hpp"
 #include "libtorch/keyed_optimizer.hpp"
 #include "pipeline/load/entry_options.hpp"
+#include "pipeline/save/kept_plan.hpp"
 
 namespace optstate {
 namespace {
@@ -25,7 +26,8 @@ Checkpoint::Checkpoint(Checkpoint* temporary)
     : global_generators(temporary->global_generators),
       sources_(std::exchange(temporary->sources_, {})),
       options_(std::exchange(temporary->options_, {})),
-      run_id_(temporary->run_id_) {}
+      run_id_(temporary->run_id_),
+      kept_plan_(std::move(temporary->kept_plan_)) {}
 
 detail::Run Checkpoint::run() const {
   std::vector<Member> all;
@@ -41,6 +43,7 @@ detail::Run Checkpoint::run() const {
   detail::Run run(all, detail::libtorch_front_end(all));
   run.is_checkpoint = run.is_whole = true;
   run.has_global_generators = global_generators;
+  run.kept_plan = kept_plan_;
   run.front_end.run_id = *run_id_;
   run.front_end.set_run_id = [id = run_id_](const std::string& text) { *id = text; };
   return run;
@@ -57,6 +60,7 @@ void Checkpoint::add_source(const std::string& name, detail::MemberSource source
     throw Error("cannot add '" + name + "'",
                 {{.code = Code::usage, .message = "each entry needs a name of its own"}});
   }
+  if (!kept_plan_) kept_plan_ = std::make_shared<detail::KeptPlan>();
 }
 
 void Checkpoint::save(const std::filesystem::path& path, const SaveOptions& options) const {

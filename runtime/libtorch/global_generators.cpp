@@ -12,16 +12,19 @@ namespace {
 Dict<at::Generator> default_generators(const std::vector<Participant*>& participants) {
   Dict<at::Generator> generators{{"torch", at::globalContext().defaultGenerator(at::kCPU)}};
   std::vector<at::Device> seen{at::kCPU, at::kMeta};
-  for (Participant* participant : participants) {
-    const NamedTensors parameters = participant->glance().parameters();
-    for (const auto& [name, tensor] : parameters.items) {
-      if (!tensor.defined() || std::ranges::count(seen, tensor.device()) > 0) continue;
-      seen.push_back(tensor.device());
-      try {
-        generators.insert(seen.back().str(), at::globalContext().defaultGenerator(seen.back()));
-      } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): this backend has none.
-      }
+  const auto add_device_of = [&](const at::Tensor& tensor) {
+    if (!tensor.defined() || std::ranges::count(seen, tensor.device()) > 0) return;
+    seen.push_back(tensor.device());
+    try {
+      generators.insert(seen.back().str(), at::globalContext().defaultGenerator(seen.back()));
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): this backend has none.
     }
+  };
+  for (Participant* participant : participants) {
+    const Description about = participant->glance();
+    if (about.visit_params) about.visit_params(add_device_of);
+    const NamedTensors parameters = about.parameters();
+    for (const auto& [name, tensor] : parameters.items) add_device_of(tensor);
   }
   return generators;
 }

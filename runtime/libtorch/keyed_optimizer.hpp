@@ -101,6 +101,7 @@ class KeyedOptimizer final : public Participant {
   void plan_alone(StateTable& saved, Load& load);
   /// Each once, in the order of the groups.
   std::vector<at::Tensor> params() const;
+  void visit_params(const std::function<void(const at::Tensor&)>& visit) const;
   bool is_honoured(const FieldRules& option, const Record& options) const;
   Record options_of(const torch::optim::OptimizerOptions& options, const KeptOptions& kept) const;
   /// Throws Error if the class cannot do without them.

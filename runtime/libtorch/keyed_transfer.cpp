@@ -117,8 +117,19 @@ std::vector<at::Tensor> KeyedOptimizer::params() const {
   return all;
 }
 
+void KeyedOptimizer::visit_params(const std::function<void(const at::Tensor&)>& visit) const {
+  for (const torch::optim::OptimizerParamGroup& group : optimizer_.param_groups()) {
+    for (const at::Tensor& param : group.params()) {
+      prefetch(ahead_of(param, group.params()));
+      visit(param);
+    }
+  }
+}
+
 void KeyedOptimizer::watch_steps() {
-  for (const at::Tensor& param : params()) steps_.watch(param);
+  for (const torch::optim::OptimizerParamGroup& group : optimizer_.param_groups()) {
+    for (const at::Tensor& param : group.params()) steps_.watch(param);
+  }
 }
 
 Description KeyedOptimizer::glance() {
@@ -127,15 +138,19 @@ Description KeyedOptimizer::glance() {
     for (const at::Tensor& param : params()) named.items.emplace_back("", param);
     return named;
   };
-  Description about{.role = Role::optimizer, .tensors = numbered, .parameters = numbered};
+  Description about{.role = Role::optimizer,
+                    .tensors = numbered,
+                    .visit_params = std::bind_front(&KeyedOptimizer::visit_params, this)};
   if (!takes_names_) about.tensors = [this] { return tensors(); };
   return about;
 }
 
 Description KeyedOptimizer::describe() {
   steps_.mark_used_gradients();
-  Description about{
-      .role = Role::optimizer, .tensors = [this] { return tensors(); }, .schema = schema()};
+  Description about{.role = Role::optimizer,
+                    .tensors = [this] { return tensors(); },
+                    .visit_params = std::bind_front(&KeyedOptimizer::visit_params, this),
+                    .schema = schema()};
   for (const at::Tensor& param : takes_names_ ? params() : std::vector<at::Tensor>())
     about.to_name.emplace_back(param, std::vector<std::string>());
   return about;

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <memory>
+#include <vector>
 
 namespace optstate::detail {
 
@@ -29,7 +30,8 @@ class StepWatch {
     unsigned hook;
     std::shared_ptr<std::atomic<std::int64_t>> version_at_backward;
   };
-  ska::flat_hash_map<const void*, Watched> watched_;
+  std::vector<Watched> watched_;  // In the order of the groups, which is that of their memory.
+  ska::flat_hash_set<const void*> known_;
 };
 
 }  // namespace optstate::detail

@@ -39,6 +39,8 @@ struct Description {
   std::function<NamedTensors()> tensors = [] { return NamedTensors(); };
   /// A module's, as its named_parameters() gives them.
   std::function<NamedTensors()> parameters = [] { return NamedTensors(); };
+  /// Shows an optimizer's parameters with no names, which is far cheaper. May be empty.
+  std::function<void(const std::function<void(const at::Tensor&)>&)> visit_params{};
   /// An optimizer's, and the other kinds under which its state may have been saved.
   const Schema* schema = nullptr;
   std::vector<std::string> former_kinds{};

@@ -8,6 +8,8 @@
 
 namespace optstate::detail {
 
+class KeptPlan;
+
 enum class Language : std::uint8_t { cpp, python };
 
 /// A process among those of its job.
@@ -87,6 +89,8 @@ class Run {
   bool is_checkpoint = false;
   bool is_whole = false;
   bool has_global_generators = false;
+  /// Of a Checkpoint, from one save to the next.
+  std::shared_ptr<KeptPlan> kept_plan;
 
  private:
   void describe_members();

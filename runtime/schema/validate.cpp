@@ -105,11 +105,18 @@ Record& Validator::state(const Param& param, const Cells& wire) {
                                   .path = {param.name},
                                   .message = "has state, which only the first parameter may have"});
   }
+  Precedent& precedent = precedents_[&in];
+  if (precedent.apply(wire, state_)) return state_;
+  const auto count = [&] {
+    return findings_.problems.size() + findings_.notes.size() + findings_.ruled.size();
+  };
+  const std::size_t earlier_findings = count();
   Leniency leniency = leniency_;
   leniency.types_only = leniency.types_only || param.group >= cases.group_count();
   static const at::Tensor unknown;
   conform(rules_.state, wire, in, param.live ? *param.live : unknown, Trail(param.name), leniency,
           findings_, state_);
+  if (count() == earlier_findings && !rules_.uses_names) precedent.remember(wire, state_);
   return state_;
 }
 

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 
 #include "schema/conform.hpp"
+#include "schema/precedent.hpp"
 #include "state/state_table.hpp"
 
 namespace optstate::detail {
@@ -45,6 +47,7 @@ class Validator {
   Leniency leniency_;
   Findings& findings_;
   Record state_;
+  std::unordered_map<const Case*, Precedent> precedents_;
 };
 
 /// The live parameter of a row, or null.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "state/bulk_vector.hpp"
 #include "state/tensor_info.hpp"
 
 namespace optstate::detail {
@@ -45,15 +46,15 @@ class AddressIndex {
   }
 
   void grow() {
-    std::vector<Slot> old(std::bit_ceil(4 * used_));
+    BulkVector<Slot> old(std::bit_ceil(4 * used_));
     old.swap(slots_);
     for (const Slot& slot : old) {
       if (slot.entry != kNone) slot_of(slot.address) = slot;
     }
   }
 
-  std::vector<Slot> rising_;
-  std::vector<Slot> slots_;
+  BulkVector<Slot> rising_;
+  BulkVector<Slot> slots_;
   std::size_t used_ = 0;
 };
 

@@ -71,9 +71,14 @@ std::span<Value> StateTable::values(std::size_t row) {
 }
 
 void StateTable::prefetch_after(std::size_t row) const {
-  const Cells ahead = cells(std::min(row + kLookAhead, size() - 1));
-  for (std::size_t i = 0; i < ahead.size(); ++i) {
-    if (const auto* tensor = ahead.value(i).get_if<at::Tensor>()) prefetch(*tensor);
+  const Cells far = cells(std::min(row + (2 * kLookAhead), size() - 1));
+  for (std::size_t i = 0; i < far.size(); ++i) {
+    if (const auto* tensor = far.value(i).get_if<at::Tensor>()) prefetch(*tensor);
+    if (const auto* stored = far.value(i).get_if<Stored>()) prefetch_object(stored->get());
+  }
+  const Cells near = cells(std::min(row + kLookAhead, size() - 1));
+  for (std::size_t i = 0; i < near.size(); ++i) {
+    if (const auto* tensor = near.value(i).get_if<at::Tensor>()) prefetch_storage(*tensor);
   }
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "optstate/state_dict.hpp"
+#include "state/bulk_vector.hpp"
 #include "state/cells.hpp"
 #include "state/interner.hpp"
 #include "state/tensor_info.hpp"
@@ -106,7 +107,7 @@ class StateTable {
   Row& row_at(std::size_t row) { return rows_.begin()[row].second; }
 
   Dict<Row> rows_;
-  std::vector<Value> cells_;
+  BulkVector<Value> cells_;
   // The first of each stands for none.
   std::vector<std::vector<Key>> columns_{1};
   std::vector<Layout> layouts_{1};

@@ -52,18 +52,25 @@ struct StoredSparse {
   bool coalesced;
 };
 
+template <class T>
+void prefetch_object(const T* object) {
+  for (std::size_t at = 0; at < sizeof(T); at += 64)
+    __builtin_prefetch(reinterpret_cast<const char*>(object) + at);
+}
 /// A pass over many small tensors would otherwise wait for memory at each of them.
-inline void prefetch(const at::Tensor& tensor) {
-  const auto* const impl = reinterpret_cast<const char*>(tensor.unsafeGetTensorImpl());
-  for (std::size_t at = 0; at < sizeof(c10::TensorImpl); at += 64) __builtin_prefetch(impl + at);
+inline void prefetch(const at::Tensor& tensor) { prefetch_object(tensor.unsafeGetTensorImpl()); }
+/// For one that was prefetched some time ago.
+inline void prefetch_storage(const at::Tensor& tensor) {
+  prefetch_object(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
 }
 /// How many parameters ahead to do so.
 inline constexpr std::size_t kLookAhead = 8;
 
 /// The item that far after `item` in a contiguous range, or its last.
 template <class Items>
-const auto& ahead_of(const typename Items::value_type& item, const Items& items) {
-  return items[std::min<std::size_t>(&item - items.data() + kLookAhead, items.size() - 1)];
+const auto& ahead_of(const typename Items::value_type& item, const Items& items,
+                     std::size_t distance = kLookAhead) {
+  return items[std::min<std::size_t>(&item - items.data() + distance, items.size() - 1)];
 }
 
 /// Nothing if the value is no tensor.

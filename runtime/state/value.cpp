@@ -80,6 +80,10 @@ Value::~Value() = default;
 // Both go through a temporary, since `other` may be a part of this value.
 Value& Value::operator=(const Value& other) { return *this = Value(other); }
 Value& Value::operator=(Value&& other) noexcept {
+  if (auto* tensor = other.get_if<at::Tensor>(); tensor != nullptr && is<None>()) {
+    variant_.emplace<at::Tensor>(std::move(*tensor));  // The usual case needs none.
+    return *this;
+  }
   Variant taken = std::move(other.variant_);
   variant_ = std::move(taken);
   return *this;

@@ -64,6 +64,7 @@ void visit_tensors(const StateTable& state, const TensorVisitor& visit) {
     visit_entries(state.groups[i].options, Trail("param_groups") / i, visit);
   }
   for (std::size_t row = 0; row < state.size(); ++row) {
+    state.prefetch_after(row);
     const Trail param(state.name(row));
     const Cells cells = state.cells(row);
     for (std::size_t i = 0; i < cells.size(); ++i)

@@ -35,6 +35,14 @@ void run_save(const std::string& operation, torch::optim::AdamW& adamw, optstate
   fill_state(optimizer);
   if (operation == "save") {
     bench::measure([&] { optstate::save(file, optimizer); });
+  } else if (operation == "save-checkpoint" || operation == "save-again") {
+    const auto checkpoint = optstate::Checkpoint().add("optimizer", optimizer);
+    if (operation == "save-again") {
+      checkpoint.save(file + ".first");
+      std::filesystem::remove(file + ".first");
+      sync();
+    }
+    bench::measure([&] { checkpoint.save(file); });
   } else if (operation == "save-async" || operation == "save-overlap") {
     optstate::save_async(file, optimizer).wait();
     optstate::SaveHandle handle;

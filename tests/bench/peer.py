@@ -1,6 +1,7 @@
 """One measurement of a Python peer, in a process of its own. run.py drives it.
 
 usage: peer.py save[-overlap]|load[-step] optstate|torch|safetensors|dcp WORKLOAD FILE DEVICE
+       peer.py save-(checkpoint|again|dict)|load-(dict|module) optstate WORKLOAD FILE DEVICE
 """
 
 import mmap
@@ -8,6 +9,7 @@ import os
 import sys
 import time
 import warnings
+from functools import partial
 
 import torch
 
@@ -73,6 +75,29 @@ def load(peer, optimizer, file, device):
     optimizer.load_state_dict(state)
 
 
+def tensors_in(holder, params):
+    """As many as their optimizer's state has."""
+    tensors = {f"t{i}": torch.ones_like(p) for i, p in enumerate(params * 2)}
+    if holder == "dict":
+        return tensors
+    module = torch.nn.Module()
+    for name, tensor in tensors.items():
+        module.register_buffer(name, tensor)
+    return module
+
+
+def checkpoint_for(what, optimizer, params, file):
+    checkpoint = sys.modules["optstate"].Checkpoint()
+    if what in ("dict", "module"):
+        return checkpoint.add("tensors", tensors_in(what, params))
+    checkpoint.add("optimizer", optimizer, names_of(optimizer))
+    if what == "again":
+        checkpoint.save(f"{file}.first")
+        os.unlink(f"{file}.first")
+        os.sync()
+    return checkpoint
+
+
 def main(operation, peer, workload, file, device):
     warnings.simplefilter("ignore")
     __import__(
@@ -87,6 +112,14 @@ def main(operation, peer, workload, file, device):
     if operation.endswith("step"):
         for p in params:
             p.grad = torch.full_like(p.detach().fill_(1), 0.5)
+    verb, _, what = operation.partition("-")
+    action = (
+        partial(save, peer, optimizer)
+        if verb == "save"
+        else partial(load, peer, optimizer, device=device)
+    )
+    if what in ("checkpoint", "again", "dict", "module"):
+        action = getattr(checkpoint_for(what, optimizer, params, file), verb)
     settle = getattr(torch, device).synchronize
     settle()
     warm_free_memory()
@@ -95,7 +128,7 @@ def main(operation, peer, workload, file, device):
         pending = sys.modules[peer].save_async(file, optimizer, names_of(optimizer), overlap=True)
         print(time.perf_counter() - start, 0, flush=True)
         return pending.wait()
-    save(peer, optimizer, file) if operation == "save" else load(peer, optimizer, file, device)
+    action(file)
     if operation.endswith("step"):
         optimizer.step()
     settle()

@@ -60,6 +60,10 @@ def cases_for(workload, arguments, folder):
             command = [sys.executable, HERE / "peer.py", operation, PEERS[name], workload, file]
             add(measure, name, [*command, arguments.device], file, cache)
 
+    def python(measure, contender, operation, file, cache="warm"):
+        command = [sys.executable, HERE / "peer.py", operation, "optstate", workload, file]
+        add(measure, contender, [*command, arguments.device], file, cache)
+
     def typed(measure, contender, operation):
         add(measure, contender, [arguments.bin / "bench_typed", operation], native)
 
@@ -72,6 +76,10 @@ def cases_for(workload, arguments, folder):
     if "*" in workload:
         return cases
     cpp("save", "libtorch", "save-libtorch", archive, "absent")
+    whole = Path(f"{stem}.checkpoint")
+    for which, operation in (("first", "save-checkpoint"), ("second", "save-again")):
+        cpp("save", f"Checkpoint, {which}", operation, whole, "absent")
+        python("save", f"Checkpoint, {which}, Python", operation, whole, "absent")
     peers("save", "save", "absent")
     limit("save", "write", ways=both_ways)
     cpp("load warm", "libtorch", "load-libtorch", archive)
@@ -96,6 +104,9 @@ def cases_for(workload, arguments, folder):
     cpp("load warm after idling", "floor", "load-floor-idle")
     cpp("in_place", "optstate", "load-in-place")
     limit("in_place", "reread")
+    python("save a dict", "optstate", "save-dict", Path(f"{stem}.dict"), "absent")
+    python("over live tensors", "optstate", "load-dict", Path(f"{stem}.dict"))
+    python("over live tensors", "optstate, as a module", "load-module", Path(f"{stem}.dict"))
     cpp("map", "optstate", "load-map")
     cpp("map", "optstate, unchecked", "load-map-unchecked")
     limit("map", "hash")
@@ -108,9 +119,7 @@ def cases_for(workload, arguments, folder):
     limit("load cold", "read", "cold", both_ways)
     cpp("save_async stall", "optstate", "save-async", Path(f"{stem}.async"), "absent")
     cpp("save_async stall", "optstate, overlap", "save-overlap", Path(f"{stem}.async"), "absent")
-    overlapped = [sys.executable, HERE / "peer.py", "save-overlap", "optstate", workload]
-    overlapped += [f"{stem}.async", arguments.device]
-    add("save_async stall", "Python, overlap", overlapped, Path(f"{stem}.async"), "absent")
+    python("save_async stall", "Python, overlap", "save-overlap", Path(f"{stem}.async"), "absent")
     limit("save_async stall", "copy")
     return cases
 
@@ -162,10 +171,10 @@ def print_table(table):
         ours = (row.get("optstate") or [float("nan")])[0]
         for contender, result in row.items():
             if result is None:
-                print(f"  {contender:22} did not finish")
+                print(f"  {contender:28} did not finish")
                 continue
             memory = f"{result[1]:8.0f} MiB" if result[1] else ""
-            print(f"  {contender:22}{result[0]:8.4f} s {result[0] / ours:7.2f} x ours{memory}")
+            print(f"  {contender:28}{result[0]:8.4f} s {result[0] / ours:7.2f} x ours{memory}")
 
 
 def draw(table, path):

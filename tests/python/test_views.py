@@ -1,6 +1,7 @@
 """A dict's tensors are replaced, unless they are really a model's."""
 
 import gc
+import itertools
 
 import optstate
 import pytest
@@ -63,3 +64,106 @@ def test_a_view_of_a_weight_of_another_shape_is_refused():
     holding({"w": source.weight.detach()}).save("run")
     with pytest.raises(optstate.Error, match=r"w: shares its memory .* float32\[3, 2\]"):
         holding({"w": target.weight.detach()}).load("run")
+
+
+LARGE = (512, 256)
+
+
+def large(value):
+    return torch.full(LARGE, float(value))
+
+
+def test_large_tensors_that_only_the_dict_holds_keep_their_memory():
+    def build(first):
+        return {
+            "a": large(first),
+            "in": [({"b": large(first + 1)},)],
+            "small": torch.ones(2) * first,
+        }
+
+    def addresses():
+        return items["a"].data_ptr(), items["in"][0][0]["b"].data_ptr()
+
+    holding(build(1)).save("run")
+    items = build(5)
+    before = addresses()
+    holding(items).load("run")
+    assert_same(items, build(1))
+    assert addresses() == before
+    holding(items).load("run", mode="direct")
+    assert_same(items, build(1))
+    assert addresses()[0] != before[0]
+
+
+def through_a_graph(items):
+    weight = torch.ones(LARGE, requires_grad=True)
+    loss = (weight * items["in"][0]).sum()
+    return lambda: torch.autograd.grad(loss, weight)[0]
+
+
+def through_numpy(items):
+    array = large(5).numpy().copy()
+    items["in"][0] = torch.from_numpy(array)
+    return lambda: torch.from_numpy(array)
+
+
+def through_shared_memory(items):
+    other = torch.UntypedStorage._new_shared_fd_cpu(
+        *items["in"][0].share_memory_().untyped_storage()._share_fd_cpu_()
+    )
+    return lambda: torch.empty(0).set_(other).view(LARGE)
+
+
+@pytest.mark.parametrize(
+    "watch",
+    [
+        lambda items: lambda kept=items["in"][0]: kept,
+        lambda items: lambda kept=items["in"]: kept[0],
+        lambda items: lambda kept=dict(items): kept["in"][0],
+        through_a_graph,
+        through_numpy,
+        through_shared_memory,
+    ],
+)
+def test_a_large_tensor_that_can_be_seen_from_elsewhere_is_replaced(watch):
+    holding({"in": [large(1)]}).save("run")
+    items = {"in": [large(5)]}
+    old = watch(items)
+    holding(items).load("run")
+    assert_same([items, old()], [{"in": [large(1)]}, large(5)])
+
+
+def test_large_tensors_take_the_saved_shape_dtype_order_and_ties():
+    tied = large(1)
+    saved = {"a": tied, "b": tied, "shape": large(2)[:300], "dtype": large(3).int()}
+    saved |= {"order": torch.rand(LARGE[::-1]).t(), "array": large(4).numpy()}
+    holding(saved).save("run")
+    items = {key: large(9) for key in saved}
+    holding(items).load("run")
+    assert (items.pop("array") == saved.pop("array")).all()
+    assert_same(items, saved)
+    assert items["order"].stride() == saved["order"].stride()
+    for first, second in itertools.combinations(items, 2):
+        assert (items[first] is items[second]) == ((first, second) == ("a", "b"))
+
+
+def test_a_refused_load_leaves_a_dicts_large_tensors_and_a_reader_gets_the_new_ones():
+    class Reader:
+        def __init__(self, items, refuses=False):
+            self.look, self.refuses = lambda: items["a"].mean().item(), refuses
+
+        def state_dict(self):
+            return {"n": 1}
+
+        def load_state_dict(self, state):
+            seen.append(self.look())
+            if self.refuses and len(seen) < 3:
+                raise ValueError("no")
+
+    source, items, seen = {"a": large(1)}, {"a": large(5)}, []
+    holding(source, reader=Reader(source)).save("run")
+    with pytest.raises(optstate.Error, match="refused its state"):
+        holding(items, reader=Reader(items, refuses=True)).load("run")
+    assert_same(items, {"a": large(5)})
+    holding(items, reader=Reader(items)).load("run")
+    assert seen[-1] == 1

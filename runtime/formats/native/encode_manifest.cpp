@@ -1,5 +1,6 @@
 #include "formats/native/manifest.hpp"
 #include "formats/native/value_encoder.hpp"
+#include "state/limits.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -45,6 +46,9 @@ fb::Offset<m::Rows> encode_rows(const StateTable& state, ValueEncoder& out) {
     if (section == 0) {
       open.push_back({row, std::vector<std::vector<Cell>>(cells.size())});
       section = static_cast<std::uint32_t>(open.size());
+      // Most optimizers have only one.
+      for (std::vector<Cell>& column : open.back().columns)
+        column.reserve(section == 1 ? state.size() - row : 0);
     }
     section_of[row] = section;
     const Trail trail(state.name(row));
@@ -82,8 +86,13 @@ fb::Offset<m::Optimizer> encode_optimizer(const StateTable& state, ValueEncoder&
 
 }  // namespace
 
-std::string encode_manifest(const Document& document, PayloadPlan& plan) {
-  ValueEncoder out(plan);
+std::string encode_manifest(const Document& document, PayloadPlan& plan, Origins* origins) {
+  constexpr std::size_t kUsualRowBytes = 128;
+  std::size_t rows = 8;
+  for (const auto& entry : document) {
+    if (const auto* state = std::get_if<StateTable>(&entry.second)) rows += state->size();
+  }
+  ValueEncoder out(plan, std::min<std::size_t>(rows * kUsualRowBytes, kMaxManifestBytes), origins);
   std::vector<fb::Offset<m::Entry>> entries;
   for (const auto& [name, entry] : document) {
     const std::size_t earlier_problems = out.problems.size();
@@ -101,6 +110,13 @@ std::string encode_manifest(const Document& document, PayloadPlan& plan) {
   out.builder.Finish(m::CreateManifestDirect(out.builder, &entries, &out.layouts));
   out.require_room(0);
   return {reinterpret_cast<const char*>(out.builder.GetBufferPointer()), out.builder.GetSize()};
+}
+
+FilePlan plan_file(const Document& document, const WatchedTensors& watched, Origins* origins) {
+  PayloadPlan plan;
+  std::string manifest = encode_manifest(document, plan, origins);
+  HealthCheck health(plan.image(), watched);
+  return {std::move(manifest), plan.take_image(), std::move(health)};
 }
 
 }  // namespace optstate::detail

@@ -117,22 +117,22 @@ Document read_native(const std::shared_ptr<Input>& file) {
 }
 
 NativeImage::NativeImage(const Document& document, const Labels& labels) {
-  PayloadPlan plan;
-  manifest_ = encode_manifest(document, plan);
-  if (plan.image().chunks.size() > kMaxManifestBytes / sizeof(Header::Chunk))
+  FilePlan plan = labels.plan ? std::move(*labels.plan) : plan_file(document, labels.watched);
+  manifest_ = std::move(plan.manifest);
+  payload_ = std::move(plan.payload);
+  health_ = std::move(plan.health);
+  if (payload_.chunks.size() > kMaxManifestBytes / sizeof(Header::Chunk))
     fail(Code::limit, "it is too large for one file; shard it");
   header_ = {.format_version = kFormatVersion,
              .manifest_size = manifest_.size(),
-             .chunk_count = plan.image().chunks.size(),
-             .payload_size = plan.size(),
+             .chunk_count = payload_.chunks.size(),
+             .payload_size = payload_.chunks.empty() ? 0 : payload_.chunks.back().end(),
              .non_finite = labels.non_finite};
   if (labels.score && !std::isnan(*labels.score)) {
     header_.has_score = 1;
     header_.score = *labels.score;
   }
   kMagic.copy(header_.magic.data(), kMagic.size());
-  payload_ = plan.take_image();
-  health_ = HealthCheck(payload_, labels.watched);
 }
 
 void NativeImage::detach_into(std::byte* memory, const WorkOptions& work) {

@@ -7,7 +7,7 @@
 namespace optstate::detail {
 
 const Extent& PayloadPlan::add(const Value& tensor) {
-  const std::vector<Extent>& known = image_.extents;
+  const BulkVector<Extent>& known = image_.extents;
   const std::size_t number =
       distinct_number(distinct_, tensor, known.size(),
                       [&](std::size_t i) -> const Value& { return known[i].source; });

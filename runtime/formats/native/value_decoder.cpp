@@ -107,7 +107,7 @@ ValueDecoder::Column::Column(ValueDecoder& decoder, const m::Column& saved, int 
       "a column is not exactly one thing");
   decoder.spend(size_ * (sizes[2] > 0 ? sizeof(StoredTensor) : sizeof(Value)));
   if (sizes[2] == 0) return;
-  tensors_ = std::make_shared<std::vector<StoredTensor>>();
+  tensors_ = std::make_shared<BulkVector<StoredTensor>>();
   tensors_->reserve(size_);
   if (saved.elements() != nullptr)
     elements_ = std::make_unique<Column>(decoder, *saved.elements(), kMaxDepth);

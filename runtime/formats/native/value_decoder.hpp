@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "manifest_generated.h"
+#include "state/bulk_vector.hpp"
 #include "state/tensor_info.hpp"
 #include "storage/payload.hpp"
 
@@ -49,7 +50,7 @@ class ValueDecoder {
     int depth_;
     fb::uoffset_t size_ = 0;
     fb::uoffset_t next_ = 0;
-    std::shared_ptr<std::vector<StoredTensor>> tensors_;  // One allocation for all of them.
+    std::shared_ptr<BulkVector<StoredTensor>> tensors_;  // One allocation for all of them.
     std::unique_ptr<Column> elements_;
   };
 

@@ -9,18 +9,8 @@
 namespace optstate::detail {
 namespace {
 
-Cell number_cell(const Value& value) {
-  if (const auto* number = value.get_if<std::int64_t>())
-    return {.kind = m::Kind::Integer, .bits = *number};
-  if (const auto* number = value.get_if<double>())
-    return {.kind = m::Kind::Real, .bits = std::bit_cast<std::int64_t>(*number)};
-  if (const auto* flag = value.get_if<bool>())
-    return {.kind = m::Kind::Bool, .bits = *flag ? 1 : 0};
-  return {};
-}
-
 Cell element_cell(const Cell& tensor) {
-  return {.kind = tensor.element_kind, .bits = tensor.element_bits};
+  return {.kind = tensor.element_kind, .bits = tensor.element_bits, .origin = tensor.origin};
 }
 
 // The kind of all the cells, if a column has a vector for it. Null otherwise.
@@ -44,6 +34,21 @@ fb::Offset<fb::Vector<T>> vector_of(fb::FlatBufferBuilder& builder, std::span<co
 
 }  // namespace
 
+Cell number_cell(const Value& value) {
+  if (const auto* number = value.get_if<std::int64_t>())
+    return {.kind = m::Kind::Integer, .bits = *number};
+  if (const auto* number = value.get_if<double>())
+    return {.kind = m::Kind::Real, .bits = std::bit_cast<std::int64_t>(*number)};
+  if (const auto* flag = value.get_if<bool>())
+    return {.kind = m::Kind::Bool, .bits = *flag ? 1 : 0};
+  return {};
+}
+
+const std::string* characters_of(const Value& value) {
+  const auto* const bytes = value.get_if<Bytes>();
+  return bytes != nullptr ? &bytes->data : value.get_if<std::string>();
+}
+
 struct ValueEncoder::Fields {
   m::Kind kind;
   std::optional<std::int64_t> integer{};
@@ -54,7 +59,21 @@ struct ValueEncoder::Fields {
   fb::Offset<m::Layout> layout{};
   fb::Offset<m::Object> object{};
   fb::Offset<m::Column> column{};
+  std::optional<std::uint32_t> origin{};  // Of a number.
 };
+
+void ValueEncoder::note_place(std::uint32_t origin, std::size_t from_end) {
+  if (origins_ != nullptr)
+    origins_->places.push_back({origin, static_cast<std::uint32_t>(from_end)});
+}
+
+template <class T>
+fb::Offset<fb::Vector<T>> ValueEncoder::numbers(std::span<const Cell> cells) {
+  const auto vector = vector_of<T>(builder, cells, &Cell::bits);
+  for (std::size_t i = 0; i < cells.size(); ++i)
+    note_place(cells[i].origin, vector.o - sizeof(fb::uoffset_t) - (i * sizeof(T)));
+  return vector;
+}
 
 void ValueEncoder::require_room(std::size_t more) const {
   if (builder.GetSize() + more > kMaxManifestBytes || value_count_ > kMaxValues)
@@ -66,6 +85,7 @@ Cell ValueEncoder::finish(const Fields& fields) {
   m::ValueBuilder value(builder);
   if (fields.integer) value.add_integer(*fields.integer);
   if (fields.real) value.add_real(*fields.real);
+  if (fields.origin) note_place(*fields.origin, builder.GetSize());
   value.add_text(fields.text);
   value.add_items(fields.items);
   value.add_keys(fields.keys);
@@ -80,9 +100,13 @@ fb::Offset<m::Value> ValueEncoder::table(const Cell& cell) {
   switch (cell.kind) {
     case m::Kind::Null: return finish({cell.kind}).number;
     case m::Kind::Bool:
-    case m::Kind::Integer: return finish({cell.kind, cell.bits}).number;
+    case m::Kind::Integer:
+      return finish({.kind = cell.kind, .integer = cell.bits, .origin = cell.origin}).number;
     case m::Kind::Real:
-      return finish({.kind = cell.kind, .real = std::bit_cast<double>(cell.bits)}).number;
+      return finish({.kind = cell.kind,
+                     .real = std::bit_cast<double>(cell.bits),
+                     .origin = cell.origin})
+          .number;
     case m::Kind::Tensor:
       return finish({.kind = cell.kind,
                      .integer = cell.bits,
@@ -104,10 +128,8 @@ Offsets<m::Value> ValueEncoder::tables(std::span<const Cell> cells) {
 fb::Offset<m::Column> ValueEncoder::column(std::span<const Cell> cells) {
   require_room(cells.size() * 12);
   switch (column_kind(cells)) {
-    case m::Kind::Integer:
-      return m::CreateColumn(builder, vector_of<std::int64_t>(builder, cells, &Cell::bits));
-    case m::Kind::Real:
-      return m::CreateColumn(builder, 0, vector_of<double>(builder, cells, &Cell::bits));
+    case m::Kind::Integer: return m::CreateColumn(builder, numbers<std::int64_t>(cells));
+    case m::Kind::Real: return m::CreateColumn(builder, 0, numbers<double>(cells));
     case m::Kind::Tensor: break;
     default: return m::CreateColumn(builder, 0, 0, 0, 0, 0, tables(cells));
   }
@@ -115,9 +137,10 @@ fb::Offset<m::Column> ValueEncoder::column(std::span<const Cell> cells) {
   for (const Cell& cell : cells) {
     if (cell.is_single) elements.push_back(element_cell(cell));
   }
-  const auto numbers = vector_of<std::uint32_t>(builder, cells, &Cell::number);
+  const auto positions = vector_of<std::uint32_t>(builder, cells, &Cell::number);
   const auto offsets = vector_of<std::int64_t>(builder, cells, &Cell::bits);
-  return m::CreateColumn(builder, 0, 0, numbers, offsets, elements.empty() ? 0 : column(elements));
+  return m::CreateColumn(builder, 0, 0, positions, offsets,
+                         elements.empty() ? 0 : column(elements));
 }
 
 std::uint32_t ValueEncoder::layout(at::ScalarType dtype, at::IntArrayRef shape,
@@ -185,7 +208,7 @@ fb::Offset<m::Value> ValueEncoder::map(const Map& entries, const Trail& trail, i
   return container({.kind = m::Kind::Map, .keys = last_keys_, .object = subclass}, items).number;
 }
 
-Cell ValueEncoder::tensor(const Value& tensor, const Trail& trail) {
+Cell ValueEncoder::tensor(const Value& tensor, const Trail& trail, std::uint32_t origin) {
   try {
     if (const auto* data = tensor.get_if<at::Tensor>()) require_plain(*data);
     const TensorInfo info = *info_of(tensor);
@@ -201,12 +224,14 @@ Cell ValueEncoder::tensor(const Value& tensor, const Trail& trail) {
     const bool is_single = info.numel() == 1;
     const Cell element = is_single ? number_cell(number_of(tensor)) : Cell();
     const Extent& extent = plan_.add(tensor);
+    if (origins_ != nullptr) origins_->of_extents.resize(plan_.image().extents.size(), origin);
     return {m::Kind::Tensor,
             is_single,
             element.kind,
             layout(info.dtype, info.shape, extent.strides),
             static_cast<std::int64_t>(extent.offset),
-            element.bits};
+            element.bits,
+            origin};
   } catch (const Error& error) {
     problems.push_back(error.problems().front());
     problems.back().path = trail.path();
@@ -216,8 +241,10 @@ Cell ValueEncoder::tensor(const Value& tensor, const Trail& trail) {
 
 Cell ValueEncoder::cell(const Value& value, const Trail& trail, int depth) {
   if (depth > kMaxDepth) fail(Code::limit, "values nest more than ", kMaxDepth, " deep");
+  const auto origin = static_cast<std::uint32_t>(value_count_);
   if (++value_count_ > kMaxValues) require_room(0);
-  if (value.is<at::Tensor>() || value.is<Stored>()) return tensor(value, trail);
+  if (origins_ != nullptr) origins_->values.push_back(&value);
+  if (value.is<at::Tensor>() || value.is<Stored>()) return tensor(value, trail, origin);
   if (const auto* entries = value.get_if<Map>())
     return {.kind = m::Kind::Map, .number = map(*entries, trail, depth).o};
   if (const auto* sequence = items_of(value))
@@ -225,12 +252,16 @@ Cell ValueEncoder::cell(const Value& value, const Trail& trail, int depth) {
                      cells(*sequence, trail, depth));
   if (const auto* foreign = value.get_if<Object>())
     return finish({.kind = m::Kind::Object, .object = object(*foreign, trail, depth)});
-  const bool is_bytes = value.is<Bytes>();
-  if (!is_bytes && !value.is<std::string>()) return number_cell(value);
-  const std::string& text = is_bytes ? value.as<Bytes>().data : value.as<std::string>();
-  require_room(text.size());
-  return finish(
-      {.kind = is_bytes ? m::Kind::Bytes : m::Kind::String, .text = builder.CreateString(text)});
+  const std::string* const characters = characters_of(value);
+  if (characters == nullptr) {
+    Cell number = number_cell(value);
+    number.origin = origin;
+    return number;
+  }
+  require_room(characters->size());
+  const auto text = builder.CreateString(*characters);
+  note_place(origin, text.o - sizeof(fb::uoffset_t));
+  return finish({.kind = value.is<Bytes>() ? m::Kind::Bytes : m::Kind::String, .text = text});
 }
 
 }  // namespace optstate::detail

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "formats/native/payload_plan.hpp"
+#include "formats/native/manifest.hpp"
 #include "manifest_generated.h"
 #include "state/cells.hpp"
 #include "state/failure.hpp"
@@ -28,11 +28,19 @@ struct Cell {
   std::uint32_t number = 0;
   std::int64_t bits = 0;  // Of a number, or a tensor's offset.
   std::int64_t element_bits = 0;
+  std::uint32_t origin = 0;  // Its position among all values.
 };
+
+/// Of the kind Null for anything but a bool, an integer or a double.
+Cell number_cell(const Value& value);
 
 class ValueEncoder {
  public:
-  explicit ValueEncoder(PayloadPlan& plan) : plan_(plan) { builder.ForceDefaults(true); }
+  /// `origins` may be null.
+  ValueEncoder(PayloadPlan& plan, std::size_t expected_bytes, Origins* origins)
+      : builder(expected_bytes), plan_(plan), origins_(origins) {
+    builder.ForceDefaults(true);
+  }
 
   Cell cell(const Value& value, const Trail& trail, int depth);
   fb::Offset<m::Value> table(const Cell& cell);
@@ -56,11 +64,15 @@ class ValueEncoder {
   struct Fields;
   Cell finish(const Fields& fields);
   Cell container(Fields fields, std::span<const Cell> cells);
-  Cell tensor(const Value& tensor, const Trail& trail);
+  Cell tensor(const Value& tensor, const Trail& trail, std::uint32_t origin);
   std::vector<Cell> cells(std::span<const Value> values, const Trail& trail, int depth);
   Offsets<m::Value> tables(std::span<const Cell> cells);
+  template <class T>
+  fb::Offset<fb::Vector<T>> numbers(std::span<const Cell> cells);
+  void note_place(std::uint32_t origin, std::size_t from_end);
 
   PayloadPlan& plan_;
+  Origins* origins_;
   Interner known_layouts_;
   const Map* last_map_ = nullptr;
   Offsets<m::Key> last_keys_;

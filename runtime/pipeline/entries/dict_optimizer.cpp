@@ -72,7 +72,11 @@ class DictReceiver final : public OptimizerReceiver {
   DictReceiver(const LiveOptimizer& live, const OptimizerPlan& plan, Load& load)
       : live_(live), plan_(plan), load_(load), states_(live.params.size()) {}
 
-  Tuple result() && { return {std::move(options_), std::move(states_), std::move(wide_)}; }
+  Tuple result() && {
+    Tuple all{std::move(options_), None(), std::move(wide_)};
+    all[1] = std::move(states_);  // A list in braces would copy them.
+    return all;
+  }
 
  private:
   void edit(StateTable& saved) override {
@@ -103,6 +107,7 @@ class DictReceiver final : public OptimizerReceiver {
     Map options = to_wire(live_.rules().group, record);
     if (saved != nullptr)
       restore_forms(options, *saved, plan_.options[group].as<Map>(), group, load_);
+    kernels_.emplace_back(options);
     options_.emplace_back(std::move(options));
   }
 
@@ -127,7 +132,7 @@ class DictReceiver final : public OptimizerReceiver {
       wire = to_wire(table, record, {.python_forms = true});
       const LiveOptimizer::Param& param = live_.params[i];
       restore_scalars(table, wire, saved, live_.lends_tensors ? &plan_.states[i] : nullptr, param,
-                      options_[param.group].as<Map>(), load_);
+                      kernels_[param.group], load_);
     } else if (table.fields.empty()) {
       for (std::size_t cell = 0; cell < saved.size(); ++cell) wire.insert(saved.key(cell), None());
     }
@@ -165,6 +170,7 @@ class DictReceiver final : public OptimizerReceiver {
   const OptimizerPlan& plan_;
   Load& load_;
   List options_;
+  std::vector<KernelOptions> kernels_;
   List states_;
   Map wide_;
 };
@@ -175,7 +181,7 @@ DictOptimizer::DictOptimizer(Schema schema) : schema_(std::move(schema)), live_(
   live_.follows_kernel_options = true;
 }
 
-void DictOptimizer::add_param(std::vector<std::string> names, at::Tensor tensor) {
+void DictOptimizer::add_param(ParamNames names, at::Tensor tensor) {
   live_.params.push_back({names_.emplace_back(std::move(names)), std::move(tensor), kNoRow});
 }
 
@@ -187,6 +193,12 @@ void DictOptimizer::add_group(std::vector<std::size_t> members) {
 
 void DictOptimizer::describe(Description& about) const {
   about.schema = &schema_;
+  about.visit_params = [&params = live_.params](const auto& visit) {
+    for (const LiveOptimizer::Param& param : params) {
+      prefetch(ahead_of(param, params).tensor);
+      visit(param.tensor);
+    }
+  };
   about.has_wrapped_names = std::ranges::any_of(names_, [](const auto& names) {
     return !names.empty() && has_wrapper_segment(names.front());
   });
@@ -194,7 +206,8 @@ void DictOptimizer::describe(Description& about) const {
       std::ranges::none_of(names_, [](const auto& names) { return names.empty(); }))
     return;
   for (std::size_t i = 0; i < names_.size(); ++i)
-    about.to_name.emplace_back(live_.params[i].tensor, names_[i]);
+    about.to_name.emplace_back(live_.params[i].tensor,
+                               std::vector(names_[i].begin(), names_[i].end()));
 }
 
 DictOptimizer& DictOptimizer::add_inner(Schema schema, bool shares_state) {
@@ -222,6 +235,7 @@ StateTable DictOptimizer::checked_alone(StateTable state, const SaveOptions& opt
   // Each rank has an order of its own.
   if (options.ranks != nullptr && options.ranks->size() > 1) take_from_envelope(state, kOrderKey);
   for (std::size_t i = 0; i < live_.params.size(); ++i) {
+    prefetch(ahead_of(live_.params[i], live_.params).tensor);
     if (const std::size_t row = state.find(live_.params[i].names.front(), i); row != kNoRow)
       describe_row(live_.params[i], state, row);
   }

@@ -28,7 +28,8 @@ class DictOptimizer {
   DictOptimizer(const DictOptimizer&) = delete;
   DictOptimizer& operator=(const DictOptimizer&) = delete;
 
-  void add_param(std::vector<std::string> names, at::Tensor tensor);
+  using ParamNames = c10::SmallVector<std::string, 1>;
+  void add_param(ParamNames names, at::Tensor tensor);
   /// `members` are positions among the parameters.
   void add_group(std::vector<std::size_t> members);
   /// Returns the optimizer inside it, to be described likewise.
@@ -48,7 +49,7 @@ class DictOptimizer {
   StateTable checked_alone(StateTable state, const SaveOptions& options) const;
   Tuple plan_alone(StateTable& saved, const OptimizerPlan& plan, Load& load);
 
-  std::deque<std::vector<std::string>> names_;
+  std::deque<ParamNames> names_;
   Schema schema_;
   LiveOptimizer live_;
   std::unique_ptr<DictOptimizer> inner_;

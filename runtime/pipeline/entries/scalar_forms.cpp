@@ -28,13 +28,18 @@ bool restore_form(Value& value, const Value& saved, const Value* live) {
   return !info && live != nullptr && live->is<at::Tensor>();
 }
 
+bool is_option_set(const Map& options, const char* flag) {
+  return options.contains(flag) && options.at(flag) == Value(true);
+}
+
 }  // namespace
 
+KernelOptions::KernelOptions(const Map& options)
+    : is_fused(is_option_set(options, "fused")),
+      is_capturable(is_option_set(options, "capturable")) {}
+
 void restore_scalars(const TableRules& table, Map& wire, const Cells& saved, const Map* live,
-                     const LiveOptimizer::Param& param, const Map& options, Load& load) {
-  const auto is_set = [&](const char* flag) {
-    return options.contains(flag) && options.at(flag) == Value(true);
-  };
+                     const LiveOptimizer::Param& param, KernelOptions kernels, Load& load) {
   for (const FieldRules& field : table.fields) {
     if (field.spec.type > FieldType::real || !field.wire.is_plain()) continue;
     Value* const value = wire.find(field.wire.key);
@@ -50,10 +55,10 @@ void restore_scalars(const TableRules& table, Map& wire, const Cells& saved, con
     if (!value->is<at::Tensor>()) continue;
     // A step count stays on the CPU, unless the kernels need it beside the parameter.
     Target target;
-    if (is_set("capturable") || is_set("fused") || field.spec.form != "tensor" ||
+    if (kernels.is_capturable || kernels.is_fused || field.spec.form != "tensor" ||
         field.spec.device == "param")
       target.device = param.tensor.device();
-    if (is_set("fused")) *value = value->as<at::Tensor>().to(at::kFloat);
+    if (kernels.is_fused) *value = value->as<at::Tensor>().to(at::kFloat);
     if (const Value* old = live ? live->find(field.wire.key) : nullptr;
         old && old->is<at::Tensor>())
       target.live = old->as<at::Tensor>();

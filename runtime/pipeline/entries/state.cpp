@@ -4,6 +4,7 @@
 #include "pipeline/entries/integer_keys.hpp"
 #include "pipeline/entries/shard_leaves.hpp"
 #include "pipeline/entries/shared_tensors.hpp"
+#include "pipeline/entries/unshared_tensors.hpp"
 #include "pipeline/load/unmatched.hpp"
 #include "state/walk.hpp"
 
@@ -88,6 +89,7 @@ void fit(Value& saved, const StatePlan& plan, Load& load) {
   follow_live_devices(saved, live, load.homes);
   if (plan.replaces_tensors) fill_shared_tensors(saved, plan, load);
   place_shards(saved, plan, load);
+  fill_unshared_tensors(saved, plan, load);
 }
 
 }  // namespace

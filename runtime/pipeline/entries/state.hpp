@@ -24,6 +24,8 @@ struct StatePlan {
   /// Those of its tensors that belong to a module that it holds, and to an optimizer that it holds.
   std::vector<at::Tensor> weights{};
   std::vector<at::Tensor> optimizer_state{};
+  /// Those of its tensors that nothing else refers to, nor to their memory.
+  std::vector<at::Tensor> unshared{};
 };
 
 /// Whether a report lists a change of this value.

@@ -158,6 +158,7 @@ class Stager {
       if (load_.options.allow_missing) check_kept_state(checked);
       return;
     }
+    saved_.prefetch_after(row);
     const std::size_t earlier_problems = load_.problem_count();
     const std::optional<Map> overlapping =
         load_.resizes.are_possible() ? fitted_state(param, row) : std::nullopt;

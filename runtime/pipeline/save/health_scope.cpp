@@ -37,7 +37,8 @@ ska::flat_hash_set<const void*> trained_among(const std::vector<Member>& members
 
 HealthScope::HealthScope(const Document& document, const Run& run) {
   if (!run.is_checkpoint) return;
-  const ska::flat_hash_set<const void*> trained = trained_among(run.members);
+  const auto trained =
+      run.has_modules() ? trained_among(run.members) : ska::flat_hash_set<const void*>();
   for (const Member& member : run.members) {
     if (member.about.role == Role::optimizer) optimizers_.push_back(member.name);
     // Shards in any other entry are weights, or follow them.
@@ -58,7 +59,11 @@ WatchedTensors HealthScope::tensors_in(const Document& document) const {
   WatchedTensors watched;
   std::size_t count = 0;
   for (const auto& module : modules_) count += module.second.size();
-  watched.reserve(3 * count);  // Most optimizers keep two tensors for each.
+  for (const std::string& name : optimizers_) {
+    // Most keep two tensors for each parameter.
+    if (const auto* state = std::get_if<StateTable>(&document.at(name))) count += 2 * state->size();
+  }
+  watched.reserve(count);
   for (const auto& [name, is_trained] : modules_) {
     auto next = is_trained.begin();
     for (const auto& item : std::get<Value>(document.at(name)).as<Map>()) {

@@ -13,12 +13,13 @@ class HealthScope {
   HealthScope(const Document& document, const Run& run);
 
   WatchedTensors tensors_in(const Document& document) const;
+  bool operator==(const HealthScope&) const = default;
 
  private:
   std::vector<std::string> optimizers_;
   /// For each module, whether each item of its map is trained.
-  Dict<std::vector<bool>> modules_;
-  Dict<std::vector<bool>> trees_;  // The same for the tensors of other entries.
+  std::map<std::string, std::vector<bool>> modules_;
+  std::map<std::string, std::vector<bool>> trees_;  // The same for the tensors of other entries.
 };
 
 /// What a save of this run would find, at the cost of a pass of its own.

@@ -7,6 +7,7 @@
 #include "formats/dcp/dcp_leaves.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
+#include "formats/native/manifest.hpp"
 #include "formats/registry.hpp"
 #include "optstate/detail/access.hpp"
 #include "pipeline/attributes.hpp"
@@ -14,6 +15,7 @@
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/detach.hpp"
 #include "pipeline/save/health_scope.hpp"
+#include "pipeline/save/kept_plan.hpp"
 #include "pipeline/save/overlap.hpp"
 #include "pipeline/save/snapshot_memory.hpp"
 #include "pipeline/saved_devices.hpp"
@@ -172,12 +174,17 @@ SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& op
   require_sole_saver(target, run);
   Document document = capture_all(run, options);
   const Detach make_writer = [=, score = options.score, keys = keys_of(run.members),
-                              health = HealthScope(document, run)](
+                              kept = run.kept_plan, health = HealthScope(document, run)](
                                  Document own, const WorkOptions& copying) -> Write {
-    Labels labels{.score = score, .watched = health.tensors_in(own)};
-    if (format != Format::native)
+    Labels labels{.score = score};
+    if (format != Format::native) {
       own = placed_at_keys(std::move(own), keys,
                            format.option == FileFormat::dcp ? dcp_root : root_of);
+    } else if (kept) {
+      labels.plan = std::make_shared<FilePlan>(kept->plan_for(std::exchange(own, {}), health));
+    } else {
+      labels.watched = health.tensors_in(own);
+    }
     Write write = when == When::later
                       ? detached_writer(format, target, std::move(own), labels, copying)
                       : writer_for(format, target, std::move(own), std::move(labels));

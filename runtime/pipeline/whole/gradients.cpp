@@ -44,6 +44,7 @@ class Gradients final : public Participant {
 
   Entry capture(const SaveOptions& /*options*/) override {
     Map gradients;
+    if (!may_have_unused()) return gradients;
     bool are_zeros = true;
     for_each_param([&](const std::string& name, const at::Tensor& local, const at::Tensor& whole) {
       const at::Tensor& gradient = whole.grad();
@@ -98,6 +99,16 @@ class Gradients final : public Participant {
   Remarks take_remarks() override { return std::exchange(remarks_, {}); }
 
  private:
+  bool may_have_unused() const {
+    if (!optimizer_.visit_params || !optimizer_.shards.empty()) return true;
+    bool found = false;
+    optimizer_.visit_params([&](const at::Tensor& param) {
+      found = found || (param.is_leaf() && param.grad().defined() &&
+                        version_of(param.grad()) != kUsedVersion);
+    });
+    return found;
+  }
+
   template <class Visit>
   void for_each_param(const Visit& visit) const {
     const NamedTensors params = optimizer_.tensors();

@@ -76,8 +76,12 @@ py::object outline_of(const Map* items, const detail::Renamer& renamed = detail:
 void read_optimizer(const py::object& layout, detail::DictOptimizer& optimizer,
                     Names& former_kinds) {
   const py::list params = layout.attr("params");
-  for (const py::handle names : layout.attr("names"))
-    optimizer.add_param(names.cast<Names>(), tensor_of(params[optimizer.live().params.size()]));
+  for (const py::handle names : layout.attr("names")) {
+    detail::DictOptimizer::ParamNames own;
+    for (const py::handle name : py::tuple(py::reinterpret_borrow<py::object>(names)))
+      own.push_back(name.cast<std::string>());
+    optimizer.add_param(std::move(own), tensor_of(params[optimizer.live().params.size()]));
+  }
   for (const py::handle members : layout.attr("members"))
     optimizer.add_group(members.cast<std::vector<std::size_t>>());
   for (const py::handle kind : layout.attr("former_kinds"))
@@ -128,6 +132,7 @@ detail::Description PythonEntry::description_of(const py::object& about) {
   role_ = about.attr("role").cast<Role>();
   tensors_ = named_tensors_in(about.attr("tensors"));
   optimizer_.reset();
+  captured_.clear();
   detail::Description out{
       .role = role_,
       .tensors = [this] { return optimizer_ ? named_params(optimizer_->live()) : tensors_; },
@@ -164,15 +169,20 @@ void PythonEntry::read_layout(const py::object& layout, detail::Description& out
   optimizer_->describe(out);
 }
 
-detail::StateTable PythonEntry::table_of(py::handle captured) const {
+detail::StateTable PythonEntry::table_of(py::handle captured) {
   if (!py::isinstance<py::tuple>(captured)) return state_of_envelope(captured);
   const auto [options, states] = captured.cast<std::pair<py::list, py::list>>();
   const detail::LiveOptimizer& live = optimizer_->live();
   detail::StateTable table;
   table.reserve(live.params.size(), live.rules().state.fields.size());
+  captured_.reserve(live.params.size() * live.rules().state.fields.size());
   for (const detail::LiveOptimizer::Param& param : live.params) {
     const std::size_t row = table.add_row(param.names.front());
+    prefetch_states_after(states, row);
     if (!states[row].is_none()) read_row(states[row], table, row);
+    for (const Value& cell : table.values(row)) {
+      if (const auto* tensor = cell.get_if<at::Tensor>()) captured_.push_back(*tensor);
+    }
   }
   for (std::size_t i = 0; i < live.groups.size(); ++i)
     table.groups.push_back(
@@ -256,7 +266,8 @@ void PythonEntry::plan_state(const Value& saved, detail::Load& load) {
                              tensors_in(plan.attr("shared")),
                              tensors_in(plan.attr("kept")),
                              tensors_in(plan.attr("weights")),
-                             tensors_in(plan.attr("optimizer_state"))};
+                             tensors_in(plan.attr("optimizer_state")),
+                             tensors_in(plan.attr("unshared"))};
   });
   given_ = detail::plan_state(saved, wanted, load);
 }

@@ -29,7 +29,7 @@ class PythonEntry final : public detail::Participant {
  private:
   detail::Description description_of(const py::object& about);
   void read_layout(const py::object& layout, detail::Description& out);
-  detail::StateTable table_of(py::handle captured) const;
+  detail::StateTable table_of(py::handle captured);
   void set_rank_count(const Ranks* ranks);
   void plan_module(Map& saved, detail::Load& load);
   void plan_optimizer(detail::StateTable& saved, detail::Load& load);
@@ -40,6 +40,9 @@ class PythonEntry final : public detail::Participant {
   detail::Role role_ = detail::Role::state;
   NamedTensors tensors_;
   std::optional<detail::DictOptimizer> optimizer_;
+  /// The captured state. To drop the last reference from C++ to a tensor takes the GIL, which a
+  /// save would otherwise wait for once for each.
+  std::vector<at::Tensor> captured_;
   /// What apply() is to get: as the engine planned it, and ready for its first call.
   Value given_;
   py::object ready_;

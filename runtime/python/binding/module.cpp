@@ -14,6 +14,7 @@
 #include "pipeline/rotation/rotation.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/export_run.hpp"
+#include "pipeline/save/kept_plan.hpp"
 #include "pipeline/save/save.hpp"
 #include "pipeline/whole/gradients.hpp"
 #include "python/binding/folders.hpp"
@@ -180,6 +181,13 @@ void bind_protocol(py::module_& module) {
       .value("lone_optimizer", detail::Selection::lone_optimizer)
       .value("some_entries", detail::Selection::some_entries)
       .value("all_entries", detail::Selection::all_entries);
+  using detail::KeptPlan;
+  py::class_<KeptPlan, std::shared_ptr<KeptPlan>>(module, "KeptPlan", py::module_local())
+      .def(py::init<>())
+      .def("__reduce__",  // A copy of a Checkpoint starts afresh.
+           [](py::handle self) { return py::make_tuple(py::type::of(self), py::tuple()); })
+      .def_property_readonly("reuses", &KeptPlan::reuses);
+  module.def("number_objects", number_objects);
   module.def("check_entry_options", [](const std::string& name, const py::dict& keywords) {
     const auto options = options_from<LoadOptions>(keywords, py::none());
     detail::naming_action("cannot add '" + name + "'",

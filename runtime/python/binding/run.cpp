@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "pipeline/load/entry_options.hpp"
+#include "pipeline/save/kept_plan.hpp"
 #include "python/binding/options.hpp"
 
 namespace optstate::python {
@@ -60,6 +61,7 @@ PythonRun::PythonRun(py::handle run) {
   run_.is_checkpoint = run.attr("is_checkpoint").cast<bool>();
   run_.is_whole = run.attr("is_whole").cast<bool>();
   run_.has_global_generators = run.attr("has_global_generators").cast<bool>();
+  run_.kept_plan = run.attr("kept_plan").cast<std::shared_ptr<detail::KeptPlan>>();
   detail::FrontEnd& front_end = run_.front_end;
   if (const py::object id = run.attr("id"); !id.is_none()) {
     front_end.run_id = std::string(py::bytearray(id));

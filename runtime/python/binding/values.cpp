@@ -1,5 +1,6 @@
 #include "python/binding/values.hpp"
 
+#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "state/limits.hpp"
@@ -182,6 +183,18 @@ void read_row(py::handle state, detail::StateTable& table, std::size_t row) {
   for (std::size_t i = 0; i < cells.size(); ++i) cells[i] = value_of(items[i], trail / keys[i]);
 }
 
+void prefetch_states_after(const py::list& states, std::size_t row) {
+  const auto visit = [&](std::size_t ahead, const auto& action) {
+    PyObject* const state = PyList_GET_ITEM(states.ptr(), std::min(ahead, states.size() - 1));
+    PyObject* item = nullptr;
+    for (Py_ssize_t at = 0; PyDict_Next(state, &at, nullptr, &item) != 0;) action(item);
+  };
+  visit(row + detail::kLookAhead, [](PyObject* item) { __builtin_prefetch(item); });
+  visit(row + (detail::kLookAhead / 2), [](PyObject* item) {
+    if (THPVariable_CheckExact(item)) detail::prefetch(THPVariable_Unpack(item));
+  });
+}
+
 py::object object_of(const Value& value, const Trail& trail) {
   if (const auto* tensor = value.get_if<at::Tensor>())
     return checked(THPVariable_Wrap(*tensor), trail);
@@ -205,6 +218,25 @@ py::object object_of(const Value& value, const Trail& trail) {
 at::Tensor tensor_of(py::handle object) {
   if (!THPVariable_Check(object.ptr())) throw py::type_error("expected a tensor");
   return THPVariable_Unpack(object.ptr());
+}
+
+py::tuple number_objects(const py::list& lists) {
+  py::list distinct;
+  py::list positions;
+  ska::flat_hash_map<PyObject*, std::size_t> numbers;
+  for (const py::handle each : lists) {
+    const py::list items(py::reinterpret_borrow<py::object>(each));
+    const py::list own(items.size());
+    if (numbers.empty()) numbers.reserve(items.size());
+    std::size_t next = 0;
+    for (const py::handle item : items) {
+      const auto [known, is_new] = numbers.emplace(item.ptr(), numbers.size());
+      if (is_new) distinct.append(item);
+      own[next++] = known->second;
+    }
+    positions.append(own);
+  }
+  return py::make_tuple(distinct, positions);
 }
 
 Shared share(py::object object) {

@@ -24,7 +24,13 @@ py::object object_of(const Value& value, const detail::Trail& trail);
 /// Fills a row from a parameter's state, with no Map in between.
 void read_row(py::handle state, detail::StateTable& table, std::size_t row);
 
+/// For a pass over a list of states that is at `row`.
+void prefetch_states_after(const py::list& states, std::size_t row);
+
 at::Tensor tensor_of(py::handle object);
+
+/// The distinct objects in the lists, by identity, and for each list its items' positions in those.
+py::tuple number_objects(const py::list& lists);
 
 /// Runs `body` with the GIL. It must return nothing that belongs to Python.
 template <class Body>

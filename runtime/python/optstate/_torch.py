@@ -56,6 +56,16 @@ def holders_of_memory(tensor: Tensor) -> int:
     return users if base is None else users - int(base._use_count() - 1)
 
 
+def is_sole_owner(tensor: Any) -> bool:
+    """Whether it is only its values, and nothing in C++ or in another process can see those."""
+    is_plain = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_inference())
+    if not is_plain or tensor.requires_grad or tensor._base is not None or vars(tensor):
+        return False
+    storage = tensor.untyped_storage()
+    is_borrowed = not storage.resizable() or (tensor.is_cpu and storage.is_shared())
+    return not is_borrowed and tensor._use_count() == 1 and holders_of_memory(tensor) == 1
+
+
 def is_only_a_wrapper(tensor: Tensor) -> bool:
     with torch._C.DisableTorchFunctionSubclass():
         return tensor.layout == torch.strided and tensor.data_ptr() == 0

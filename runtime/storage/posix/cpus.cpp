@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -35,7 +36,11 @@ std::optional<cpu_set_t> openmp_places() {
   return all;
 }
 
-const std::optional<cpu_set_t>& bound_places() {
+// Asking starts OpenMP, which takes milliseconds, so a thread that may use every CPU does not ask.
+std::optional<cpu_set_t> bound_places() {
+  static const std::int64_t all = ::sysconf(_SC_NPROCESSORS_CONF);
+  cpu_set_t own{};
+  if (::sched_getaffinity(0, sizeof own, &own) == 0 && CPU_COUNT(&own) == all) return {};
   static const std::optional<cpu_set_t> places = openmp_places();
   return places;
 }

@@ -29,6 +29,7 @@ class Checkpoint:
         self.global_generators = True
         """If false, saves leave the global generators out, and loads leave them alone."""
         self._run_id = bytearray()  # A directory fills it in.
+        self._kept_plan = _core.KeptPlan()
         self._members: dict[str, Member] = {}
         self._objects: dict[str, object] = {}
         for name, entry in entries.items():
@@ -94,7 +95,14 @@ class Checkpoint:
 
     def _run(self, only: str | None = None) -> Run:
         members = [m._replace(loads=only in (None, m.name)) for m in self._members.values()]
-        return Run(members, True, only is None, bool(self.global_generators), id=self._run_id)
+        return Run(
+            members,
+            True,
+            only is None,
+            bool(self.global_generators),
+            id=self._run_id,
+            kept_plan=self._kept_plan,
+        )
 
 
 def _parts_of(entry: Any) -> list[object]:

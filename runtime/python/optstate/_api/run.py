@@ -34,6 +34,7 @@ class Run(NamedTuple):
     has_global_generators: bool = False
     store: object = None
     id: bytearray | None = None
+    kept_plan: _core.KeptPlan | None = None
 
     place: Callable[[], tuple[int, int]] = _place
     get_generators: Callable[[], StateDict] = saved_generators

@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from .._results import refuse
-from .._torch import holders_of_memory, is_state_dict, local_of, storage_of
+from .._torch import holders_of_memory, is_sole_owner, is_state_dict, local_of, storage_of
 from .._values.classes import (
     NAMESPACES,
     attributes_in,
@@ -72,6 +72,17 @@ def _shared_tensors(state: object) -> list[Tensor]:
     return shared + [part for t in filter(has_parts, tensors) for part in _shared_parts(t)]
 
 
+def _unshared_tensors(container: Any) -> list[Tensor]:
+    """Those that can be reached only through it."""
+    if type(container) not in (dict, OrderedDict, list, tuple):
+        return []
+    items = container.values() if isinstance(container, dict) else container
+    counts = list(map(sys.getrefcount, items))  # Each includes that call's own reference.
+    own = [item for item, count in zip(items, counts, strict=True) if count == 2]
+    tensors = [item for item in own if type(item) is Tensor and is_sole_owner(item)]
+    return tensors + [tensor for item in own for tensor in _unshared_tensors(item)]
+
+
 def _settings_by_parts(state: object) -> dict[tuple[int, ...], str]:
     return {
         tuple(map(id, _plain_parts(t))): repr(
@@ -107,6 +118,7 @@ class _MappingEntry(Entry):
         return dict(self._items())
 
     def plan(self, saved: Saved) -> StatePlan:
+        unshared = _unshared_tensors(self._items())
         self._before = dict(self._items())  # Its values are replaced, so they need no copy.
         return StatePlan(
             self.capture(),
@@ -115,6 +127,7 @@ class _MappingEntry(Entry):
             replaces_tensors=True,
             shared=_shared_tensors(self._before),
             kept=list(map(local_of, dtensors_within(self._before))),
+            unshared=unshared,
         )
 
     def apply(self, state: Any, attributes: StateDict) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from .._values.subclasses import on_device
 from .attributes import Attributes
 from .optimizer_envelope import ORDER_KEY, PARTS_KEY, envelope_of, has_stock_state_dict
 from .optimizer_inner import inner_optimizers, is_stock, nested_state, options_of, params_of
-from .optimizer_names import KeptNames, Pairs, names_of
+from .optimizer_names import KeptNames, Pairs, by_identity, names_of
 from .optimizer_parts import Parts
 from .optimizer_trial import OptimizerTrial
 from .protocol import (
@@ -102,14 +101,14 @@ class OptimizerEntry(Entry):
         if self._zero:
             self._zero.copy_options_inwards()
         listed = [group["params"] for group in optimizer.param_groups]
-        by_id = dict(zip(map(id, chain(*listed)), chain(*listed), strict=True))
-        positions = dict(zip(by_id, range(len(by_id)), strict=True))
-        self.params: list[Tensor] = list(by_id.values())
-        self.members = [list(map(positions.__getitem__, map(id, params))) for params in listed]
+        self.params: list[Tensor]
+        self.params, self.members = _core.number_objects(listed)
         # ZeRO copies all of a group's param_names into each rank's part of it.
         namer = self._zero.wrapper if self._zero else optimizer
-        self.names = names_of(optimizer, by_id, self._named, namer, self._may_be_named)
-        self._dtensors = {positions[id(p)]: p for p in dtensors_among(self.params)}
+        self.names = names_of(optimizer, self.params, self._named, namer, self._may_be_named)
+        dtensors = dtensors_among(self.params)
+        positions = _core.number_objects([self.params, dtensors])[1][1] if dtensors else []
+        self._dtensors = dict(zip(positions, dtensors, strict=True))
         return self._description()
 
     def take_names(self, names: list[Sequence[str]]) -> Description:
@@ -185,10 +184,8 @@ class OptimizerEntry(Entry):
         return list(map(options_of, self.optimizer.param_groups))
 
     def _states(self) -> list[StateDict | None]:
-        # By id, since a tensor's hash is a Python function.
         state = self.optimizer.state
-        by_id = dict(zip(map(id, state), state.values(), strict=True))
-        return list(map(by_id.get, map(id, self.params)))
+        return by_identity(list(state), list(state.values()), self.params, None)
 
     def _settings_now(self) -> StateDict:
         return {key: getattr(self.optimizer, key) for key in self._settings}

@@ -1,17 +1,21 @@
 """The names of an optimizer's parameters."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import is_
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from .. import _core
 from .._results import refuse
 from .wrappers import unwrapped
 
 NamedParameters = Iterable[tuple[str, Tensor]] | Mapping[str, Tensor]
 Pairs = list[tuple[str, Tensor]]
+_T = TypeVar("_T")
 
 _HOW_TO_NAME = (
     "pass model.named_parameters() as the argument after the optimizer, or put the optimizer and "
@@ -61,12 +65,20 @@ def _own_names(optimizer: Optimizer) -> Pairs:
     return named
 
 
-def _names_by_id(named: Pairs) -> Mapping[int, Sequence[str]]:
+def by_identity(keys: list[Any], values: list[_T], wanted: list[Tensor], absent: _T) -> list[_T]:
+    """The value of each that is among the distinct `keys`. A tensor's hash is a Python function."""
+    if len(keys) == len(wanted) and all(map(is_, keys, wanted)):
+        return values
+    distinct, (_, positions) = _core.number_objects([keys, wanted])
+    return list(map((values + [absent] * (len(distinct) - len(keys))).__getitem__, positions))
+
+
+def _names_by_tensor(named: Pairs) -> tuple[list[Tensor], list[Sequence[str]]]:
     if set(map(type, named)) == {tuple}:
         by_name = dict(named)
-        one_each = dict(zip(map(id, by_name.values()), zip(by_name), strict=True))
-        if len(one_each) == len(named) and set(map(type, by_name)) == {str}:
-            return one_each
+        tensors = _core.number_objects([by_name.values()])[0]
+        if len(tensors) == len(named) and set(map(type, by_name)) == {str}:
+            return tensors, list(zip(by_name))
     owners: dict[str, Tensor] = {}
     names: dict[int, list[str]] = {}
     for pair in named:
@@ -77,24 +89,27 @@ def _names_by_id(named: Pairs) -> Mapping[int, Sequence[str]]:
             names.setdefault(id(tensor), []).append(name)
         if owners.setdefault(name, tensor) is not tensor:
             refuse("ambiguous", name, "two tensors have this name")
-    return names
+    return [owners[own[0]] for own in names.values()], list(names.values())
 
 
 def names_of(
     optimizer: Optimizer,
-    params: Mapping[int, Tensor],
+    params: list[Tensor],
     named: Pairs | None,
     namer: Optimizer,
     may_lack: bool,
 ) -> list[Sequence[str]]:
-    """Of each of `params`, which are by id. Without `named`, they are in `namer`'s groups."""
-    names = _names_by_id(_own_names(namer) if named is None else named)
-    if may_lack and named is None:
-        return [names.get(key, ()) for key in params]
-    for number, group in enumerate(() if params.keys() <= names.keys() else optimizer.param_groups):
-        for i, param in enumerate(group["params"]):
-            if id(param) not in names:
-                why = _HOW_TO_NAME if named is None else "none was given"
-                where = f"param_groups[{number}].params[{i}]"
-                refuse("missing", where, f"has no name (shape {list(param.shape)}); {why}")
-    return list(map(names.__getitem__, params))
+    """Of each of `params`. Without `named`, they are in `namer`'s groups."""
+    tensors, known = _names_by_tensor(_own_names(namer) if named is None else named)
+    names = by_identity(tensors, known, params, ())
+    if all(names) or (may_lack and named is None):
+        return names
+    param = params[names.index(())]
+    where = next(
+        f"param_groups[{number}].params[{i}]"
+        for number, group in enumerate(optimizer.param_groups)
+        for i, member in enumerate(group["params"])
+        if member is param
+    )
+    why = _HOW_TO_NAME if named is None else "none was given"
+    refuse("missing", where, f"has no name (shape {list(param.shape)}); {why}")

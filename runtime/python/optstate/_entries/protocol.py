@@ -134,6 +134,8 @@ class StatePlan:
     """Those of its tensors that belong to a module that it holds."""
     optimizer_state: Sequence[Tensor] = ()
     """And to an optimizer that it holds."""
+    unshared: Sequence[Tensor] = ()
+    """Those of its tensors that nothing else refers to, nor to their memory."""
 
 
 @dataclass
