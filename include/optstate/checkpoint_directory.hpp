@@ -12,6 +12,10 @@
 #include "optstate/options.hpp"
 #include "optstate/report.hpp"
 
+namespace c10d {
+class Backend;
+}
+
 namespace optstate {
 
 class Checkpoint;
@@ -36,6 +40,24 @@ struct DirectoryOptions {
   std::int64_t keep_best = 0;
   /// Makes the path a name in this storage, for all calls. Borrowed; see Storage.
   Storage* storage = nullptr;
+
+  /// A folder on each rank's node, such as one on a tmpfs or an SSD. Saves go there, and only some
+  /// are then copied to the directory's own path. See docs/tiers.md.
+  std::filesystem::path local{};
+  /// How many other nodes get a copy of each save, as far as there are any. One by default.
+  std::optional<std::int64_t> replicas{};
+  /// A step that is a multiple of this is copied, as is one that `keep_every` or `keep_best` may
+  /// keep, and the last. Zero leaves only those.
+  std::int64_t durable_every = 1;
+  /// Carries files between nodes, so several nodes need it. Give a Gloo backend of the same ranks
+  /// that nothing else uses. Borrowed for the directory's lifetime.
+  c10d::Backend* backend = nullptr;
+
+  /// When due() says yes: at multiples of a step, so long after the last save, and after one of
+  /// these signals, which then no longer end the process. Zero turns either number off.
+  std::int64_t every_steps = 0;
+  double every_seconds = 0;
+  std::vector<int> on_signals{};
 };
 
 struct Resumed {
@@ -65,7 +87,8 @@ class CheckpointDirectory {
                                const DirectoryOptions& options = {});
   CheckpointDirectory(CheckpointDirectory&& other) noexcept;
   CheckpointDirectory& operator=(CheckpointDirectory&& other) noexcept;
-  /// Waits for a background save, as a SaveHandle does.
+  /// Does what close() does, and reports a failure as a SaveHandle does. While an exception
+  /// unwinds the stack of one of several ranks, it waits for no durable copy.
   ~CheckpointDirectory();
 
   /// Loads the newest checkpoint that is neither damaged nor unhealthy. Throws Error for any other
@@ -87,10 +110,20 @@ class CheckpointDirectory {
   /// calls wait(), and is collective with ranks. Throws Error if there is no such step.
   void remove(std::int64_t step);
 
-  /// Returns once the background save is durable, or throws its Error, once.
+  /// Returns once the background save is durable, or throws its Error, once. With `local`, it also
+  /// waits for the copies that are due, and throws for as long as they fail.
   void wait();
+  /// Makes the newest step durable, waits, and gives up the directory even if that throws.
+  void close();
 
-  /// The steps that have a complete checkpoint that is not set aside, in rising order.
+  /// Whether to save at this step. All ranks ask at the same steps, and get the same answers. It
+  /// waits for the others only while they agree on a signal or on the time.
+  bool due(std::int64_t step);
+  /// Whether due() has said yes because of a signal.
+  bool preempted() const;
+
+  /// The steps that have a complete checkpoint that is not set aside, in rising order. Those that
+  /// only the local tier has are left out.
   std::vector<std::int64_t> steps() const;
   /// The score of each step in steps() that has one.
   std::map<std::int64_t, double> scores() const;

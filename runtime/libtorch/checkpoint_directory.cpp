@@ -9,7 +9,8 @@ namespace optstate {
 namespace {
 
 detail::Rotation& in_use(const std::unique_ptr<detail::Rotation>& rotation) {
-  if (rotation == nullptr) detail::fail(Code::usage, "the CheckpointDirectory was moved from");
+  if (rotation == nullptr)
+    detail::fail(Code::usage, "the CheckpointDirectory was moved from or closed");
   return *rotation;
 }
 
@@ -17,7 +18,9 @@ detail::Rotation& in_use(const std::unique_ptr<detail::Rotation>& rotation) {
 
 CheckpointDirectory::CheckpointDirectory(const std::filesystem::path& path,
                                          const DirectoryOptions& options)
-    : rotation_(std::make_unique<detail::Rotation>(path, options)) {}
+    : rotation_(std::make_unique<detail::Rotation>(path, options, [&](const std::string&) {
+        return std::shared_ptr<c10d::Backend>(std::shared_ptr<void>(), options.backend);
+      })) {}
 CheckpointDirectory::CheckpointDirectory(CheckpointDirectory&& other) noexcept = default;
 CheckpointDirectory& CheckpointDirectory::operator=(CheckpointDirectory&& other) noexcept = default;
 CheckpointDirectory::~CheckpointDirectory() = default;
@@ -39,6 +42,14 @@ void CheckpointDirectory::save_async(std::int64_t step, const Checkpoint& checkp
 void CheckpointDirectory::remove(std::int64_t step) { in_use(rotation_).remove(step); }
 
 void CheckpointDirectory::wait() { in_use(rotation_).wait(); }
+
+void CheckpointDirectory::close() {
+  if (const std::unique_ptr<detail::Rotation> closing = std::move(rotation_)) closing->close();
+}
+
+bool CheckpointDirectory::due(std::int64_t step) { return in_use(rotation_).due(step); }
+
+bool CheckpointDirectory::preempted() const { return in_use(rotation_).is_preempted(); }
 
 std::vector<std::int64_t> CheckpointDirectory::steps() const { return in_use(rotation_).steps(); }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <thread>
-#include <torch/csrc/distributed/c10d/Store.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "state/failure.hpp"
 #include "state/interruption.hpp"
@@ -105,6 +105,10 @@ void Connection::erase(const std::string& key, std::size_t value_size) const {
     for (std::size_t part = 1; part <= value_size / kLargestStoreValue; ++part)
       client_->store->deleteKey(c10::str(prefix_, key, "+", part));
   });
+}
+
+c10::intrusive_ptr<c10d::Store> Connection::store_under(const std::string& name) const {
+  return c10::make_intrusive<c10d::PrefixStore>(prefix_ + name, client_->given);
 }
 
 // Each rank offers a random word, and takes the prefix only from an answer to that word.

@@ -48,6 +48,9 @@ struct Connection {
   bool poll(const std::function<bool()>& is_done,
             std::chrono::milliseconds patience = std::chrono::milliseconds::max()) const;
 
+  /// The keys under `name`, for a further connection.
+  c10::intrusive_ptr<c10d::Store> store_under(const std::string& name) const;
+
   /// Agrees on the prefix. torchrun keeps its store across restarts, old keys included.
   void join();
 

@@ -12,7 +12,7 @@
 namespace optstate::detail {
 
 /// Raise it with any change to this file. Ranks of different versions refuse each other.
-inline constexpr std::int64_t kProtocolVersion = 5;
+inline constexpr std::int64_t kProtocolVersion = 6;
 
 using Numbers = std::vector<std::int64_t>;
 
@@ -130,6 +130,16 @@ struct NameStep {
   using Reply = Generation;
   std::int64_t non_finite = 0;
   static auto fields(auto& m) { return std::tie(m.non_finite); }
+};
+
+/// The last step that a rank's due() has answered.
+struct Answered {
+  static constexpr const char* kRound = "due";
+  using Reply = Answered;
+  std::int64_t rewinds = 0;  // How often the steps have gone back.
+  std::int64_t step = -1;
+  bool is_signalled = false;
+  static auto fields(auto& m) { return std::tie(m.rewinds, m.step, m.is_signalled); }
 };
 
 // A save. A rank's units are the items that it holds, numbered through all of its entries.

@@ -75,13 +75,14 @@ class ShardedSave {
     try {
       const Written written = write_own_files(document, work);
       collective_.exchange(written, [&](const Inbox<Written>& inbox) {
-        require_all_files(inbox.size());
+        if (!target_.hooks.spread) require_rank_files(directory_, inbox.size(), id_);
         for (int rank = 0; rank < inbox.size(); ++rank) {
           checksums_.push_back(inbox.from(rank).checksum);
           non_finite_ |= static_cast<NonFinite>(inbox.from(rank).non_finite);
         }
         return std::vector<Nothing>(1);
       });
+      if (target_.hooks.spread) target_.hooks.spread(collective_, id_);
     } catch (...) {
       // Unless the round's outcome is unknown, it has failed or will, and no manifest names the
       // files.
@@ -153,17 +154,6 @@ class ShardedSave {
       earlier.shared = std::move(reply.shared);
   }
 
-  // A name that is not listed is asked for, since NFS may have an old listing.
-  void require_all_files(int rank_count) const {
-    const std::vector<std::string> listed = directory_.list();
-    for (int rank = 0; rank < rank_count; ++rank) {
-      const std::string name = rank_file_name(rank, id_);
-      if (!std::ranges::binary_search(listed, name) && !(directory_ / name).is_taken())
-        fail(Code::io, "rank 0 cannot see the file of rank ", rank,
-             "; all ranks must save to one directory that they share");
-    }
-  }
-
   const ShardedTarget& target_;
   const Location& directory_;
   Collective& collective_;
@@ -185,7 +175,7 @@ void save_sharded(const ShardedTarget& target, const Share& share, Collective& c
     save.commit();
     if (target.hooks.committed) target.hooks.committed();
   }
-  collective.agree();
+  target.hooks.finished ? target.hooks.finished(collective) : collective.agree();
 }
 
 }  // namespace optstate::detail

@@ -10,12 +10,16 @@
 
 namespace optstate::detail {
 
-/// With ranks, these run on rank 0 alone. Their failure is the save's. Either may be empty.
+/// Their failure is the save's. Any may be empty.
 struct SaveHooks {
-  /// Before anything is written.
+  /// With ranks, on rank 0 alone: before anything is written, and once the checkpoint is durable.
   std::function<void()> starting{};
-  /// Once the checkpoint is durable.
   std::function<void()> committed{};
+
+  /// For ranks that share no directory, on each of them. The first runs once all files are written,
+  /// and the second takes the place of the save's last round.
+  std::function<void(Collective&, const std::string& id)> spread{};
+  std::function<void(Collective&)> finished{};
 };
 
 struct ShardedTarget {

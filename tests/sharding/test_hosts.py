@@ -1,15 +1,13 @@
 """A torchrun job on separate hosts, which are network namespaces that the test makes."""
 
-import os
-import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 from conftest import BUILD, optstate, run
+from hosts import joined_hosts, signal_host, torchrun_on
 
 TRAINER = BUILD / "bin/sharded_trainer"
 LAST = 1000
@@ -17,62 +15,14 @@ LAST = 1000
 
 @pytest.fixture
 def hosts():
-    """Two, joined only to each other."""
-    names = [f"optstate-{os.getpid()}-{i}" for i in range(2)]
-    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", names[0]]).returncode:
-        pytest.skip("network namespaces cannot be made here")
-    try:
-        run("ip", "netns", "add", names[1])
-        run(
-            "ip",
-            "-n",
-            names[0],
-            "link",
-            "add",
-            "eth",
-            "type",
-            "veth",
-            "peer",
-            "eth",
-            "netns",
-            names[1],
-        )
-        for i, name in enumerate(names):
-            run("ip", "-n", name, "address", "add", f"192.0.2.{i + 1}/24", "dev", "eth")
-            for link in ("eth", "lo"):
-                run("ip", "-n", name, "link", "set", link, "up")
+    with joined_hosts(2) as names:
         yield names
-    finally:
-        for name in names:
-            signal_host(name, signal.SIGKILL)
-            subprocess.run(["ip", "netns", "delete", name])
-
-
-def signal_host(name, number):
-    processes = subprocess.run(["ip", "netns", "pids", name], capture_output=True).stdout.split()
-    subprocess.run(["kill", f"-{number}", *processes], capture_output=True)
 
 
 def launch(hosts, ranks_on_each, port):
     def on_host(i):
-        place = ["--nnodes=2", f"--node-rank={i}", f"--nproc-per-node={ranks_on_each[i]}"]
-        meeting = [
-            "--master-addr=192.0.2.1",
-            f"--master-port={port}",
-            f"--local-addr=192.0.2.{i + 1}",
-        ]
-        torchrun = [sys.executable, "-m", "torch.distributed.run", *place, *meeting]
-        command = [
-            "ip",
-            "netns",
-            "exec",
-            hosts[i],
-            *torchrun,
-            "--no-python",
-            TRAINER,
-            "run",
-            str(LAST),
-        ]
+        torchrun = torchrun_on(hosts, i, ranks_on_each[i], port)
+        command = [*torchrun, "--no-python", TRAINER, "run", str(LAST)]
         return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
     return [on_host(0), on_host(1)]

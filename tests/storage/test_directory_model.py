@@ -21,7 +21,7 @@ FACTOR = int(os.environ.get("OPTSTATE_SOAK", "1"))
 
 
 class Disk:
-    url, options = "run", None
+    url, options, local = "run", None, None
 
     def __init__(self):
         shutil.rmtree(self.url, ignore_errors=True)
@@ -42,7 +42,15 @@ class Disk:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+class Tiered(Disk):
+    """Each save goes through a node that is lost before any resume, so only the copies count."""
+
+    local = "node"
+
+
 class Bucket:
+    local = None
+
     def __init__(self, store):
         self.store, self.url, self.options = store, store.url, store.options
 
@@ -89,12 +97,17 @@ class Model:
 
     def open(self):
         return optstate.CheckpointDirectory(
-            self.place.url, storage_options=self.place.options, **self.keep
+            self.place.url, storage_options=self.place.options, local=self.place.local, **self.keep
         )
+
+    def lose_node(self):
+        for step in Path("node").glob("*/step-*"):
+            shutil.rmtree(step)
 
     def restart(self, resumes):
         if self.directory:
             self.directory.close()
+        self.lose_node()
         choice = self.random.choice
         self.keep = {
             "keep_last": choice([1, 2, 3]),
@@ -111,6 +124,7 @@ class Model:
             self.resume()
 
     def resume(self):
+        self.lose_node()
         if self.saved and not self.sound():
             with pytest.raises(optstate.Error):
                 self.directory.resume(self.checkpoint)
@@ -129,6 +143,7 @@ class Model:
     def go_back(self):
         if not self.sound():
             return
+        self.lose_node()
         target = self.random.choice(self.sound())
         self.directory.resume(self.checkpoint, step=target.step)
         assert self.net.weight[0, 0].item() == target.mark
@@ -224,6 +239,11 @@ def play(place, seed, count):
 @pytest.mark.parametrize("seed", range(10 * FACTOR))
 def test_a_directory_on_disk_resumes_its_newest_healthy_step_and_loses_no_kept_one(seed):
     play(Disk(), seed, 60)
+
+
+@pytest.mark.parametrize("seed", range(3 * FACTOR))
+def test_the_durable_copies_of_a_local_tier_follow_the_same_rules(seed):
+    play(Tiered(), seed, 60)
 
 
 @pytest.mark.parametrize("seed", range(FACTOR))

@@ -1,5 +1,7 @@
 #include "formats/sharded/sharded_files.hpp"
 
+#include <algorithm>
+
 #include "formats/native/native.hpp"
 #include "state/failure.hpp"
 #include "storage/posix/file.hpp"
@@ -35,6 +37,17 @@ NameSet rank_files(int rank_count, const std::string& id) {
   NameSet names;
   for (int rank = 0; rank < rank_count; ++rank) names.insert(rank_file_name(rank, id));
   return names;
+}
+
+// A name that is not listed is asked for, since NFS may have an old listing.
+void require_rank_files(const Location& directory, int rank_count, const std::string& id) {
+  const std::vector<std::string> listed = directory.list();
+  for (int rank = 0; rank < rank_count; ++rank) {
+    const std::string name = rank_file_name(rank, id);
+    if (!std::ranges::binary_search(listed, name) && !(directory / name).is_taken())
+      fail(Code::io, "rank 0 cannot see the file of rank ", rank,
+           "; all ranks must save to one directory that they share");
+  }
 }
 
 bool is_sharded(const Location& path) {

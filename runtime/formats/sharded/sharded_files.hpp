@@ -15,6 +15,8 @@ extern const SetLayout kShardedSet;
 
 std::string rank_file_name(int rank, const std::string& id);
 NameSet rank_files(int rank_count, const std::string& id);
+/// For rank 0, once all have written theirs.
+void require_rank_files(const Location& directory, int rank_count, const std::string& id);
 
 /// Whether the path is a directory that has a manifest. Throws Error where that cannot be told.
 bool is_sharded(const Location& path);

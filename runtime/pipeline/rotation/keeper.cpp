@@ -12,9 +12,10 @@ namespace optstate::detail {
 void Keeper::open() {
   const std::scoped_lock lock(mutex_);
   if (!options_.read_only) files.become_writer();
-  const std::optional<Accounts> found = read_record(files.directory());
+  const std::optional<DirectoryRecord> found = read_record(files.directory());
   is_record_lost_ = !found;
-  record_ = found.value_or(Accounts());
+  record_ = found ? found->accounts : Accounts();
+  branches_ = found ? found->branches : Branches();
   if (options_.read_only) return;
   const Listing listed = files.list();
   if (!listed.complete.empty()) {
@@ -95,13 +96,43 @@ std::string Keeper::take_warning() {
                         : "";
 }
 
+NonFinite Keeper::tolerated() const {
+  const std::scoped_lock lock(mutex_);
+  return tolerated_;
+}
+
+void Keeper::tolerate(NonFinite found) {
+  const std::scoped_lock lock(mutex_);
+  tolerated_ = found;
+}
+
+Branches Keeper::branches() const {
+  const std::scoped_lock lock(mutex_);
+  return branches_;
+}
+
+void Keeper::set_branches(Branches branches) {
+  write_record(files.directory(), {record_, branches});
+  branches_ = std::move(branches);
+}
+
+void Keeper::renew_branches() {
+  const std::scoped_lock lock(mutex_);
+  set_branches({branches_.current.empty() ? random_suffix() : branches_.current, random_suffix()});
+}
+
+void Keeper::confirm_branch(const std::string& branch) {
+  const std::scoped_lock lock(mutex_);
+  if (branch == branches_.next) set_branches({branch, random_suffix()});
+}
+
 // The newest goes last, so that a run that is killed here resumes as if nothing had happened.
 void Keeper::go_back_to(const Generation& generation) {
   const std::scoped_lock lock(mutex_);
   const Listing listed = files.list();
   if (std::ranges::binary_search(listed.set_aside, generation)) {
     if (record_.contains(generation)) record_[generation].is_for_good = true;
-    write_record(files.directory(), record_);
+    write();
     files.bring_back(generation);
   }
   // Setting one aside may uncover an earlier one of its step.
@@ -118,7 +149,7 @@ bool Keeper::is_own(const Generation& generation) const {
   return found != record_.end() && found->second.run == run_;
 }
 
-Generation Keeper::target_for(std::int64_t step, bool is_sharded, NonFinite non_finite) {
+Generation Keeper::target_for(std::int64_t step, StepForm form, NonFinite non_finite) {
   const std::scoped_lock lock(mutex_);
   const Listing listed = files.list();
   const Generation old = current_in(listed, step);
@@ -134,8 +165,9 @@ Generation Keeper::target_for(std::int64_t step, bool is_sharded, NonFinite non_
   const bool is_leftover = record_.contains(old) && !record_[old].is_saved;
   if (!is_own(old) && !is_leftover && old != resumed_) return files.first_free(old);
   if (!record_.contains(old)) record_[old] = {.run = run_, .is_saved = true, .is_for_good = true};
-  if (!is_sharded || files.place_of(old).is_directory()) return old;
-  // No folder can replace a file in one step.
+  if (form == StepForm::either || (form == StepForm::folder) == files.place_of(old).is_directory())
+    return old;
+  // A folder and a file cannot replace each other in one step.
   const Generation next = files.first_free(old);
   record_[next] = {.is_for_good = record_[old].is_for_good, .best_of = record_[old].best_of};
   replaced_ = old;
@@ -149,7 +181,8 @@ void Keeper::begin_save(const Generation& target) {
   account.is_pending = true;
   if (!account.is_saved || !account.is_healthy()) account.tolerated = 0;
   account.tolerated |= tolerated_;
-  write_record(files.directory(), record_);
+  if (options_.local.empty()) branches_ = {};  // The run goes on without the local steps.
+  write();
 }
 
 void Keeper::end_save(const Generation& target, const std::set<std::int64_t>& damaged) {
@@ -176,7 +209,7 @@ void Keeper::end_save(const Generation& target, const std::set<std::int64_t>& da
   replaced_.reset();
   std::ranges::copy(expired_among(own, target.step, options_), std::back_inserter(expired));
   try {
-    write_record(files.directory(), record_);
+    write();
     for (const Generation& each : expired) {
       files.remove(each);
       record_.erase(each);
@@ -197,7 +230,7 @@ void Keeper::remove(std::int64_t step) {
   std::erase_if(record_, [&](const auto& item) {
     return item.first == generation || (item.second.is_saved && !is_listed(item.first, listed));
   });
-  write_record(files.directory(), record_);
+  write();
 }
 
 }  // namespace optstate::detail

@@ -7,6 +7,9 @@
 
 namespace optstate::detail {
 
+/// What a save writes. One process writes shards where its step has them already.
+enum class StepForm : std::uint8_t { file, folder, either };
+
 class Keeper {
  public:
   Keeper(Location directory, const DirectoryOptions& options)
@@ -25,10 +28,20 @@ class Keeper {
   /// Once: what a user should hear before this run's first save. Empty if there is nothing.
   std::string take_warning();
 
+  /// What later saves may hold and still be healthy.
+  NonFinite tolerated() const;
+  void tolerate(NonFinite found);
+
+  Branches branches() const;
+  /// Gives the record a new next branch, and a current one if it has none.
+  void renew_branches();
+  /// If it is the next branch, it becomes the current one.
+  void confirm_branch(const std::string& branch);
+
   /// Sets aside all later checkpoints.
   void go_back_to(const Generation& generation);
   /// For a step that may have a checkpoint: what the new one replaces, or else a free name.
-  Generation target_for(std::int64_t step, bool is_sharded, NonFinite non_finite);
+  Generation target_for(std::int64_t step, StepForm form, NonFinite non_finite);
   void begin_save(const Generation& target);
   /// Call once it is durable. Removes what no longer has a reason to stay.
   void end_save(const Generation& target, const std::set<std::int64_t>& damaged);
@@ -37,6 +50,8 @@ class Keeper {
   StepFiles files;
 
  private:
+  void write() const { write_record(files.directory(), {record_, branches_}); }
+  void set_branches(Branches branches);
   void settle(const Generation& saved);
   void settle_pending(const Listing& listed);
   bool is_own(const Generation& generation) const;
@@ -44,6 +59,7 @@ class Keeper {
   DirectoryOptions options_;
   mutable std::recursive_mutex mutex_;
   Accounts record_;
+  Branches branches_;
   std::string run_;
   std::optional<Generation> resumed_;
   std::optional<Generation> replaced_;  // By the save under way, which has another name.

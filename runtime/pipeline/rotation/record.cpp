@@ -9,6 +9,7 @@ namespace optstate::detail {
 namespace {
 
 constexpr const char* kAccounts = "checkpoints";
+constexpr const char* kBranches = "branches";
 
 Value value_of(const Account& account) {
   return Map{{"run", account.run},
@@ -33,26 +34,30 @@ Account account_of(const Map& fields) {
           .tolerated = static_cast<NonFinite>(fields.at("tolerated").as<std::int64_t>())};
 }
 
-Accounts record_in(const std::shared_ptr<Input>& file) {
-  Accounts record;
+DirectoryRecord record_in(const std::shared_ptr<Input>& file) {
+  DirectoryRecord record;
   const Document document = read_native(file);
   const Entry* const entry = document.find(kAccounts);
   if (entry == nullptr || !std::holds_alternative<Value>(*entry))
     fail(Code::bad_format, "it is no record");
   for (const auto& [name, fields] : std::get<Value>(*entry).as<Map>()) {
     if (const auto generation = generation_named(key_text(name)))
-      record[*generation] = account_of(fields.as<Map>());
+      record.accounts[*generation] = account_of(fields.as<Map>());
+  }
+  if (const Value* const branches = std::get_if<Value>(document.find(kBranches))) {
+    const Map& names = branches->as<Map>();
+    record.branches = {names.at("current").as<std::string>(), names.at("next").as<std::string>()};
   }
   return record;
 }
 
 }  // namespace
 
-std::optional<Accounts> read_record(const Location& directory) {
+std::optional<DirectoryRecord> read_record(const Location& directory) {
   // Bytes may have changed on their way, or a writer may have replaced it in a store.
   for (int attempts = 3; attempts > 0; --attempts) {
     try {
-      Accounts record;
+      DirectoryRecord record;
       naming_file(kRecordName, [&] {
         if (const auto file = (directory / kRecordName).open_if_there()) record = record_in(file);
       });
@@ -64,12 +69,14 @@ std::optional<Accounts> read_record(const Location& directory) {
   return std::nullopt;
 }
 
-void write_record(const Location& directory, const Accounts& record) {
+void write_record(const Location& directory, const DirectoryRecord& record) {
   Map accounts;
-  for (const auto& [generation, account] : record)
+  for (const auto& [generation, account] : record.accounts)
     accounts.insert(name_of(generation), value_of(account));
   Document document;
   document.insert(kAccounts, Value(std::move(accounts)));
+  if (const auto& [current, next] = record.branches; !current.empty())
+    document.insert(kBranches, Value(Map{{"current", current}, {"next", next}}));
   const NativeImage image(document);
   const Location place = directory / kRecordName;
   try {

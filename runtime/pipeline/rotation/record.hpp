@@ -32,8 +32,22 @@ struct Account {
 /// A checkpoint that has no account is never removed or overwritten unasked.
 using Accounts = std::map<Generation, Account>;
 
+/// Which steps of the local tier belong to this directory. Each carries the name of a branch, and a
+/// run takes a new one when it leaves steps behind. Both are empty without a tier.
+struct Branches {
+  std::string current{};
+  /// Named ahead, so that taking it needs no wait for the store. Any step that has it shows that
+  /// it is the current one.
+  std::string next{};
+};
+
+struct DirectoryRecord {
+  Accounts accounts{};
+  Branches branches{};
+};
+
 /// Empty if there is none. Nothing if it is damaged.
-std::optional<Accounts> read_record(const Location& directory);
-void write_record(const Location& directory, const Accounts& record);
+std::optional<DirectoryRecord> read_record(const Location& directory);
+void write_record(const Location& directory, const DirectoryRecord& record);
 
 }  // namespace optstate::detail

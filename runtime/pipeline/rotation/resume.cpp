@@ -5,14 +5,14 @@
 #include "pipeline/load/load.hpp"
 #include "pipeline/rotation/fresh_start.hpp"
 #include "pipeline/rotation/rotation.hpp"
+#include "pipeline/tiers/tiers.hpp"
 #include "pipeline/whole/checks.hpp"
 #include "state/failure.hpp"
 
 namespace optstate::detail {
 namespace {
 
-std::string steps_in(const Listing& listed) {
-  std::set<std::int64_t> steps(listed.complete.begin(), listed.complete.end());
+std::string steps_in(const Listing& listed, std::set<std::int64_t> steps) {
   for (const Generation& each : listed.set_aside) steps.insert(each.step);
   std::vector<std::string> names;
   names.reserve(steps.size());
@@ -25,6 +25,14 @@ Error lack_of_manifest(const Location& place) {
           {{.code = Code::damaged,
             .message = "it has no manifest: its save did not finish, or the manifest was lost"}}};
 }
+
+void require_healthy(const Account& account) {
+  if (!account.is_healthy())
+    fail(Code::bad_value, "its parameters or optimizer state are not finite");
+}
+
+// The number of a step that was taken from the local tier. No checkpoint has it.
+constexpr std::int64_t kLocalNumber = 0;
 
 // Not a failure of the load, which may have the same code.
 struct Unhealthy {
@@ -39,12 +47,27 @@ Listing Rotation::listing_to_resume() const {
     listed = agreed_listing("resume", [&] {
       if (options_.read_only) keeper_->open();
     });
+    if (tiers_) tiers_->list();
   });
   return listed;
 }
 
-void Rotation::continue_from(const Generation& resumed, const Account& account, const Run& run) {
+std::set<std::int64_t> Rotation::with_local_steps(const Listing& listed) const {
+  std::set<std::int64_t> steps(listed.complete.begin(), listed.complete.end());
+  if (!tiers_) return steps;
+  for (const LocalStep& each : tiers_->steps()) steps.insert(each.step);
+  return steps;
+}
+
+void Rotation::continue_from(const Generation& resumed, const Account& account,
+                             const Listing& listed, const Run& run) {
   newest_ = resumed.step;
+  if (tiers_) {
+    tiers_->continue_from(resumed.step, resumed.number == kLocalNumber, account.score,
+                          went_back_.has_value(),
+                          listed.complete.empty() ? 0 : listed.complete.back());
+    tiers_->pass_on_warnings(run);
+  }
   if (!files().is_writer()) return;
   keeper_->continue_from(resumed, account);
   run.front_end.set_run_id(keeper_->run_id(run.front_end.run_id));
@@ -52,20 +75,56 @@ void Rotation::continue_from(const Generation& resumed, const Account& account, 
 
 Resumed Rotation::resume_step(std::int64_t step, Run& run, const LoadOptions& options) {
   const Listing listed = listing_to_resume();
-  const std::optional<Generation> named = named_in(listed, step);
-  if (!named) {
-    throw Error(resuming(),
-                {{.code = Code::missing,
-                  .message = c10::str("it has no step ", step, "; it has ", steps_in(listed))}});
-  }
   Account account;
-  on_first_rank("resume", [&] { account = keeper_->account_of(*named); });
-  Resumed resumed{step,
-                  load_file(files().place_of(*named).path(), run, Selection::all_entries, options)};
-  if (options.dry_run) return resumed;
-  continue_from(*named, account, run);
+  std::optional<Error> failure;
+  std::optional<LoadReport> report = load_local(step, run, options, false, account, failure);
+  const std::optional<Generation> named =
+      report ? Generation{step, kLocalNumber} : named_in(listed, step);
+  if (!named && failure) throw Error(*failure);
+  if (!named) {
+    throw Error(resuming(), {{.code = Code::missing,
+                              .message = c10::str("it has no step ", step, "; it has ",
+                                                  steps_in(listed, with_local_steps(listed)))}});
+  }
+  if (!report) {
+    on_first_rank("resume", [&] { account = keeper_->account_of(*named); });
+    report = load_file(files().place_of(*named).path(), run, Selection::all_entries, options);
+  }
+  if (options.dry_run) return {step, *std::move(report)};
   went_back_ = named;
-  return resumed;
+  continue_from(*named, account, listed, run);
+  return {step, *std::move(report)};
+}
+
+std::optional<LoadReport> Rotation::load_local(std::int64_t step, Run& run,
+                                               const LoadOptions& options, bool must_be_healthy,
+                                               Account& account,
+                                               std::optional<Error>& failure) const {
+  if (!tiers_) return std::nullopt;
+  const auto accept = [&](const Account& found) {
+    account = found;
+    try {
+      naming_action(c10::str("cannot load step ", step, " from ", tiers_->text()), [&] {
+        if (must_be_healthy) require_healthy(found);
+      });
+    } catch (const Error& error) {
+      throw Unhealthy{error};
+    }
+  };
+  for (auto each = tiers_->steps().rbegin(); each != tiers_->steps().rend(); ++each) {
+    try {
+      if (each->step == step) return tiers_->load(*each, run, options, accept);
+    } catch (const Unhealthy& unhealthy) {
+      failure = unhealthy.error;
+    } catch (const OtherRankCount& other) {
+      failure = other.error;
+    } catch (const Error& error) {
+      run.restart();
+      if (!is_damage(error)) throw;
+      failure = error;
+    }
+  }
+  return std::nullopt;
 }
 
 LoadReport Rotation::load_if_healthy(std::int64_t step, Run& run, const LoadOptions& options,
@@ -74,8 +133,7 @@ LoadReport Rotation::load_if_healthy(std::int64_t step, Run& run, const LoadOpti
     naming_action("cannot load " + path_of(step).string(), [&] {
       on_first_rank("resume", [&] {
         account = keeper_->account_of(files().current(step));
-        if (!account.is_healthy())
-          fail(Code::bad_value, "its parameters or optimizer state are not finite");
+        require_healthy(account);
       });
     });
   } catch (const Error& error) {
@@ -92,14 +150,46 @@ LoadReport Rotation::load_if_healthy(std::int64_t step, Run& run, const LoadOpti
   return load_file(path_of(step), run, Selection::all_entries, options);
 }
 
+void Rotation::refuse_all(const Resumed& resumed) const {
+  Problems problems;
+  for (const auto& [step, error] : resumed.skipped) {
+    problems.push_back({.code = is_damage(error) ? Code::damaged : error.code(),
+                        .message = to_string(error.problems().front()),
+                        .entry = path_of(step).filename()});
+  }
+  const auto has = [&](Code code) {
+    return std::ranges::count(problems, code, &Problem::code) > 0;
+  };
+  if (has(Code::bad_value))
+    throw Error(resuming() + ", where no checkpoint is healthy", std::move(problems),
+                "name a step to load it all the same");
+  if (!tiers_ || tiers_->steps().empty())
+    throw Error(resuming() + ", where every checkpoint is damaged", std::move(problems));
+  throw Error(resuming() + ", where no step can be loaded", std::move(problems),
+              "resume on the nodes and ranks that saved it, or delete " + tiers_->text() +
+                  " on each node to give up its local steps");
+}
+
 std::optional<Resumed> Rotation::resume_from(const Listing& listed, Run& run,
-                                             const LoadOptions& options, Account& account) const {
+                                             const LoadOptions& options, Account& account,
+                                             bool& is_local) const {
   Resumed resumed;
-  for (auto step = listed.complete.rbegin(); step != listed.complete.rend() && !resumed.step;
-       ++step) {
+  const std::set<std::int64_t> steps = with_local_steps(listed);
+  for (auto step = steps.rbegin(); step != steps.rend() && !resumed.step; ++step) {
+    std::optional<Error> failure;
+    std::optional<LoadReport> report = load_local(*step, run, options, true, account, failure);
+    is_local = report.has_value();
+    if (!is_local && !std::ranges::binary_search(listed.complete, *step)) {
+      resumed.skipped.push_back({*step, failure.value()});
+      continue;
+    }
     try {
-      resumed.report = load_if_healthy(*step, run, options, account);
+      resumed.report =
+          is_local ? *std::move(report) : load_if_healthy(*step, run, options, account);
       resumed.step = *step;
+      if (failure && !is_local)
+        run.warn({}, c10::str("resumed step ", *step,
+                              " from its durable copy: ", to_string(failure->problems().front())));
     } catch (const Unhealthy& unhealthy) {
       resumed.skipped.push_back({*step, unhealthy.error});
     } catch (const Error& error) {
@@ -112,20 +202,9 @@ std::optional<Resumed> Rotation::resume_from(const Listing& listed, Run& run,
       resumed.skipped.push_back({*step, error});
     }
   }
-  Problems problems;
-  for (const auto& [step, error] : resumed.skipped) {
-    problems.push_back({.code = is_damage(error) ? Code::damaged : error.code(),
-                        .message = to_string(error.problems().front()),
-                        .entry = path_of(step).filename()});
-  }
-  if (!resumed.step && !problems.empty()) {
-    const bool are_damaged = std::ranges::count(problems, Code::bad_value, &Problem::code) == 0;
-    throw Error(resuming() + (are_damaged ? ", where every checkpoint is damaged"
-                                          : ", where no checkpoint is healthy"),
-                std::move(problems), are_damaged ? "" : "name a step to load it all the same");
-  }
+  if (!resumed.step && !resumed.skipped.empty()) refuse_all(resumed);
   for (const Generation& each : listed.without_manifest) {
-    if (each.step > resumed.step)
+    if (each.step > resumed.step && !steps.contains(each.step))
       resumed.skipped.push_back({each.step, lack_of_manifest(files().place_of(each))});
   }
   std::ranges::sort(resumed.skipped, std::greater(), &Resumed::Skipped::step);
@@ -133,6 +212,7 @@ std::optional<Resumed> Rotation::resume_from(const Listing& listed, Run& run,
 }
 
 Resumed Rotation::resume(Run run, LoadOptions options) {
+  const std::shared_ptr<void> paused = pause_clock();
   wait();
   naming_action(resuming(), [&] {
     run.skip(options.skip);
@@ -143,7 +223,8 @@ Resumed Rotation::resume(Run run, LoadOptions options) {
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const Listing listed = listing_to_resume();
     Account account;
-    std::optional<Resumed> resumed = resume_from(listed, run, options, account);
+    bool is_local = false;
+    std::optional<Resumed> resumed = resume_from(listed, run, options, account, is_local);
     if (!resumed) continue;
     if (!resumed->step) {
       naming_action(resuming(), [&] {
@@ -164,11 +245,14 @@ Resumed Rotation::resume(Run run, LoadOptions options) {
         run.warn({}, c10::str("step ", each.step, " was saved in ", files().directory().text(),
                               ", and is gone"));
     }
+    if (tiers_) tiers_->warn_of_absence(resumed->step, run);
     if (options.dry_run && went_back_) return *std::move(resumed);
     newest_ = resumed->step;
     went_back_.reset();
     if (resumed->step && !options.dry_run)
-      continue_from(current_in(listed, *resumed->step), account, run);
+      continue_from(
+          is_local ? Generation{*resumed->step, kLocalNumber} : current_in(listed, *resumed->step),
+          account, listed, run);
     return *std::move(resumed);
   }
   throw Error(resuming(),

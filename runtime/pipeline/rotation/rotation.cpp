@@ -10,23 +10,10 @@
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/health_scope.hpp"
 #include "pipeline/save/save.hpp"
+#include "pipeline/tiers/tiers.hpp"
 #include "sharding/collective.hpp"
 
 namespace optstate::detail {
-
-Rotation::Rotation(const std::filesystem::path& directory, const DirectoryOptions& options)
-    : options_(options) {
-  naming_action("cannot use the directory " + directory.string(), [&] {
-    if (directory.empty()) fail(Code::io, "the path is empty");
-    keeper_ = std::make_shared<Keeper>(Location(directory, options.storage).absolute(), options);
-    if (options.keep_last < 1 || options.keep_every < 0 || options.keep_best < 0)
-      fail(Code::usage, "keep_last must be 1 or more, and keep_every and keep_best 0 or more");
-    const Listing listed = agreed_listing("CheckpointDirectory", [&] {
-      if (!options.read_only) keeper_->open();
-    });
-    if (!listed.complete.empty()) newest_ = listed.complete.back();
-  });
-}
 
 Listing Rotation::agreed_listing(const char* verb, const std::function<void()>& first) const {
   Listing listed = Collective(options_.ranks, {verb, files().directory().path().filename()})
@@ -51,6 +38,7 @@ void Rotation::on_first_rank(const char* verb, const std::function<void()>& acti
 // A directory's calls are collective from its start, or never.
 const Ranks* Rotation::begin(Run& run, const Ranks* ranks, Storage*& storage) const {
   const Ranks* const own = options_.ranks;
+  if (tiers_) require_own_threads();
   check_together(own, [&] {
     if (ranks != nullptr &&
         (own == nullptr || Access::connection(*ranks) != Access::connection(*own)))
@@ -64,9 +52,9 @@ const Ranks* Rotation::begin(Run& run, const Ranks* ranks, Storage*& storage) co
 }
 
 std::map<std::int64_t, double> Rotation::scores() const {
-  const Accounts record = files().is_writer()
-                              ? keeper_->record()
-                              : read_record(files().directory()).value_or(Accounts());
+  const Accounts record =
+      files().is_writer() ? keeper_->record()
+                          : read_record(files().directory()).value_or(DirectoryRecord()).accounts;
   std::map<std::int64_t, double> found;
   const Listing listed = files().list();
   for (const std::int64_t step : listed.complete) {
@@ -92,12 +80,15 @@ void Rotation::require_savable(std::int64_t step) const {
          "directory");
 }
 
+void Rotation::set_later_ones_aside() {
+  if (!went_back_) return;
+  agreed_listing("save", [&] { keeper_->go_back_to(*went_back_); });
+  passed_over_.erase(passed_over_.lower_bound(went_back_->step + 1), passed_over_.end());
+  went_back_.reset();
+}
+
 Generation Rotation::target_for(std::int64_t step, const Run& run, const SaveOptions& options) {
-  if (went_back_) {
-    agreed_listing("save", [&] { keeper_->go_back_to(*went_back_); });
-    passed_over_.erase(passed_over_.lower_bound(went_back_->step + 1), passed_over_.end());
-    went_back_.reset();
-  }
+  set_later_ones_aside();
   if (step > std::exchange(highest_, std::max(highest_, step))) return files().current(step);
   Collective collective(options.ranks, {"save", files().directory().path().filename()});
   Generation target;
@@ -108,15 +99,50 @@ Generation Rotation::target_for(std::int64_t step, const Run& run, const SaveOpt
       NonFinite found = 0;
       for (int rank = 0; rank < inbox.size(); ++rank)
         found |= static_cast<NonFinite>(inbox.from(rank).non_finite);
-      return std::vector{keeper_->target_for(step, options.ranks != nullptr, found)};
+      return std::vector{keeper_->target_for(
+          step, options.ranks != nullptr ? StepForm::folder : StepForm::either, found)};
     });
   });
   return target;
 }
 
+SaveTarget Rotation::durable_target(std::int64_t step, Run& run, SaveOptions& options,
+                                    Generation& target, const Ranks& alone) {
+  run.front_end.set_run_id(keeper_->run_id(run.front_end.run_id));
+  if (!options.score && step == newest_ && files().is_writer()) {
+    const Accounts record = keeper_->record();
+    if (const auto old = record.find(files().current(step)); old != record.end())
+      options.score = old->second.score;
+  }
+  const bool may_exist = step <= highest_;
+  target = target_for(step, run, options);
+  // The step may be there as shards, since a run can resume on any number of ranks.
+  if (options.ranks == nullptr && may_exist && files().place_of(target).is_directory())
+    options.ranks = &alone;
+  if (const std::string warning = keeper_->take_warning(); !warning.empty())
+    run.warn({}, files().directory().text() + " " + warning);
+  std::set<std::int64_t> damaged = passed_over_;
+  damaged.erase(step);
+  return {files().place_of(target).path(),
+          {[keeper = keeper_, target] { keeper->begin_save(target); },
+           [keeper = keeper_, target, damaged] { keeper->end_save(target, damaged); }}};
+}
+
+SaveTarget Rotation::local_target(std::int64_t step, Run& run, SaveOptions& options) {
+  if (!tiers_->is_saving()) {
+    set_later_ones_aside();
+    tiers_->begin_saving(run, passed_over_);
+  }
+  SaveTarget target = tiers_->target_for(step, run, options, is_preempted());
+  tiers_->pass_on_warnings(run);
+  has_copy_failed_ = false;
+  return target;
+}
+
 void Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background) {
   const Ranks alone({}, 0, 1);
-  Generation target;
+  Generation target{step};
+  SaveTarget place;
   naming_action(c10::str("cannot save step ", step, " in ", files().directory().text()), [&] {
     options.ranks = begin(run, options.ranks, options.storage);
     check_together(options_.ranks, [&] {
@@ -124,31 +150,15 @@ void Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool
       if (format_for(path_of(step), options.format) != Format::native)
         fail(Code::usage, "a CheckpointDirectory holds only optstate's own format");
     });
-    run.front_end.set_run_id(keeper_->run_id(run.front_end.run_id));
-    if (!options.score && step == newest_ && files().is_writer()) {
-      const Accounts record = keeper_->record();
-      if (const auto old = record.find(files().current(step)); old != record.end())
-        options.score = old->second.score;
-    }
-    const bool may_exist = step <= highest_;
-    target = target_for(step, run, options);
-    // The step may be there as shards, since a run can resume on any number of ranks.
-    if (options.ranks == nullptr && may_exist && files().place_of(target).is_directory())
-      options.ranks = &alone;
+    place = tiers_ ? local_target(step, run, options)
+                   : durable_target(step, run, options, target, alone);
   });
-  if (const std::string warning = keeper_->take_warning(); !warning.empty())
-    run.warn({}, files().directory().text() + " " + warning);
-  std::set<std::int64_t> damaged = passed_over_;
-  damaged.erase(step);
-  const SaveHooks hooks{[keeper = keeper_, target] { keeper->begin_save(target); },
-                        [keeper = keeper_, target, damaged] { keeper->end_save(target, damaged); }};
-  const std::filesystem::path path = files().place_of(target).path();
   if (!in_background) {
-    save_file(path, run, options, hooks);
+    save_file(place.path, run, options, place.hooks);
     return note_saved(target);
   }
   auto started = std::make_shared<Pending>(
-      Pending{save_file_async(path, run, options, hooks), target, ::getpid()});
+      Pending{save_file_async(place.path, run, options, place.hooks), target, ::getpid()});
   const std::scoped_lock lock(mutex_);
   pending_.swap(started);
 }
@@ -157,7 +167,7 @@ void Rotation::note_saved(const Generation& saved) {
   newest_ = std::max(newest_.value_or(saved.step), saved.step);
   passed_over_.erase(saved.step);
   // Rank 0 has just listed the directory.
-  if (!files().is_writer() && saved != files().current(saved.step))
+  if (!tiers_ && !files().is_writer() && saved != files().current(saved.step))
     quietly([&] { files().list(); });
 }
 
@@ -165,24 +175,29 @@ void Rotation::remove(std::int64_t step) {
   wait();
   naming_action(c10::str("cannot remove step ", step, " from ", files().directory().text()), [&] {
     if (options_.read_only) fail(Code::usage, "the directory was opened read-only");
-    const Listing listed = agreed_listing("remove", [&] { keeper_->remove(step); });
+    if (tiers_) require_own_threads();
+    const bool was_local = tiers_ && tiers_->remove(step);
+    const Listing listed = agreed_listing("remove", [&] {
+      if (!was_local || named_in(files().list(), step)) keeper_->remove(step);
+    });
     passed_over_.erase(step);
     if (step != newest_) return;
     newest_.reset();
-    for (const std::int64_t each : listed.complete) {
+    for (const std::int64_t each : with_local_steps(listed)) {
       if (each <= step && !passed_over_.contains(each)) newest_ = each;
     }
   });
 }
 
 void Rotation::save(std::int64_t step, Run run, SaveOptions options, bool in_background) {
+  const std::shared_ptr<void> paused = pause_clock();
   Problems problems = as_earlier_failure(finish_pending());
   if (problems.empty()) return start_save(step, run, std::move(options), in_background);
   // That failure must not cost this checkpoint, which may be the last before a preemption.
   const std::size_t earlier = problems.size();
   collect_problems("", problems, [&] {
     start_save(step, run, std::move(options), in_background);
-    wait();
+    if (const std::exception_ptr failure = finish_pending()) std::rethrow_exception(failure);
   });
   const bool was_saved = problems.size() == earlier;
   throw Error(c10::str("step ", step, was_saved ? " was saved in " : " was not saved in ",
@@ -206,10 +221,6 @@ std::exception_ptr Rotation::finish_pending() {
   if (is_own && !failure) note_saved(pending->target);
   if (pending_ == pending) pending_.reset();
   return failure;
-}
-
-void Rotation::wait() {
-  if (const std::exception_ptr failure = finish_pending()) std::rethrow_exception(failure);
 }
 
 }  // namespace optstate::detail

@@ -4,17 +4,38 @@
 #include "optstate/save_handle.hpp"
 #include "pipeline/rotation/keeper.hpp"
 #include "pipeline/run.hpp"
+#include "sharding/sharded_save.hpp"
 
 namespace optstate::detail {
 
+class Cadence;
+class Tiers;
+
+struct SaveTarget {
+  std::filesystem::path path{};
+  SaveHooks hooks{};
+};
+
+/// Collective. Gives the backend for several nodes, or null. `word` is new, and the same on all.
+using Connect = std::function<std::shared_ptr<c10d::Backend>(const std::string& word)>;
+
 class Rotation {
  public:
-  Rotation(const std::filesystem::path& directory, const DirectoryOptions& options);
+  Rotation(const std::filesystem::path& directory, const DirectoryOptions& options,
+           const Connect& connect);
+  Rotation(const Rotation&) = delete;
+  Rotation& operator=(const Rotation&) = delete;
+  ~Rotation();
 
   Resumed resume(Run run, LoadOptions options);
   void save(std::int64_t step, Run run, SaveOptions options, bool in_background);
   void remove(std::int64_t step);
   void wait();
+  void close();
+  /// For a process that is failing. The other ranks may be gone, so it waits for no durable copy.
+  void abandon();
+  bool due(std::int64_t step);
+  bool is_preempted() const;
 
   std::vector<std::int64_t> steps() const { return files().list().complete; }
   std::map<std::int64_t, double> scores() const;
@@ -42,17 +63,37 @@ class Rotation {
   /// These give rank 0 the `account` of what they load.
   LoadReport load_if_healthy(std::int64_t step, Run& run, const LoadOptions& options,
                              Account& account) const;
+  /// Nothing if the tier lacks the step, or cannot load it because of `failure`.
+  std::optional<LoadReport> load_local(std::int64_t step, Run& run, const LoadOptions& options,
+                                       bool must_be_healthy, Account& account,
+                                       std::optional<Error>& failure) const;
   /// Nothing if a writer changed the directory meanwhile.
   std::optional<Resumed> resume_from(const Listing& listed, Run& run, const LoadOptions& options,
-                                     Account& account) const;
-  void continue_from(const Generation& resumed, const Account& account, const Run& run);
+                                     Account& account, bool& is_local) const;
+  [[noreturn]] void refuse_all(const Resumed& resumed) const;
+  void continue_from(const Generation& resumed, const Account& account, const Listing& listed,
+                     const Run& run);
 
   void start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background);
+  void set_later_ones_aside();
+  /// These two say where a save goes, and point its options there.
+  SaveTarget durable_target(std::int64_t step, Run& run, SaveOptions& options, Generation& target,
+                            const Ranks& alone);
+  SaveTarget local_target(std::int64_t step, Run& run, SaveOptions& options);
   void require_savable(std::int64_t step) const;
   Generation target_for(std::int64_t step, const Run& run, const SaveOptions& options);
   void note_saved(const Generation& saved);
   /// Waits for the background save, and returns what it threw.
   std::exception_ptr finish_pending();
+  /// The steps of either tier, in rising order.
+  std::set<std::int64_t> with_local_steps(const Listing& listed) const;
+
+  // In lifetime.cpp.
+  std::shared_ptr<void> pause_clock() const;
+  void wait_for_copies();
+  /// The threads of the tiers and the cadence do not exist in a forked child.
+  bool is_inherited() const;
+  void require_own_threads() const;
 
   DirectoryOptions options_;
   std::shared_ptr<Keeper> keeper_;       // A background save shares it, and so keeps the lock.
@@ -62,6 +103,13 @@ class Rotation {
   std::set<std::int64_t> passed_over_;
   std::mutex mutex_;  // Several threads may wait().
   std::shared_ptr<Pending> pending_;
+
+  std::shared_ptr<Tiers> tiers_;      // Null without `local`.
+  std::shared_ptr<Cadence> cadence_;  // Null if nothing is ever due.
+  pid_t process_;
+  int unwinding_ = std::uncaught_exceptions();
+  std::atomic<bool> is_closed_ = false;
+  std::atomic<bool> has_copy_failed_ = false;  // As the caller has been told.
 };
 
 }  // namespace optstate::detail

@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "formats/layouts/python_layout.hpp"
@@ -31,10 +32,10 @@ namespace fs = std::filesystem;
 using detail::Run;
 
 // Several threads may raise one failure, which pybind11's own translation cannot.
-template <class T>
+template <class T, void (T::*kWait)() = &T::wait>
 void wait_for(T& waited) {
   try {
-    watching_signals([&] { waited.wait(); });
+    watching_signals([&] { (waited.*kWait)(); });
   } catch (const py::error_already_set&) {
     throw detail::Interrupted{std::current_exception()};
   }
@@ -129,16 +130,27 @@ void bind_files(py::module_& module) {
 void bind_rotation(py::module_& module) {
   using detail::Rotation;
   py::class_<Rotation, Waiting<Rotation>>(module, "Rotation", py::module_local())
-      .def(
-          py::init([](const fs::path& path, std::int64_t keep_last, std::int64_t keep_every,
-                      bool read_only, const Ranks* ranks, std::int64_t keep_best,
-                      const py::object& storage) {
-            const std::shared_ptr<Storage> owned = storage_of(storage);
-            const DirectoryOptions options{keep_last, keep_every, read_only,
-                                           ranks,     keep_best,  owned.get()};
-            return without_gil([&] { return std::make_unique<Rotation>(path, options); }).release();
-          }),
-          py::keep_alive<1, 6>())
+      .def(py::init([](const fs::path& path, const py::object& storage, const Ranks* ranks,
+                       const py::function& make_backend, std::int64_t keep_last,
+                       std::int64_t keep_every, std::int64_t keep_best, bool read_only,
+                       const std::optional<fs::path>& local, std::optional<std::int64_t> replicas,
+                       std::int64_t durable_every, std::int64_t every_steps, double every_seconds,
+                       const std::vector<int>& on_signals) {
+             const std::shared_ptr<Storage> owned = storage_of(storage);
+             const DirectoryOptions options{
+                 keep_last,   keep_every,         read_only, ranks,         keep_best,
+                 owned.get(), local.value_or(""), replicas,  durable_every, nullptr,
+                 every_steps, every_seconds,      on_signals};
+             const auto connect = [&](const std::string& word) {
+               const py::gil_scoped_acquire gil;
+               using Held = c10::intrusive_ptr<c10d::Backend>;
+               const auto held = std::make_shared<Held>(make_backend(word).cast<Held>());
+               return std::shared_ptr<c10d::Backend>(held, held->get());
+             };
+             return without_gil([&] { return std::make_unique<Rotation>(path, options, connect); })
+                 .release();
+           }),
+           py::keep_alive<1, 4>())
       .def("resume",
            [](Rotation& rotation, py::handle run, const py::dict& keywords) {
              const auto options = options_from<LoadOptions>(keywords, py::none());
@@ -161,6 +173,11 @@ void bind_rotation(py::module_& module) {
       .def("remove", [](Rotation& rotation,
                         std::int64_t step) { without_gil([&] { rotation.remove(step); }); })
       .def("wait", wait_for<Rotation>)
+      .def("close", wait_for<Rotation, &Rotation::close>)
+      .def("abandon", &Rotation::abandon)
+      .def("due", [](Rotation& rotation,
+                     std::int64_t step) { return without_gil([&] { return rotation.due(step); }); })
+      .def("preempted", &Rotation::is_preempted)
       .def("steps",
            [](const Rotation& rotation) { return without_gil([&] { return rotation.steps(); }); })
       .def("scores",

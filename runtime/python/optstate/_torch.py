@@ -136,6 +136,12 @@ def store_of(group: "dist.ProcessGroup | None") -> "torch._C._distributed_c10d.S
     return c10d._get_process_group_store(group or c10d._get_default_group())
 
 
+def gloo_backend(store: Any, prefix: str, rank: int, size: int, timeout: timedelta) -> object:
+    """Unlike new_group(), it concerns no process outside these ranks."""
+    c10d = torch._C._distributed_c10d
+    return c10d.ProcessGroupGloo(c10d.PrefixStore(prefix, store), rank, size, timeout)
+
+
 class Reducer:
     """A DistributedDataParallel's buckets."""
 

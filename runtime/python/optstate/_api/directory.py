@@ -2,6 +2,8 @@
 
 import os
 import pathlib
+import sys
+from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
 from .. import _core
@@ -9,7 +11,7 @@ from .._results import Resumed
 from .checkpoint import Checkpoint
 from .handle import close_at_exit, exiting
 from .options import LoadOptions, SaveOptions, for_core
-from .paths import Path, StorageOptions, located
+from .paths import Path, StorageOptions, expanded, located
 from .ranks import Ranks
 
 
@@ -26,6 +28,11 @@ class CheckpointDirectory:
 
     Unless `read_only`, it is the directory's only writer until it is closed or dropped. With
     `ranks`, which DTensors need here, checkpoints are sharded and its calls are collective.
+
+    With `local`, saves go to that folder on each rank's node, and to `replicas` other nodes, which
+    is one by default. Multiples of `durable_every` are copied to `path` in the background.
+
+    `every_steps`, `every_seconds` and `on_signals` say when a save is due().
     """
 
     def __init__(
@@ -38,17 +45,31 @@ class CheckpointDirectory:
         read_only: bool = False,
         ranks: Ranks | None = None,
         storage_options: StorageOptions = None,
+        local: Path | None = None,
+        replicas: int | None = None,
+        durable_every: int = 1,
+        every_steps: int = 0,
+        every_seconds: float = 0,
+        on_signals: Iterable[int] = (),
     ) -> None:
         name, storage = located(path, storage_options)
         self._is_local = storage is None
+        self._was_preempted = False
         self._core: _core.Rotation | None = _core.Rotation(
             name,
+            storage,
+            None if ranks is None else ranks._core,
+            lambda word: ranks and ranks._gloo(word),
             keep_last,
             keep_every,
-            read_only,
-            None if ranks is None else ranks._core,
             keep_best,
-            storage,
+            read_only,
+            None if local is None else expanded(local),
+            replicas,
+            durable_every,
+            every_steps,
+            every_seconds,
+            list(on_signals),
         )
         close_at_exit(self)
 
@@ -74,11 +95,20 @@ class CheckpointDirectory:
         self._open().remove(step)
 
     def wait(self) -> None:
-        """Returns once the background save is durable, or raises its Error."""
+        """Returns once the background save, and each copy that is due, is durable, or raises."""
         self._open().wait()
 
+    def due(self, step: int) -> bool:
+        """Whether to save now. All ranks ask at the same steps, and get the same answers."""
+        return self._open().due(step)
+
+    @property
+    def preempted(self) -> bool:
+        """Whether due() has said yes because of a signal."""
+        return self._was_preempted if self._core is None else self._core.preempted()
+
     def steps(self) -> list[int]:
-        """The steps that have a complete checkpoint that is not set aside, in rising order."""
+        """The steps that have a durable checkpoint that is not set aside, in rising order."""
         return self._open().steps()
 
     def scores(self) -> dict[int, float]:
@@ -92,17 +122,20 @@ class CheckpointDirectory:
         return pathlib.Path(name) if self._is_local else name
 
     def close(self) -> None:
-        """Waits as wait() does, and gives up the directory."""
+        """Makes the newest step durable, waits as wait() does, and gives up the directory."""
         try:
             if self._core is not None:
-                self._core.wait()
+                self._core.close()
         finally:
             self._close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        is_failing = bool(error.code) if isinstance(error, SystemExit) else error is not None
+        if is_failing and self._core is not None:
+            self._core.abandon()
         self.close()
 
     def _save(
@@ -122,4 +155,7 @@ class CheckpointDirectory:
         return self._core
 
     def _close(self) -> None:
+        self._was_preempted = self.preempted
+        if self._core is not None and hasattr(sys, "last_value"):  # An exception ended the program.
+            self._core.abandon()
         self._core = None

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _core
-from .._torch import store_of
+from .._torch import gloo_backend, store_of
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -31,7 +31,8 @@ class Ranks:
     ) -> None:
         self.rank: int = dist.get_rank(group)
         self.size: int = dist.get_world_size(group)
-        self._core = _core.Ranks(store_of(group), self.rank, self.size, timeout)
+        self._store, self._timeout = store_of(group), timeout
+        self._core = _core.Ranks(self._store, self.rank, self.size, timeout)
 
     def declare(
         self, local: Tensor, shape: Sequence[int], offsets: Sequence[int], name: str = ""
@@ -43,6 +44,12 @@ class Ranks:
         """
         self._core.declare(local, list(shape), list(offsets), name)
         return self
+
+    def _gloo(self, word: str) -> object:
+        """A group that only its caller knows. torchrun keeps old keys, so `word` must be new."""
+        return gloo_backend(
+            self._store, f"optstate/gloo/{word}", self.rank, self.size, self._timeout
+        )
 
 
 def _place_in(per: Any) -> tuple[int, int]:
