@@ -16,6 +16,9 @@ find_or_fetch(libdeflate HEADER libdeflate.h LIBRARY deflate APT libdeflate-dev 
 find_or_fetch(zlib HEADER zlib.h LIBRARY z APT zlib1g-dev CONDA zlib
   REPOSITORY https://github.com/madler/zlib
   COMMIT 51b7f2abdade71cd9bb0e7a373ef2610ec6f9daf)  # 1.3.1
+find_or_fetch(zstd HEADER zstd.h LIBRARY zstd APT libzstd-dev CONDA zstd
+  REPOSITORY https://github.com/facebook/zstd INCLUDE lib
+  COMMIT f8745da6ff1ad1e7bab384bd1f9d742439278e99)  # 1.5.7
 find_or_fetch(xxhash HEADER xxhash.h APT libxxhash-dev CONDA xxhash
   REPOSITORY https://github.com/Cyan4973/xxHash
   COMMIT bbb27a5efb85b92a0486cf361a8635715a53f6ba)  # 0.8.2
@@ -63,7 +66,7 @@ endif()
 
 target_compile_definitions(optstate_fmt INTERFACE FMT_HEADER_ONLY)
 
-# optstate calls little of these two, so it builds only that.
+# optstate calls little of these, so it builds only that.
 function(build_fetched name)
   if(${name}_SOURCE)
     list(TRANSFORM ARGN PREPEND "${${name}_SOURCE}/")
@@ -76,6 +79,11 @@ function(build_fetched name)
 endfunction()
 build_fetched(libdeflate lib/crc32.c lib/utils.c lib/arm/cpu_features.c lib/x86/cpu_features.c)
 build_fetched(zlib adler32.c crc32.c inffast.c inflate.c inftrees.c zutil.c)
+if(zstd_SOURCE)
+  file(GLOB zstd_files RELATIVE "${zstd_SOURCE}" "${zstd_SOURCE}/lib/common/*.c" "${zstd_SOURCE}/lib/*compress/*.[cS]")
+  set_source_files_properties("${zstd_SOURCE}/lib/decompress/huf_decompress_amd64.S" PROPERTIES LANGUAGE C)
+  build_fetched(zstd ${zstd_files})
+endif()
 
 set(flatc "${OPTSTATE_FLATBUFFERS_PROGRAM}")
 function(add_fetched_flatbuffers)

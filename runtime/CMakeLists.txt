@@ -43,7 +43,7 @@ endforeach()
 target_link_libraries(optstate
   PUBLIC torch
   PRIVATE optstate_frontend optstate_flatbuffers optstate_json optstate_libdeflate optstate_xxhash
-          optstate_zlib Threads::Threads ${CMAKE_DL_LIBS})
+          optstate_zlib optstate_zstd Threads::Threads ${CMAKE_DL_LIBS})
 # libtorch has other versions of these libraries inside it, so neither may see the other's.
 file(CONFIGURE OUTPUT hidden.map CONTENT "{ local: *11flatbuffers*; *8nlohmann*; *3fmt*; };\n")
 target_link_options(optstate PRIVATE LINKER:--exclude-libs,ALL

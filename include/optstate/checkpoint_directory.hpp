@@ -58,6 +58,9 @@ struct DirectoryOptions {
   std::int64_t every_steps = 0;
   double every_seconds = 0;
   std::vector<int> on_signals{};
+
+  /// Compresses every save, as SaveOptions::compress does for one.
+  bool compress = false;
 };
 
 struct Resumed {

@@ -24,7 +24,7 @@ enum class LoadMode : std::uint8_t {
   direct,
   /// CPU tensors are views of a private mapping of the file, which lives as long as they do.
   /// One whose device, dtype or strides differ from the file's is transferred. Only for local
-  /// files.
+  /// files. A compressed one is read, with a warning.
   map,
   /// Verifies the file, then copies into the live tensors, whose addresses stay. If storage fails
   /// between the two passes, the Error has Code::partly_loaded. Unlike `automatic`, it refuses to
@@ -88,6 +88,7 @@ struct LoadOptions {
   bool by_position = false;
 
   /// A cap on threads, the caller's included. Zero derives it from the CPU affinity and quota.
+  /// In a Storage, it is the number of requests at a time, and zero means 8.
   int max_threads = 0;
   Progress progress{};
 
@@ -162,6 +163,9 @@ struct SaveOptions {
   std::optional<double> score{};
   /// Makes the path a name in this storage, in place of the local disk. Borrowed; see Storage.
   Storage* storage = nullptr;
+
+  /// Compresses the tensors without loss. Only for optstate's own format.
+  bool compress = false;
 };
 
 }  // namespace optstate

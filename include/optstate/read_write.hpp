@@ -26,6 +26,7 @@ struct WriteOptions {
   Progress progress{};
   FileFormat format = FileFormat::automatic;
   Storage* storage = nullptr;
+  bool compress = false;
 };
 
 /// A checkpoint of any format, as torch.load would give it, with all tensors on the CPU. An

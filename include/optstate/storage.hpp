@@ -69,6 +69,13 @@ class Storage : public std::enable_shared_from_this<Storage> {
   /// Makes the caller the directory's only writer while it holds the result, or throws Code::busy.
   /// Subdirectories have locks of their own. If this returns null, a second writer goes unnoticed.
   virtual std::shared_ptr<void> lock(const std::string& /*directory*/) { return nullptr; }
+
+  /// As create(), for an object that ends with its last part, after at most `most` bytes. The sink
+  /// must not be sequential. If this returns null, a compressed save first reads and compresses its
+  /// tensors only to learn their size.
+  virtual std::unique_ptr<Sink> create_up_to(const std::string& /*name*/, std::uint64_t /*most*/) {
+    return nullptr;
+  }
 };
 
 /// Keeps objects in this process's memory, until they are removed or it is destroyed.

@@ -30,6 +30,7 @@ struct Arguments {
   bool json = false;
   bool finite = false;
   bool stats = false;
+  bool compress = false;
 };
 
 int inspect(const Arguments& arguments);

@@ -100,7 +100,8 @@ int convert(const Arguments& arguments) {
   if (format.is_directory() && target.is_directory() && format.has_index(target))
     detail::fail(Code::io, "it already holds a DCP checkpoint; remove that first");
   try {
-    const detail::Write write = detail::writer_for(format, target, std::move(document));
+    const detail::Write write = detail::writer_for(format, target, std::move(document),
+                                                   {.is_compressed = arguments.compress});
     tidying_up_on_signal([&] { write({.progress = progress_bar("writing")}); });
   } catch (const Error& error) {
     if (error.code() != Code::unsupported || error.problems().front().path.empty()) throw;

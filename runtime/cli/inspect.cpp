@@ -192,8 +192,9 @@ int inspect(const Arguments& arguments) {
     if (!optimizers.contains(name)) others.insert(name, std::get<Value>(entry));
   }
   const Value rest = others.contains(detail::kRootEntry) ? others.at(detail::kRootEntry) : others;
-  const std::optional<double> score =
-      opened.format.holds_labels ? detail::labels_of(arguments.input).score : std::nullopt;
+  const detail::Labels labels =
+      opened.format.holds_labels ? detail::labels_of(arguments.input) : detail::Labels();
+  const std::optional<double> score = labels.score;
   const AllStatistics statistics =
       arguments.stats ? statistics_of(document, optimizers) : AllStatistics();
   if (arguments.json) {
@@ -205,6 +206,7 @@ int inspect(const Arguments& arguments) {
                 {"tensor_bytes", sizes.bytes},
                 {"optimizers", std::move(found)},
                 {"other", json_of(rest)}};
+    if (labels.is_compressed) out["compressed"] = true;
     if (score) out["score"] = json_of(Value(*score));
     if (arguments.stats)
       out["stats"] = {{"fields", json_of(statistics.fields)},
@@ -213,7 +215,8 @@ int inspect(const Arguments& arguments) {
     return kFine;
   }
   std::cout << detail::escaped(arguments.input.text()) << ": " << format << ", "
-            << detail::size_text(file_bytes) << ", " << counted(sizes.tensors, "tensor")
+            << (labels.is_compressed ? "compressed to " : "") << detail::size_text(file_bytes)
+            << ", " << counted(sizes.tensors, "tensor")
             << (score ? c10::str(", score ", *score) : "") << '\n';
   for (const auto& [key, state] : optimizers) print_optimizer(key, state);
   if (!others.empty()) std::cout << '\n' << format_tree(rest);

@@ -124,6 +124,7 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
                    "Write OUT as a PyTorch Distributed Checkpoint directory, as a folder of "
                    "weights for from_pretrained(), or as one module's archive for torch::load")
       ->transform(CLI::IsMember({"dcp", "huggingface", "libtorch"}, CLI::ignore_case));
+  converting->add_flag("--compress", arguments.compress, "Compress an .optstate file without loss");
   std::string dtype;
   converting->add_option("--dtype", dtype, "For huggingface: cast floating-point tensors to this")
       ->transform(CLI::IsMember({"float16", "bfloat16", "float32", "float64"}, CLI::ignore_case));
@@ -155,6 +156,9 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
     if (converting->parsed() && to.empty() && !detail::format_for(arguments.second.path()))
       throw CLI::ValidationError(
           "OUT", "it must end in .optstate, .pt or .safetensors, unless --to is given");
+    if (arguments.compress &&
+        (!to.empty() || detail::format_for(arguments.second.path()) != detail::Format::native))
+      throw CLI::ValidationError("--compress", "it is for an .optstate file");
     for (const char* option : {"--dtype", "--max-shard-size"}) {
       if (to != "huggingface" && converting->count(option) > 0)
         throw CLI::ValidationError(option, "it is for --to huggingface");

@@ -52,9 +52,9 @@ ChunkReader::ChunkReader(BulkVector<ReadJob> jobs, Mappings mappings, bool verif
       verify_(verify),
       work_(std::move(work)) {
   plan();
-  for (Chunk& chunk : chunks_) trim(chunk);
-  keep_if_few();
-  for (const Chunk& chunk : chunks_) {
+  for (Chunk& chunk : chunks_) {
+    trim(chunk);
+    locate(chunk);
     total_ += chunk.size * ((is_in_pass(chunk, false) ? 1 : 0) + (is_in_pass(chunk, true) ? 1 : 0));
   }
 }
@@ -100,20 +100,11 @@ void ChunkReader::trim(Chunk& chunk) {
   chunk.offset = begin;
 }
 
-// Remote bytes for live tensors are then fetched once, and no request can fail in mid-overwrite.
-void ChunkReader::keep_if_few() {
-  constexpr std::uint64_t kMostKept = std::uint64_t{64} << 20U;
-  const auto room_for = [](const Chunk& chunk) {
-    const bool is_wanted = chunk.overwrites && chunk.payload->file->local() == nullptr;
-    return is_wanted ? round_up(chunk.size, kTensorAlignment) : 0;
-  };
-  std::uint64_t size = 0;
-  for (const Chunk& chunk : chunks_) size += room_for(chunk);
-  if (size == 0 || size > kMostKept) return;
-  std::byte* next = kept_.emplace(size).data();
-  for (Chunk& chunk : chunks_) {
-    if (room_for(chunk) > 0) chunk.kept = std::exchange(next, next + room_for(chunk));
-  }
+void ChunkReader::locate(Chunk& chunk) {
+  const PackedFile* const packed = chunk.payload->packed;
+  chunk.file = packed ? &packed->stored() : chunk.payload->file.get();
+  chunk.stored = packed ? packed->chunk_at(chunk.offset).stored : Block{chunk.offset, chunk.size};
+  chunk.waits = chunk.overwrites && !chunk.is_at_hand();
 }
 
 bool ChunkReader::is_verified(const Chunk& chunk) const {
@@ -123,7 +114,7 @@ bool ChunkReader::is_verified(const Chunk& chunk) const {
 bool ChunkReader::is_in_pass(const Chunk& chunk, bool overwriting) const {
   return overwriting
              ? chunk.overwrites
-             : chunk.fills_new || chunk.kept || is_verified(chunk) || !chunk.inspected.empty();
+             : chunk.fills_new || chunk.waits || is_verified(chunk) || !chunk.inspected.empty();
 }
 
 // The chunk's only job in this pass, if the tensor's memory is the stored bytes as they are.
@@ -160,28 +151,68 @@ std::span<std::byte> ChunkReader::landing_place(const Chunk& chunk, bool overwri
 }
 
 std::span<std::byte> ChunkReader::read_local(const Chunk& chunk, bool overwriting, Cache cache,
-                                             Ring& ring) const {
-  const Input& file = *chunk.payload->file;
-  if (const auto mapped = mappings_.find(&file); chunk.jobs.empty() && mapped != mappings_.end())
+                                             Worker& worker) const {
+  if (const auto mapped = mappings_.find(chunk.file);
+      chunk.jobs.empty() && mapped != mappings_.end())
     return {mapped->second->data() + chunk.offset, chunk.size};
-  const std::span<std::byte> bytes = landing_place(chunk, overwriting, cache, ring);
-  file.read_with(cache, chunk.offset, bytes);
+  const std::span<std::byte> bytes = chunk.is_packed()
+                                         ? worker.buffer(chunk.stored.size)
+                                         : landing_place(chunk, overwriting, cache, worker.ring);
+  chunk.file->read_with(cache, chunk.stored.offset, bytes);
   return bytes;
 }
 
-// Returns where the task's first byte is: in its tensor, if all the bytes are that tensor's.
-std::byte* ChunkReader::read_remote(const Task& task, bool overwriting,
-                                    std::optional<Mapping>& buffer) const {
-  const auto chunks = std::span(chunks_).subspan(task.begin, task.end - task.begin);
-  const std::uint64_t size = chunks.back().offset + chunks.back().size - chunks.front().offset;
-  std::byte* place = place_in_tensor(chunks.front(), overwriting);
+// Where a request is read to: its tensor, if all the bytes are that tensor's.
+std::span<std::byte> ChunkReader::request_place(std::span<const Chunk> chunks, bool overwriting,
+                                                std::size_t size, Worker& worker) {
   const auto is_same_tensor = [&](const Chunk& chunk) {
-    return place_in_tensor(chunk, overwriting) != nullptr && chunk.jobs[0] == chunks[0].jobs[0];
+    return !chunk.is_packed() && place_in_tensor(chunk, overwriting) != nullptr &&
+           chunk.jobs[0] == chunks[0].jobs[0];
   };
-  if (place == nullptr || !std::ranges::all_of(chunks, is_same_tensor))
-    place = (buffer ? *buffer : buffer.emplace(kRequestBytes)).data();
-  chunks.front().payload->file->read_with(Cache::bypass, chunks.front().offset, {place, size});
-  return place;
+  if (!std::ranges::all_of(chunks, is_same_tensor)) return worker.buffer(size);
+  return {place_in_tensor(chunks.front(), overwriting), size};
+}
+
+// With no room anywhere, the chunks stay in the store, and are fetched again.
+void ChunkReader::keep(std::span<Chunk> chunks, std::span<std::byte> fetched, bool is_in_stash) {
+  const std::uint64_t start = chunks.front().stored.offset;
+  const std::optional<std::uint64_t> written = is_in_stash ? std::nullopt : stash_.write(fetched);
+  for (Chunk& chunk : chunks) {
+    if (is_in_stash) chunk.kept = &fetched[chunk.stored.offset - start];
+    if (!written) continue;
+    chunk.file = stash_.file();
+    chunk.stored.offset += *written - start;
+  }
+}
+
+void ChunkReader::run_task(const Task& task, bool overwriting, Worker& worker,
+                           std::span<std::uint64_t> checksums) {
+  const auto chunks = std::span(chunks_).subspan(task.begin, task.end - task.begin);
+  const std::uint64_t start = chunks.front().stored.offset;
+  std::span<std::byte> fetched;
+  std::byte* room = nullptr;
+  if (!chunks.front().is_at_hand()) {
+    const std::size_t size = chunks.back().stored.end() - start;
+    if (task.waits) room = stash_.memory_for(size);
+    fetched = room ? std::span(room, size) : request_place(chunks, overwriting, size, worker);
+    chunks.front().file->read_with(Cache::bypass, start, fetched);
+  }
+  for (std::size_t i = task.begin; i < task.end; ++i) {
+    Chunk& chunk = chunks_[i];
+    if (!is_in_pass(chunk, overwriting)) continue;
+    std::byte* const place = fetched.empty() ? chunk.kept : &fetched[chunk.stored.offset - start];
+    std::span<std::byte> bytes = place ? std::span(place, chunk.stored.size)
+                                       : read_local(chunk, overwriting, task.cache, worker);
+    if (chunk.is_packed()) {
+      const auto packed =
+          std::exchange(bytes, landing_place(chunk, overwriting, Cache::use, worker.ring));
+      if (!worker.unpacker) worker.unpacker.emplace();
+      chunk.unpacked = worker.unpacker->unpack(packed, bytes);
+    }
+    if (chunk.unpacked == Unpacked::whole)
+      checksums[i] = deliver(chunk, overwriting, bytes, worker.ring);
+  }
+  if (task.waits) keep(chunks, fetched, room != nullptr);
 }
 
 std::uint64_t ChunkReader::deliver(const Chunk& chunk, bool overwriting, std::span<std::byte> bytes,
@@ -216,10 +247,11 @@ std::uint64_t ChunkReader::deliver(const Chunk& chunk, bool overwriting, std::sp
 bool ChunkReader::continues(const Task& task, const Chunk& chunk) const {
   const Chunk& first = chunks_[task.begin];
   const Chunk& last = chunks_[task.end - 1];
-  if (first.payload->file->local() && chunk.payload->file->local()) return task.bytes < kTaskBytes;
-  return chunk.payload == first.payload &&
-         chunk.offset <= last.offset + last.size + kRequestGapBytes &&
-         chunk.offset + chunk.size <= first.offset + kRequestBytes;
+  if (first.is_at_hand() || chunk.is_at_hand())
+    return first.is_at_hand() && chunk.is_at_hand() && task.bytes < kTaskBytes;
+  return chunk.payload == first.payload && task.bytes < 2 * kRequestBytes &&
+         chunk.stored.offset <= last.stored.end() + kRequestGapBytes &&
+         chunk.stored.end() <= first.stored.offset + kRequestBytes;
 }
 
 std::vector<std::uint64_t> ChunkReader::run_pass(bool overwriting) {
@@ -230,39 +262,29 @@ std::vector<std::uint64_t> ChunkReader::run_pass(bool overwriting) {
     const Chunk& chunk = chunks_[i];
     if (!is_in_pass(chunk, overwriting)) continue;
     if (tasks.empty() || !continues(tasks.back(), chunk)) {
-      const File* const local = chunk.payload->file->local();
+      const File* const local = chunk.file->local();
       // What is read again soon should stay cached; what is cold and read once need not.
-      const bool cold = local != nullptr && total_ > kTaskBytes &&
-                        !local->is_cached(chunk.offset + chunk.size - 1);
+      const bool cold =
+          local != nullptr && total_ > kTaskBytes && !local->is_cached(chunk.stored.end() - 1);
       const bool read_again = chunk.overwrites && !overwriting;
       tasks.push_back({i, i, 0, cold && !read_again ? Cache::bypass : Cache::use});
-      bound = std::max(
-          bound, local == nullptr ? Bound::by_network : (cold ? Bound::by_storage : Bound::by_cpu));
+      bound = std::max(bound, !chunk.is_at_hand() ? Bound::by_network
+                                                  : (cold ? Bound::by_storage : Bound::by_cpu));
     }
     tasks.back().end = i + 1;
     tasks.back().bytes += chunk.size;
+    tasks.back().waits |= chunk.waits && !overwriting;
     bytes += chunk.size;
   }
+  // New tensors need their memory, so the stash gets only what they leave.
+  std::ranges::stable_partition(tasks, [](const Task& task) { return !task.waits; });
 
   std::vector<std::uint64_t> checksums(chunks_.size());
   run_workers(tasks.size(), bound, work_, done_, total_, [&](TaskQueue& queue) {
-    Ring ring(streams_, tasks.size() > 2);
-    std::optional<Mapping> request;
-    for (auto next = queue.next(0); next; next = queue.next(tasks[*next].bytes)) {
-      const Task& task = tasks[*next];
-      const Chunk& first = chunks_[task.begin];
-      const bool is_at_hand = first.payload->file->local() || (overwriting && first.kept);
-      std::byte* const fetched = is_at_hand ? nullptr : read_remote(task, overwriting, request);
-      for (std::size_t i = task.begin; i < task.end; ++i) {
-        const Chunk& chunk = chunks_[i];
-        if (!is_in_pass(chunk, overwriting)) continue;
-        std::byte* place = fetched ? fetched + (chunk.offset - first.offset) : chunk.kept;
-        if (place == nullptr) place = read_local(chunk, overwriting, task.cache, ring).data();
-        if (fetched && chunk.kept) std::copy_n(place, chunk.size, chunk.kept);
-        checksums[i] = deliver(chunk, overwriting, {place, chunk.size}, ring);
-      }
-    }
-    ring.drain();
+    Worker worker{Ring(streams_, tasks.size() > 2)};
+    for (auto next = queue.next(0); next; next = queue.next(tasks[*next].bytes))
+      run_task(tasks[*next], overwriting, worker, checksums);
+    worker.ring.drain();
   });
   done_ += bytes;
   return checksums;
@@ -275,7 +297,9 @@ std::vector<Damage> ChunkReader::read() {
   for (std::size_t i = 0; i < chunks_.size(); ++i) {
     Chunk& chunk = chunks_[i];
     chunk.checksum = checksums[i];
-    if (!is_verified(chunk)) continue;
+    if (chunk.unpacked != Unpacked::whole)
+      damage.push_back({chunk.payload, *chunk.block, chunk.unpacked});
+    if (!is_verified(chunk) || chunk.unpacked != Unpacked::whole) continue;
     const Block& block = *chunk.block;
     so_far = chunk.offset == block.offset ? chunk.checksum
                                           : join_crc32(so_far, chunk.checksum, chunk.size);
@@ -303,7 +327,7 @@ std::vector<Damage> ChunkReader::overwrite() {
   std::vector<Damage> damage;
   for (std::size_t i = 0; i < chunks_.size(); ++i) {
     const Chunk& chunk = chunks_[i];
-    if (chunk.overwrites && checksums[i] != chunk.checksum) {
+    if (chunk.overwrites && (checksums[i] != chunk.checksum || chunk.unpacked != Unpacked::whole)) {
       damage.push_back({chunk.payload, {chunk.offset, chunk.size}});
     }
   }

@@ -8,7 +8,8 @@
 #include "device/ring.hpp"
 #include "state/bulk_vector.hpp"
 #include "state/tensor_info.hpp"
-#include "storage/payload.hpp"
+#include "storage/packed_file.hpp"
+#include "storage/stash.hpp"
 #include "storage/workers.hpp"
 
 namespace optstate::detail {
@@ -29,6 +30,7 @@ struct ReadJob {
 struct Damage {
   const Payload* payload;
   Block block;
+  Unpacked fault = Unpacked::wrong_checksum;
 };
 
 using Mappings = std::map<const Input*, std::shared_ptr<Mapping>>;
@@ -55,7 +57,18 @@ class ChunkReader {
     bool fills_new = false;
     bool overwrites = false;
     std::uint64_t checksum = 0;
-    std::byte* kept = nullptr;  // Where its bytes wait between the passes, if they do.
+    Unpacked unpacked = Unpacked::whole;
+
+    /// Where its bytes are stored, which is in the stash's file once they have gone there.
+    const Input* file = nullptr;
+    Block stored{};
+    /// It comes from a store and goes to a live tensor, so it waits in the stash between the
+    /// passes. It is then fetched once, and no request can fail in mid-overwrite.
+    bool waits = false;
+    std::byte* kept = nullptr;  // In the stash's memory.
+
+    bool is_packed() const { return stored.size < size; }
+    bool is_at_hand() const { return kept != nullptr || file->local() != nullptr; }
   };
 
   /// Chunks that one worker takes at a time. From a store, they are one request.
@@ -64,11 +77,22 @@ class ChunkReader {
     std::size_t end;
     std::uint64_t bytes;
     Cache cache;
+    bool waits = false;
+  };
+
+  struct Worker {
+    Ring ring;
+    std::optional<Mapping> request{};
+    std::optional<Unpacker> unpacker{};
+
+    std::span<std::byte> buffer(std::size_t size) {
+      return {(request ? *request : request.emplace(kRequestBytes)).data(), size};
+    }
   };
 
   void plan();
   static void trim(Chunk& chunk);
-  void keep_if_few();
+  static void locate(Chunk& chunk);
   bool continues(const Task& task, const Chunk& chunk) const;
   bool is_verified(const Chunk& chunk) const;
   bool is_in_pass(const Chunk& chunk, bool overwriting) const;
@@ -78,8 +102,12 @@ class ChunkReader {
   static std::span<std::byte> landing_place(const Chunk& chunk, bool overwriting, Cache cache,
                                             Ring& ring);
   std::span<std::byte> read_local(const Chunk& chunk, bool overwriting, Cache cache,
-                                  Ring& ring) const;
-  std::byte* read_remote(const Task& task, bool overwriting, std::optional<Mapping>& buffer) const;
+                                  Worker& worker) const;
+  static std::span<std::byte> request_place(std::span<const Chunk> chunks, bool overwriting,
+                                            std::size_t size, Worker& worker);
+  void keep(std::span<Chunk> chunks, std::span<std::byte> fetched, bool is_in_stash);
+  void run_task(const Task& task, bool overwriting, Worker& worker,
+                std::span<std::uint64_t> checksums);
   /// Gives the chunk's bytes to all that want them, and returns their checksum.
   std::uint64_t deliver(const Chunk& chunk, bool overwriting, std::span<std::byte> bytes,
                         Ring& ring) const;
@@ -91,7 +119,7 @@ class ChunkReader {
   Streams streams_;
   std::vector<const ReadJob*> jobs_by_chunk_;
   std::vector<Chunk> chunks_;
-  std::optional<Mapping> kept_;
+  Stash stash_;
   std::uint64_t done_ = 0;
   std::uint64_t total_ = 0;
 };

@@ -9,8 +9,13 @@ namespace {
 
 // Where the order of elements changes, they come through a mapping that lasts one piece.
 at::Tensor elements_of(const Stored& stored, std::optional<Mapping>& mapping) {
-  if (is_remote(stored)) return fetch_now(stored, /*verify=*/false, 1);
-  std::byte* const start = mapping.emplace(*stored->payload->file->local()).data() + stored->offset;
+  const Input& file = *stored->payload->file;
+  if (!file.local() && stored->byte_span() >= kLargeTensorBytes)
+    return fetch_now(stored, /*verify=*/false, 1);
+  std::byte* const start = file.local() ? mapping.emplace(*file.local()).data() + stored->offset
+                                        : mapping.emplace(stored->byte_span()).data();
+  // Such a file keeps the bytes around a small read, for the tensors that share its chunk.
+  if (!file.local()) file.read(stored->offset, {start, stored->byte_span()});
   return tensor_over(borrowed_storage({start, stored->byte_span()}), stored->dtype, stored->shape,
                      stored->strides);
 }

@@ -164,11 +164,11 @@ at::Tensor Transfer::make_new(const Value& source, const Target& target) {
   return tensor;
 }
 
-// Undefined for bytes that are in pieces, remote or misaligned, need a cast, or already belong to
-// another tensor.
+// Undefined for bytes that are in pieces, remote, compressed or misaligned, need a cast, or already
+// belong to another tensor.
 at::Tensor Transfer::map(const Stored& source) {
-  if (source->pieces || is_remote(source) || source->cast_to ||
-      source->offset % c10::elementSize(source->dtype) != 0)
+  if (source->pieces || is_remote(source) || source->payload->file->is_compressed ||
+      source->cast_to || source->offset % c10::elementSize(source->dtype) != 0)
     return {};
   std::shared_ptr<Mapping>& mapping = mappings_[source->payload->file.get()];
   if (mapping == nullptr) mapping = std::make_shared<Mapping>(*source->payload->file->local());
@@ -201,6 +201,7 @@ void Transfer::verify(const Stored& source) {
     return;
   }
   all_verified_ = all_verified_ && verify_ && source->payload->checksum != Checksum::none;
+  reads_compressed_ = reads_compressed_ || source->payload->file->is_compressed;
   jobs_.push_back({source});
 }
 
@@ -330,11 +331,12 @@ void verify_now(const Stored& source) {
 }
 
 Problem damage_problem(const Damage& damage, const std::string& subject) {
-  const std::string& part = damage.payload->file->part_name;
+  const Payload& payload = *damage.payload;
+  const Block& stored =
+      payload.packed ? payload.packed->chunk_at(damage.block.offset).stored : damage.block;
   return {.code = Code::damaged,
           .message = c10::str(subject, subject.empty() ? "" : " ",
-                              "is damaged: the checksum of bytes ", damage.block.offset, " to ",
-                              damage.block.end(), part.empty() ? "" : " of " + part, " differs")};
+                              "is damaged: ", damage_text(*payload.file, stored, damage.fault))};
 }
 
 }  // namespace optstate::detail

@@ -70,6 +70,8 @@ class Transfer {
 
   std::uint64_t bytes_mapped() const { return bytes_mapped_; }
   std::uint64_t bytes_copied() const { return bytes_copied_; }
+  /// Whether the mode is `map`, and a file was compressed.
+  bool could_not_map() const { return mode_ == LoadMode::map && reads_compressed_; }
   bool overwrites_any() const { return overwrites_any_; }
   bool all_verified() const { return all_verified_; }
 
@@ -120,12 +122,17 @@ class Transfer {
   std::uint64_t bytes_copied_ = 0;
   bool overwrites_any_ = false;
   bool all_verified_ = true;
+  bool reads_compressed_ = false;
 };
+
+inline constexpr const char* kCouldNotMap =
+    "the checkpoint is compressed, so its tensors were read into memory and not mapped";
 
 /// A whole transfer of its own. Throws Error for damage.
 at::Tensor fetch_now(const Value& source, bool verify, int max_threads);
 
-/// Whether it is a tensor with bytes in a file that is not on the local disk. Opens its pieces.
+/// Whether it is a tensor with bytes in a file that cannot be mapped, since it is in a store or
+/// has compressed chunks. Opens its pieces.
 bool is_remote(const Value& tensor);
 
 /// Verifies one stored tensor's checksums. Throws Error for damage.

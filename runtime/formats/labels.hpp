@@ -14,6 +14,7 @@ struct Labels {
   NonFinite non_finite = 0;
   /// For a save: what these hold is added to `non_finite`.
   WatchedTensors watched{};
+  bool is_compressed = false;
   /// For a save that has its plan already: this stands for the document and `watched`, and is used
   /// up.
   std::shared_ptr<FilePlan> plan{};

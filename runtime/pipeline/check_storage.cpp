@@ -106,6 +106,9 @@ class StorageCheck {
       write(path, tree, {.format = format, .storage = &storage_});
       expect(read(path, {.storage = &storage_}) == tree, "a checkpoint does not read back");
     }
+    write(name("compressed"), tree, {.storage = &storage_, .compress = true});
+    expect(read(name("compressed"), {.storage = &storage_}) == tree,
+           "a compressed checkpoint does not read back");
   }
 
   // Its index is replaced, and only then is its old part removed.

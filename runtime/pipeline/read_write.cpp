@@ -9,6 +9,7 @@
 #include "device/transfer.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
+#include "pipeline/read_tree.hpp"
 #include "pipeline/save/save.hpp"
 #include "pipeline/saved_devices.hpp"
 #include "sharding/merge.hpp"
@@ -52,7 +53,7 @@ Value stored_tree(const Location& source, const std::string& key) {
   return tree_at(std::move(document), key);
 }
 
-Value with_tensors_read(Value tree, const ReadOptions& options) {
+Value with_tensors_read(Value tree, const ReadOptions& options, bool& could_not_map) {
   const Entry stored = tree;
   Expected expected;
   visit_tensors(stored, [&](const Trail&, const Value& tensor) { expected.add(tensor); });
@@ -61,24 +62,32 @@ Value with_tensors_read(Value tree, const ReadOptions& options) {
   replace_tensors(tree, [&](const Value& tensor) { return transfer.place(tensor, {}); });
   const std::vector<Damage> damage = transfer.read();
   if (!damage.empty()) throw Error("", name_damage(damage, {{options.key, &stored}}));
+  could_not_map = transfer.could_not_map();
   return tree;
 }
 
 }  // namespace
-}  // namespace detail
 
-Value read(const std::filesystem::path& path, const ReadOptions& options) {
+Value read_tree(const std::filesystem::path& path, const ReadOptions& options, const Run& run) {
   const c10::InferenceMode training(false);
   const at::NoGradGuard no_grad;
   Value tree;
-  detail::naming_action("cannot read " + path.string(), [&] {
+  bool could_not_map = false;
+  naming_action("cannot read " + path.string(), [&] {
     if (options.mode == LoadMode::in_place)
-      detail::fail(Code::usage, "the mode in_place needs live tensors, and read() has none");
-    const detail::Location source(path, options.storage);
-    detail::require_possible(options.mode, source);
-    tree = detail::with_tensors_read(detail::stored_tree(source, options.key), options);
+      fail(Code::usage, "the mode in_place needs live tensors, and read() has none");
+    const Location source(path, options.storage);
+    require_possible(options.mode, source);
+    tree = with_tensors_read(stored_tree(source, options.key), options, could_not_map);
   });
+  if (could_not_map) run.warn({}, kCouldNotMap);
   return tree;
+}
+
+}  // namespace detail
+
+Value read(const std::filesystem::path& path, const ReadOptions& options) {
+  return detail::read_tree(path, options, detail::Run{{}});
 }
 
 void write(const std::filesystem::path& path, const Value& tree, const WriteOptions& options) {
@@ -94,7 +103,8 @@ void write(const std::filesystem::path& path, const Value& tree, const WriteOpti
                     {.max_threads = options.max_threads,
                      .progress = options.progress,
                      .format = options.format,
-                     .storage = options.storage});
+                     .storage = options.storage,
+                     .compress = options.compress});
 }
 
 }  // namespace optstate

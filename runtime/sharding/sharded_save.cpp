@@ -98,7 +98,8 @@ class ShardedSave {
       commit_dcp_ranks(directory_, files_, manifest, merged_for_dcp(manifest));
     } else {
       files_.commit(rank_files(collective_.size(), id_), [&] {
-        write_shard_manifest(directory_, manifest, {target_.labels.score, non_finite_});
+        write_shard_manifest(directory_, manifest,
+                             {target_.labels.score, non_finite_, {}, target_.labels.is_compressed});
       });
     }
     if (orders_.drifted.empty()) return;
@@ -112,7 +113,8 @@ class ShardedSave {
     const int rank = collective_.rank();
     if (target_.dcp_keys)
       return {static_cast<std::int64_t>(write_dcp_rank(directory_, rank, id_, document, work))};
-    const Header header = NativeImage(document, {.watched = target_.labels.watched})
+    const Header header = NativeImage(document, {.watched = target_.labels.watched,
+                                                 .is_compressed = target_.labels.is_compressed})
                               .replace(directory_.part(rank_file_name(rank, id_)), work);
     return {static_cast<std::int64_t>(header.checksum), header.non_finite};
   }

@@ -28,6 +28,8 @@ class Input : public Source {
 
   /// For messages about one of a checkpoint's several files; else empty.
   std::string part_name;
+  /// Whether its bytes come from decompressing others, so that no tensor may map them.
+  bool is_compressed = false;
 
  protected:
   void require_inside(std::uint64_t offset, std::size_t count) const;

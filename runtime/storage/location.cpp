@@ -33,9 +33,17 @@ std::shared_ptr<Input> Location::open_part(const std::string& name,
 }
 
 void Location::replace(std::uint64_t size, const std::function<void(Output&)>& fill) const {
-  const std::unique_ptr<Output> output = volume_->output(path_, size, role_);
+  const std::unique_ptr<Output> output = volume_->output(path_, size, Sized::exactly, role_);
   fill(*output);
   output->publish();
+}
+
+bool Location::replace_up_to(std::uint64_t most, const std::function<void(Output&)>& fill) const {
+  const std::unique_ptr<Output> output = volume_->output(path_, most, Sized::at_most, role_);
+  if (output == nullptr) return false;
+  fill(*output);
+  output->publish();
+  return true;
 }
 
 void Location::replace(std::string_view bytes) const {

@@ -47,6 +47,8 @@ class Location {
   /// Durably and atomically. `fill` writes all `size` bytes.
   void replace(std::uint64_t size, const std::function<void(Output&)>& fill) const;
   void replace(std::string_view bytes) const;
+  /// `fill` may end early. False, and nothing is done, if the storage must know the size ahead.
+  bool replace_up_to(std::uint64_t most, const std::function<void(Output&)>& fill) const;
   /// It may be gone already.
   void remove() const { volume_->remove(path_); }
   /// For a file that other code wrote.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <set>
@@ -38,8 +39,11 @@ class MemorySink final : public Sink {
   std::uint64_t part_size() const override { return std::uint64_t{1} << 20U; }
   void write(std::uint64_t offset, std::span<const std::byte> part) override {
     std::copy_n(part.data(), part.size(), object_->bytes.data() + offset);
+    written_ += part.size();
   }
   void publish() override {
+    object_->bytes.resize(written_);
+    object_->bytes.shrink_to_fit();
     const std::scoped_lock guard(contents_->mutex);
     contents_->objects[name_] = object_;
   }
@@ -48,6 +52,7 @@ class MemorySink final : public Sink {
   std::shared_ptr<MemoryContents> contents_;
   std::string name_;
   std::shared_ptr<MemoryObject> object_;
+  std::atomic<std::uint64_t> written_ = 0;
 };
 
 class MemoryStorage final : public Storage {
@@ -60,6 +65,9 @@ class MemoryStorage final : public Storage {
 
   std::unique_ptr<Sink> create(const std::string& name, std::uint64_t size) override {
     return std::make_unique<MemorySink>(contents_, name, size);
+  }
+  std::unique_ptr<Sink> create_up_to(const std::string& name, std::uint64_t most) override {
+    return create(name, most);
   }
 
   std::vector<std::string> list(const std::string& directory) override {

@@ -17,16 +17,20 @@ constexpr std::uint64_t kEndBytes = std::uint64_t{64} << 10U;
 
 class RemoteOutput final : public Output {
  public:
-  RemoteOutput(Storage& storage, std::string name, std::uint64_t size)
+  RemoteOutput(Storage& storage, std::string name, std::unique_ptr<Sink> sink, std::uint64_t size,
+               Sized sized)
       : storage_(storage),
         name_(std::move(name)),
-        sink_(storage.create(name_, size)),
+        sink_(std::move(sink)),
         size_(size),
+        sized_(sized),
         part_size_(asking_storage([&] { return sink_->part_size(); })),
         is_sequential_(asking_storage([&] { return sink_->is_sequential(); })) {
     if (part_size_ == 0) fail(Code::usage, "the storage's part size is zero");
+    if (sized == Sized::at_most && is_sequential_)
+      fail(Code::usage, "the storage's create_up_to() gave a sequential sink");
     if (size > 0) ends_[0].resize(size <= 2 * kEndBytes ? size : kEndBytes);
-    if (size > 2 * kEndBytes) ends_[size - kEndBytes].resize(kEndBytes);
+    if (size > 2 * kEndBytes && sized == Sized::exactly) ends_[size - kEndBytes].resize(kEndBytes);
   }
 
   bool is_remote() const override { return true; }
@@ -44,6 +48,7 @@ class RemoteOutput final : public Output {
   }
 
   void publish() override {
+    if (sized_ == Sized::at_most) end_here();
     if (sent_ != size_) fail(Code::io, "only ", sent_, " of its ", size_, " bytes were written");
     asking_storage([&] { sink_->publish(); });
     if (asking_storage([&] { return sink_->confirms_itself(); })) return;
@@ -61,6 +66,13 @@ class RemoteOutput final : public Output {
     std::unique_ptr<Mapping> memory;
     std::uint64_t filled = 0;
   };
+
+  void end_here() {
+    if (auto last = parts_.extract(sent_))
+      send(last.key(), {last.mapped().memory->data(), last.mapped().filled});
+    if (parts_.empty()) size_ = sent_;
+    for (auto& [offset, bytes] : ends_) bytes.resize(std::min(bytes.size(), size_));
+  }
 
   bool is_in_store() const {
     const std::shared_ptr<Source> stored = storage_.open(name_);
@@ -125,6 +137,7 @@ class RemoteOutput final : public Output {
   std::string name_;
   std::unique_ptr<Sink> sink_;
   std::uint64_t size_;
+  Sized sized_;
   std::uint64_t part_size_;
   bool is_sequential_;
   std::mutex mutex_;
@@ -137,9 +150,12 @@ class RemoteOutput final : public Output {
 
 }  // namespace
 
-std::unique_ptr<Output> remote_output(Storage& storage, const std::string& name,
-                                      std::uint64_t size) {
-  return std::make_unique<RemoteOutput>(storage, name, size);
+std::unique_ptr<Output> remote_output(Storage& storage, const std::string& name, std::uint64_t size,
+                                      Sized sized) {
+  auto sink =
+      sized == Sized::exactly ? storage.create(name, size) : storage.create_up_to(name, size);
+  if (sink == nullptr && sized == Sized::at_most) return nullptr;
+  return std::make_unique<RemoteOutput>(storage, name, std::move(sink), size, sized);
 }
 
 }  // namespace optstate::detail

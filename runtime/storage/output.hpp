@@ -18,9 +18,13 @@ class Output : public Sink {
   virtual bool is_remote() const { return false; }
 };
 
+/// With `at_most`, a file ends with its last byte that was written.
+enum class Sized : std::uint8_t { exactly, at_most };
+
 /// Gathers writes into the sink's parts. The thread that completes a part sends it. The
-/// storage must outlive the result, whose publish() confirms that it holds the new object.
-std::unique_ptr<Output> remote_output(Storage& storage, const std::string& name,
-                                      std::uint64_t size);
+/// storage must outlive the result, whose publish() confirms that it holds the new object. Null
+/// if the storage must know the exact size.
+std::unique_ptr<Output> remote_output(Storage& storage, const std::string& name, std::uint64_t size,
+                                      Sized sized);
 
 }  // namespace optstate::detail

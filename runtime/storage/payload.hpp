@@ -10,6 +10,8 @@
 
 namespace optstate::detail {
 
+class PackedFile;
+
 /// The most that one read or write moves: small enough to be checksummed while still in cache.
 inline constexpr std::uint64_t kChunkBytes = std::uint64_t{1} << 20U;
 
@@ -33,6 +35,8 @@ struct Payload {
   std::function<void(const Block&)> unpack{};
   /// Where it is known: the zip in `file` that holds the only block, as an item of DCP.
   Block dcp_item{};
+  /// `file` itself, if its blocks are compressed one by one.
+  const PackedFile* packed = nullptr;
 };
 
 }  // namespace optstate::detail

@@ -15,6 +15,9 @@ class ForeignVolume final : public Volume {
   std::unique_ptr<Sink> create(const std::string& name, std::uint64_t size) override {
     return asking_storage([&] { return storage_->create(name, size); });
   }
+  std::unique_ptr<Sink> create_up_to(const std::string& name, std::uint64_t most) override {
+    return asking_storage([&] { return storage_->create_up_to(name, most); });
+  }
   std::vector<std::string> list(const std::string& directory) override {
     return asking_storage([&] { return storage_->list(directory); });
   }
@@ -75,10 +78,11 @@ std::shared_ptr<Input> Volume::input_if_there(const Name& name,
   return source ? remote_input(std::move(source)) : nullptr;
 }
 
-std::unique_ptr<Output> Volume::output(const Name& name, std::uint64_t size, FileRole role) {
-  std::unique_ptr<Output> file = remote_output(*this, name, size);
+std::unique_ptr<Output> Volume::output(const Name& name, std::uint64_t size, Sized sized,
+                                       FileRole role) {
+  std::unique_ptr<Output> file = remote_output(*this, name, size, sized);
   // A store would take the object, which would hide the files below its name until it is removed.
-  if (role == FileRole::whole && !is_taken(name) && !children(name).empty())
+  if (file && role == FileRole::whole && !is_taken(name) && !children(name).empty())
     fail(Code::io, "it is a directory");
   return file;
 }

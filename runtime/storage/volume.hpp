@@ -43,7 +43,8 @@ class Volume : public Storage {
   virtual std::shared_ptr<Input> input(const Name& name);
   virtual std::shared_ptr<Input> input_if_there(const Name& name,
                                                 const std::shared_ptr<OpenFiles>& pool);
-  virtual std::unique_ptr<Output> output(const Name& name, std::uint64_t size, FileRole role);
+  virtual std::unique_ptr<Output> output(const Name& name, std::uint64_t size, Sized sized,
+                                         FileRole role);
 
   virtual void make_directory(const Name& name);
   virtual void sync_directory(const Name& /*name*/) {}

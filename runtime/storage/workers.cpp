@@ -19,12 +19,15 @@ namespace {
 // Published loaders stop gaining between 8 and 16 threads.
 constexpr std::size_t kMostWorkers = 16;
 constexpr std::size_t kRequestsAtOnce = 8;
+constexpr std::size_t kMostRequests = 256;
 
 std::size_t worker_count(std::size_t task_count, Bound bound, int cap) {
   if (task_count < 2) return task_count;
+  if (bound == Bound::by_network)
+    return std::min(
+        {cap > 0 ? static_cast<std::size_t>(cap) : kRequestsAtOnce, kMostRequests, task_count});
   std::size_t count = usable_cpus();
   if (bound == Bound::by_storage) count *= 2;
-  if (bound == Bound::by_network) count = kRequestsAtOnce;
   if (cap > 0) count = std::min(count, static_cast<std::size_t>(cap));
   return std::min({count, kMostWorkers, task_count});
 }

@@ -12,6 +12,9 @@ target_link_libraries(bench_many_ranks PRIVATE optstate_internals)
 add_executable(bench_limit limit.cpp)
 target_link_libraries(bench_limit PRIVATE optstate_internals)
 
+add_executable(bench_compression compression.cpp)
+target_link_libraries(bench_compression PRIVATE optstate_internals)
+
 add_custom_target(benchmarks)
 add_dependencies(benchmarks bench_contender bench_typed bench_limit bench_many_ranks optstate_cli)
 if(OPTSTATE_PYTHON)

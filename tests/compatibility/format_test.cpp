@@ -129,10 +129,25 @@ TEST_CASE("a directory of format 2 keeps its scores and the checkpoints that it 
   CHECK(run.progress.step == 7);
 }
 
+// Each width of float fills chunks of its own, so that each is compressed in its own way.
+Value compressed_fixture() {
+  Map tree{{"values", fixture_values()}};
+  for (const at::ScalarType dtype : {at::kDouble, at::kFloat, at::kBFloat16, at::kLong})
+    tree.insert(c10::toString(dtype), (counting({8192}, 0).remainder(251) - 99).to(dtype));
+  return tree;
+}
+
+TEST_CASE("a compressed file of format 3 opens whole") {
+  const fs::path file = fixtures_of(3) / "compressed.optstate";
+  CHECK(file_size(file) < 8192 * (8 + 4 + 2 + 8));
+  CHECK(read(file) == compressed_fixture());
+}
+
 // For a new format version: unit_tests '[write-fixtures]', in that version's new folder.
 TEST_CASE("writes this version's fixtures", "[.][write-fixtures]") {
   REQUIRE(fs::is_empty(fs::current_path()));
   write_fixtures(fs::current_path());
+  write("compressed.optstate", compressed_fixture(), {.compress = true});
 }
 
 }  // namespace

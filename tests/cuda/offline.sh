@@ -16,12 +16,12 @@ if [[ ${1:-} == pack ]]; then
   rm -rf "$bundle" && mkdir -p "$bundle"/{bin,include/boost,lib/cmake}
   "$root/dev" run python -m pip install --quiet --no-compile --target "$bundle/python" pytest
   cd "$root/.deps"
-  cp -RL include/{catch2,flatbuffers,nlohmann,CLI,fmt,xxhash.h,zlib.h,zconf.h,libdeflate.h} "$bundle/include"
+  cp -RL include/{catch2,flatbuffers,nlohmann,CLI,fmt,xxhash.h,zlib.h,zconf.h,zstd.h,zstd_errors.h,libdeflate.h} "$bundle/include"
   cp -RL include/boost/{hana,pfr} "$bundle/include/boost"
   cp -RL lib/cmake/Catch2 "$bundle/lib/cmake"
   cp -L bin/flatc "$bundle/bin"
   # The C++ runtime too, since these libraries need one at least as new as they were built with.
-  cp -P lib/lib{Catch2,Catch2Main,flatbuffers,z,deflate,stdc++,gcc_s}.so* "$bundle/lib"
+  cp -P lib/lib{Catch2,Catch2Main,flatbuffers,z,zstd,deflate,stdc++,gcc_s}.so* "$bundle/lib"
   exit
 fi
 

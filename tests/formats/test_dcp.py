@@ -1,7 +1,9 @@
 """DCP directories that one process writes and reads."""
 
 import dataclasses
+import io
 import pickle
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -88,6 +90,61 @@ def test_a_file_name_cannot_leave_the_directory(name):
     assert "outside its directory" in optstate("verify", "dcp", status=1)
 
 
+class ZstdByCommand:
+    """As DCP's ZStandard, which needs a package. third_party.py tests that one."""
+
+    def __init__(self, change=lambda frames: frames):
+        self.change = change
+
+    def get_descriptor(self):
+        return "stream.zstd/1"
+
+    def transform_to(self, output):
+        change = self.change
+
+        class Writer(io.BytesIO):
+            def close(self):
+                content = self.getvalue()
+                halves = content[:1000], content[1000:]  # Each flush ends a frame.
+                frames = (subprocess.check_output(["zstd"], input=half) for half in halves)
+                output.write(change(b"".join(frames)))
+                output.close()
+                super().close()
+
+        return Writer()
+
+
+def save_with_zstd(state, *change):
+    writer = dcp.FileSystemWriter("dcp", _extensions=[ZstdByCommand(*change)])
+    dcp.save(state, storage_writer=writer)
+
+
+def test_a_directory_that_was_compressed_with_zstd_loads():
+    model, other = torch.nn.Linear(700, 700), torch.nn.Linear(700, 700)
+    save_with_zstd({**varied(), "model": model.state_dict()})
+    assert_same(optstate_module.read("dcp", key="tensors"), varied()["tensors"])
+    assert optstate_module.read("dcp", key="plain") == varied()["plain"]
+    with pytest.warns(UserWarning, match="not mapped"):
+        optstate_module.Checkpoint(model=other).load("dcp", mode="map", allow_unexpected=True)
+    assert_same(other.state_dict(), model.state_dict())
+    optstate("convert", "dcp", "a.optstate", "--key", "model")
+    assert_same(optstate_module.read("a.optstate"), dict(model.state_dict()))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda frames: frames[:-5], "is truncated"),
+        (lambda frames: frames[:5000] + b"flip" + frames[5004:], "is damaged"),
+        (lambda _: subprocess.check_output(["zstd"], input=bytes(80 << 20)), "holds over"),
+    ],
+)
+def test_a_zstd_stream_that_is_damaged_or_far_too_long_is_refused(change, cause):
+    save_with_zstd({"w": torch.randn(4000)}, change)
+    said = optstate("verify", "dcp", status=1)
+    assert f"in __0_0.distcp, the zstd stream at byte 0 {cause}" in said
+
+
 def test_gaps_damage_and_other_encodings_name_their_cause():
     dcp.save({"w": torch.arange(4000.0)}, checkpoint_id="dcp")
     data = Path("dcp/__0_0.distcp")
@@ -99,14 +156,17 @@ def test_gaps_damage_and_other_encodings_name_their_cause():
     data.unlink()
     assert "in __0_0.distcp, the file is missing" in optstate("verify", "dcp", status=1)
 
-    def compress(metadata):
+    data.write_bytes(content)
+
+    def encrypt(metadata):
         for index, place in metadata.storage_data.items():
             metadata.storage_data[index] = dataclasses.replace(
-                place, transform_descriptors=["stream.zstd/1"]
+                place, transform_descriptors=["stream.rot13/1"]
             )
 
-    rewrite_metadata(compress)
-    assert "zstd" in optstate("verify", "dcp", status=1)
+    rewrite_metadata(encrypt)
+    assert "written through stream.rot13/1" in optstate("verify", "dcp", status=1)
+    data.unlink()
     rewrite_metadata(lambda metadata: setattr(metadata.state_dict_metadata["w"], "size", (4001,)))
     assert "w: has chunks with a gap" in optstate("inspect", "dcp", status=1)
     Path("dcp/.metadata").unlink()

@@ -4,9 +4,12 @@ import importlib
 
 import pytest
 import torch
-from common import make_params, save_model, state_by_name, train
+import torch.distributed.checkpoint as dcp
+from common import assert_same, make_params, save_model, state_by_name, train
 from conftest import driver, optstate
+from optstate import read
 from test_continue import assert_equal_values
+from torch.distributed.checkpoint._extension import ZStandard
 
 
 def stepped(package, name, params, **options):
@@ -48,3 +51,9 @@ def test_shipped_schemas(kind, package, name):
     stepped(package, name, params)
     assert f"follows the rules of {kind}" in optstate("verify", "in.pt", "--optimizer", kind)
     assert "loaded 4 items" in driver(kind, save_model(params), "in.pt", "out.pt", 0)
+
+
+def test_a_dcp_directory_that_zstandard_compressed_reads():
+    state = {"large": torch.randn(700_000), "zeros": torch.zeros(30_000_000), "plain": [1, "text"]}
+    dcp.save(state, storage_writer=dcp.FileSystemWriter("dcp", _extensions=[ZStandard()]))
+    assert_same(read("dcp"), state)

@@ -1,5 +1,6 @@
 #include "fuzz/parsers.hpp"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/zeros.h>
 #include <torch/optim/adamw.h>
 
@@ -26,6 +27,7 @@
 #include "schema/validate.hpp"
 #include "sharding/merge.hpp"
 #include "state/walk.hpp"
+#include "storage/chunk_codec.hpp"
 #include "storage/posix/directory.hpp"
 
 namespace optstate::fuzz {
@@ -120,9 +122,9 @@ std::string repaired(std::string bytes) {
     char* const entry = &bytes[header.chunk_table_offset() + (i * sizeof(Header::Chunk))];
     Header::Chunk chunk{};
     std::memcpy(&chunk, entry, sizeof chunk);
-    if (chunk.size > bytes.size() - at) break;
-    chunk.checksum = hash(at, chunk.size);
-    at += chunk.size;
+    if (chunk.stored_size() > bytes.size() - at) break;
+    if (chunk.packed_size == 0) chunk.checksum = hash(at, chunk.size);
+    at += chunk.stored_size();
     std::memcpy(entry, &chunk, sizeof chunk);
   }
   header.checksum =
@@ -139,6 +141,56 @@ Seeds fronts_of(Seeds files) {
     bytes.resize(header.chunk_table_offset() + (header.chunk_count * sizeof(Header::Chunk)));
   }
   return files;
+}
+
+// A chunk for each width of float, and one that does not shrink.
+const std::string& compressed_file() {
+  static const std::string bytes = [] {
+    Map tree{{"small", at::zeros({4})}};
+    for (const at::ScalarType dtype : {at::kInt, at::kBFloat16, at::kFloat, at::kDouble})
+      tree.insert(c10::toString(dtype), at::arange(8192).remainder(200).to(dtype));
+    write(workspace() / "seed", tree, {.compress = true});
+    return all_of(*File::open(workspace() / "seed"));
+  }();
+  return bytes;
+}
+
+// The bytes stand for that file's front, whose table may then lie about its chunks.
+bool run_compressed_front(std::string bytes) {
+  bytes.resize(kBlockBytes);
+  return use_file(put_file("file", repaired(bytes + compressed_file().substr(kBlockBytes))));
+}
+
+// A byte for the blocks that a chunk claims, its head, and its frame. Zeros stand for the rest.
+bool run_chunk(const std::string& bytes) {
+  PackedHead head{};
+  if (bytes.size() <= sizeof head) return false;
+  std::memcpy(&head, &bytes[1], sizeof head);
+  std::vector<std::byte> chunk((static_cast<std::uint8_t>(bytes[0]) + 1) * kBlockBytes);
+  std::string stored = bytes.substr(1);
+  stored.insert(sizeof head, chunk.size() - (chunk.size() / std::max(head.width, 1U)), '\0');
+  stored.resize(round_up(stored.size(), kBlockBytes));
+  const auto view = std::as_bytes(std::span(stored));
+  head.checksum = checksum_of(Checksum::xxh3, view.subspan(sizeof head.checksum));
+  std::memcpy(stored.data(), &head, sizeof head);
+  return Unpacker().unpack(view, chunk) == Unpacked::whole;
+}
+
+Seeds chunks() {
+  std::vector<std::byte> chunk(16 * kBlockBytes);
+  for (std::size_t i = 0; i < chunk.size(); ++i) chunk[i] = static_cast<std::byte>(i * i % 23);
+  Seeds seeds;
+  Packer packer;
+  for (const unsigned width : {1, 2, 4, 8}) {
+    packer.pack(chunk, width);
+    const auto* const stored = reinterpret_cast<const char*>(packer.result().data());
+    PackedHead head{};
+    std::memcpy(&head, stored, sizeof head);
+    const char* const frame = stored + sizeof head + chunk.size() - (chunk.size() / width);
+    seeds.push_back("\x0f" + std::string(stored, sizeof head) +
+                    std::string(frame, head.frame_size));
+  }
+  return seeds;
 }
 
 // Rank files that the manifest's seed names, in every process.
@@ -301,6 +353,8 @@ const Dict<Parser>& parsers() {
           return use_file(
               put_file(fs::path("shards") / kShardManifest, repaired(bytes)).parent_path());
         }}},
+      {"compressed", {[] { return fronts_of({compressed_file()}); }, run_compressed_front}},
+      {"chunk", {chunks, run_chunk}},
       {"pickle", {pickles, run_pickle}},
       {"zip", {zips, as_file}},
       {"safetensors", {safetensors_files, as_file}},

@@ -7,7 +7,7 @@ set -euo pipefail
 
 export build=$1 seconds=${2:-600}
 parsers=("${@:3}")
-((${#parsers[@]})) || parsers=(manifest pickle zip safetensors dcp index shards schema expression)
+((${#parsers[@]})) || parsers=(manifest compressed chunk pickle zip safetensors dcp index shards schema expression)
 
 fuzz() {
   local work=$build/fuzz/$1 status=0

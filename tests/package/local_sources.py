@@ -10,6 +10,7 @@ SOURCE_PACKAGES = {
     "flatbuffers": "flatbuffers",
     "libdeflate": "libdeflate",
     "zlib": "zlib",
+    "zstd": "libzstd",
     "xxhash": "xxhash",
     "json": "nlohmann-json3",
     "cli11": "cli11",

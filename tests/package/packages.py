@@ -62,10 +62,11 @@ def test_pip_builds_a_wheel_for_the_pytorch_that_is_there_and_it_needs_nothing_e
         for folders in re.findall(r"R(?:UN)?PATH.*\[(.*)\]", dynamic):
             assert all(folder.startswith("$ORIGIN") for folder in folders.split(":")), binary
     loaded = run("ldd", package / "lib/liboptstate.so", package / "bin/optstatec")
-    assert re.findall(r"lib(?:flatbuffers|deflate|z)\.so\S* => /(?:usr/)?lib", loaded) == []
+    assert re.findall(r"lib(?:flatbuffers|deflate|z|zstd)\.so\S* => /(?:usr/)?lib", loaded) == []
     exported = run("nm", "--dynamic", "--defined-only", package / "lib/liboptstate.so")
     assert (
-        re.findall(r" (?:libdeflate_|inflate|crc32|XXH|\S*flatbuffers|\S*nlohmann)", exported) == []
+        re.findall(r" (?:libdeflate_|inflate|crc32|XXH|ZSTD|\S*flatbuffers|\S*nlohmann)", exported)
+        == []
     )
 
     folder = run(user / "python", "-m", "optstate", "--cmake-dir").strip()
@@ -92,7 +93,7 @@ def test_with_no_network_all_that_is_missing_is_named_at_once():
     manual = (ROOT / "docs/install.md").read_text()
     (line,) = re.findall(r"^(?:sudo )?apt-get install .*", manual, re.MULTILINE)
     listed = re.search(r"apt-get install (.*) conda install -c conda-forge flatbuffers", said)[1]
-    assert len(listed.split()) == 9
+    assert len(listed.split()) == 10
     assert set(listed.split()) <= set(line.split())
     off = run("cmake", "-S", ROOT, "-B", "off", *hidden, "-DOPTSTATE_FETCH=OFF", status=1)
     assert "Fetching" not in off

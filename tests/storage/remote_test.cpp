@@ -61,15 +61,41 @@ TEST_CASE("a small state is fetched once, also to be loaded in place") {
   CHECK(storage.bytes_read < storage.open(name)->size() + 200'000);
 }
 
-TEST_CASE("a larger one is verified before it is fetched into the live tensors") {
+TEST_CASE("a larger one too, and no request is made once live tensors have changed") {
   WatchedStorage storage;
   const Trainer<> source(make_params({{"w", {9, 1 << 20U}}}), 1);
-  save("a", source.handle, {.storage = &storage});
+  save("a", source.handle, {.storage = &storage, .compress = GENERATE(false, true)});
   Trainer<> live(reversed_copy(source.params), 1);
-  const at::Tensor moment = live.state("w", "exp_avg");
-  load("a", live.handle, {.storage = &storage});
+  const at::Tensor moment = live.state("w", "exp_avg").fill_(7);
+  std::atomic<bool> has_changed = false;
+  storage.before = [&](const std::string&) {
+    if (*moment.const_data_ptr<float>() != 7) has_changed = true;
+  };
+  load("a", live.handle, {.verify_payload = GENERATE(true, false), .storage = &storage});
+  CHECK_FALSE(has_changed);
   CHECK(Value(moment) == Value(source.state("w", "exp_avg")));
-  CHECK(storage.bytes_read > 2 * 2 * moment.nbytes());
+  CHECK(storage.bytes_read < storage.open("a")->size() + 200'000);
+}
+
+TEST_CASE("max_threads sets the number of requests at a time") {
+  const auto [threads, expected] = GENERATE(std::pair(0, 8), std::pair(3, 3), std::pair(20, 20));
+  WatchedStorage storage;
+  storage.part_size = 1 << 20U;
+  std::atomic<int> begun = 0;
+  std::atomic<int> running = 0;
+  std::atomic<int> most = 0;
+  storage.before = [&, expected = expected](const std::string& kind) {
+    if (kind != "write") return;
+    const int now = ++running;
+    for (int seen = most; seen < now && !most.compare_exchange_weak(seen, now);) {
+    }
+    ++begun;
+    for (int wait = 0; wait < 5000 && begun < expected; ++wait)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    --running;
+  };
+  write("a", at::ones({16 << 20U}), {.max_threads = threads, .storage = &storage});
+  CHECK(most == expected);
 }
 
 TEST_CASE("many small tensors take as few requests as their bytes need") {

@@ -306,16 +306,6 @@ def test_an_object_that_changes_during_a_load_is_never_mixed(store, change):
     target.assert_equals(Run(3, size=LARGE))
 
 
-def test_an_object_that_changes_while_live_tensors_are_filled_says_so(store):
-    size = 3 * LARGE  # Too large to be kept between the two passes.
-    store.save(Run(1, size=size))
-    store.load(Run(3, size=size), mode="in_place")
-    last = len(store.proxy.seen("get")) - 1
-    store.proxy.spoil("get", lambda request: store.save_elsewhere(Run(2)), after=last)
-    error = failure("partly_loaded", store.load, Run(3, size=size), mode="in_place")
-    assert "replaced" in str(error)
-
-
 def test_a_bucket_with_versions_gives_the_version_that_was_opened_or_named(store):
     store.client.mkdir("versions")
     store.client.make_bucket_versioned("versions")

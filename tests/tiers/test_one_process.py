@@ -300,3 +300,21 @@ def test_a_forked_child_is_refused_and_leaves_the_tier_alone():
 def test_bad_options_are_refused(options, cause):
     with pytest.raises(optstate.Error, match=cause):
         directory(**options)
+
+
+@pytest.mark.filterwarnings("ignore:.*came from its durable copy")
+def test_compressed_steps_reuse_files_of_other_sizes_and_resume_from_either_tier(node):
+    job = Job(width=300)
+    with optstate.CheckpointDirectory("run", local=node) as run:
+        job.train(run, until=3)
+        plain = local_files(node, 3)[0].stat().st_size
+    with optstate.CheckpointDirectory("run", local=node, compress=True) as run:
+        run.resume(job.checkpoint)
+        digests = job.train(run, until=8)
+        assert local_files(node, 8)[0].stat().st_size < 0.9 * plain
+    for _ in ("local", "durable"):
+        fresh = Job(width=300)
+        with optstate.CheckpointDirectory("run", local=node) as run:
+            assert run.resume(fresh.checkpoint).step == 8
+        assert fresh.digest() == digests[8]
+        wipe(*Path(node).iterdir())

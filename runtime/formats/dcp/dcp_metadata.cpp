@@ -118,8 +118,11 @@ void locate(Dict<DcpLeaf>& leaves, const Map& index, const Map& place) {
   const bool has_offsets = offsets != nullptr && !offsets->is<None>();
   DcpItem item{place.at("relative_path").as<std::string>(),
                {static_cast<std::uint64_t>(size_of(place.at("offset"))),
-                static_cast<std::uint64_t>(size_of(place.at("length")))},
-               transforms != nullptr && items_of(*transforms) && !items_of(*transforms)->empty()};
+                static_cast<std::uint64_t>(size_of(place.at("length")))}};
+  if (transforms != nullptr && items_of(*transforms)) {
+    for (const Value& each : *items_of(*transforms))
+      item.transforms.push_back(each.as<std::string>());
+  }
   require_inside_directory(item.file);
   leaf->items.insert(shape_text(has_offsets ? dimensions_of(*offsets) : c10::DimVector()),
                      std::move(item));

@@ -70,7 +70,7 @@ class DcpReader {
     return [storage = storage_, item, dtype, box, opened = std::make_shared<Opened>()] {
       const std::scoped_lock lock(opened->mutex);
       if (opened->tensor) return opened->tensor;
-      const Value value = storage->read(item);
+      const Value value = storage->read(item, box.numel() * c10::elementSize(dtype));
       const auto* const stored = value.get_if<Stored>();
       if (!stored || (*stored)->sparse || (*stored)->dtype != dtype ||
           at::IntArrayRef(box.sizes) != (*stored)->shape) {

@@ -13,7 +13,8 @@ namespace optstate::detail {
 struct DcpItem {
   std::string file;
   Block place;
-  bool transformed = false;
+  /// The descriptors of the extensions that it was written through.
+  std::vector<std::string> transforms{};
 };
 
 /// Opens each file when it is first needed. Thread-safe.
@@ -22,13 +23,14 @@ class DcpStorage {
   explicit DcpStorage(const Location& directory) : directory_(directory.absolute()) {}
 
   /// Errors name the item's file, which must lie inside the directory.
-  Value read(const DcpItem& item);
+  Value read(const DcpItem& item, std::uint64_t tensor_bytes = 0);
 
  private:
   Location directory_;
   std::shared_ptr<OpenFiles> pool_ = std::make_shared<OpenFiles>();
   std::mutex mutex_;
   Dict<std::shared_ptr<Input>> files_;
+  std::shared_ptr<File> decompressed_;
 };
 
 }  // namespace optstate::detail

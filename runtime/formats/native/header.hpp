@@ -15,6 +15,8 @@ static_assert(std::endian::native == std::endian::little, "optstate: files are l
 
 inline constexpr std::string_view kMagic = "OPTSTATE";
 inline constexpr std::uint32_t kFormatVersion = 2;
+/// Only for compressed checkpoints, so that all others still open in older releases.
+inline constexpr std::uint32_t kPackedFormatVersion = 3;
 inline constexpr std::uint32_t kOldestFormatVersion = 1;
 
 struct Header {
@@ -31,8 +33,11 @@ struct Header {
   std::uint32_t reserved = 0;
 
   struct Chunk {
-    std::uint64_t size;
-    std::uint64_t checksum;
+    std::uint32_t size = 0;
+    std::uint32_t packed_size = 0;  // Zero if it is stored as it is.
+    std::uint64_t checksum = 0;
+
+    std::uint64_t stored_size() const { return packed_size != 0 ? packed_size : size; }
   };
 
   static constexpr std::size_t kChecksummedFrom = 16;

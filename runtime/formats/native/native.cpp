@@ -7,7 +7,7 @@
 #include "formats/native/manifest.hpp"
 #include "state/failure.hpp"
 #include "state/limits.hpp"
-#include "storage/posix/mapping.hpp"
+#include "storage/packed_file.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -39,7 +39,7 @@ bool has_damaged_version(Header header, const Input& file) {
     return false;
   }
   std::string front = file.read_text(0, header.payload_offset());
-  for (header.format_version = kOldestFormatVersion; header.format_version <= kFormatVersion;
+  for (header.format_version = kOldestFormatVersion; header.format_version <= kPackedFormatVersion;
        ++header.format_version) {
     std::memcpy(front.data(), &header, sizeof header);
     if (checksum_of_front(std::as_bytes(std::span(front))) == header.checksum) return true;
@@ -74,11 +74,12 @@ Header read_header(const Input& file) {
   std::memcpy(&header, file.read_text(0, sizeof header).data(), sizeof header);
   if (std::string_view(header.magic.data(), header.magic.size()) != kMagic)
     fail(Code::bad_format, "it is not an optstate file");
-  if (header.format_version < kOldestFormatVersion || header.format_version > kFormatVersion) {
+  if (header.format_version < kOldestFormatVersion ||
+      header.format_version > kPackedFormatVersion) {
     if (has_damaged_version(header, file))
       fail(Code::damaged, "the header is damaged: its checksum differs");
     fail(Code::wrong_version, "it has format version ", header.format_version,
-         ", and this program reads versions ", kOldestFormatVersion, " to ", kFormatVersion,
+         ", and this program reads versions ", kOldestFormatVersion, " to ", kPackedFormatVersion,
          "; it is newer, or damaged");
   }
   check_sizes(header, file);
@@ -87,11 +88,13 @@ Header read_header(const Input& file) {
 
 Labels read_labels(const Input& file) {
   const Header header = read_header(file);
-  if (header.has_score == 0 && header.non_finite == 0) return {};
+  const bool is_compressed = header.format_version == kPackedFormatVersion;
+  if (header.has_score == 0 && header.non_finite == 0) return {.is_compressed = is_compressed};
   const Mapping memory(header.payload_offset());
   read_front(file, header, {memory.data(), memory.size()});
   const bool has_score = header.has_score != 0 && !std::isnan(header.score);
-  return {has_score ? std::optional(header.score) : std::nullopt, header.non_finite};
+  return {
+      has_score ? std::optional(header.score) : std::nullopt, header.non_finite, {}, is_compressed};
 }
 
 Document read_native(const std::shared_ptr<Input>& file) {
@@ -102,17 +105,30 @@ Document read_native(const std::shared_ptr<Input>& file) {
   read_front(*file, header, front);
 
   const auto payload = std::make_shared<Payload>(Payload{file, Checksum::xxh3});
+  const bool is_packed = header.format_version == kPackedFormatVersion;
+  std::vector<PackedFile::Chunk> packed;
   std::uint64_t offset = header.payload_offset();
+  std::uint64_t stored = offset;
   for (std::uint64_t i = 0; i < header.chunk_count; ++i) {
     Header::Chunk chunk{};
     std::memcpy(&chunk, &front[header.chunk_table_offset() + (i * sizeof chunk)], sizeof chunk);
     if (chunk.size == 0 || chunk.size > kChunkBytes || chunk.size % kBlockBytes != 0) {
       fail(Code::bad_format, "chunk ", i, " has the impossible size ", chunk.size);
     }
+    if (chunk.packed_size >= (is_packed ? chunk.size : 1) || chunk.packed_size % kBlockBytes != 0)
+      fail(Code::bad_format, "chunk ", i, " has the impossible compressed size ",
+           chunk.packed_size);
     payload->blocks.push_back({offset, chunk.size, chunk.checksum});
+    if (is_packed) packed.push_back({payload->blocks.back(), {stored, chunk.stored_size()}});
     offset += chunk.size;
+    stored += chunk.stored_size();
   }
-  if (offset != file->size()) fail(Code::bad_format, "the chunks do not add up to the payload");
+  if (stored != file->size()) fail(Code::bad_format, "the chunks do not add up to the payload");
+  if (is_packed) {
+    const auto plain = std::make_shared<PackedFile>(file, std::move(packed));
+    payload->file = plain;
+    payload->packed = plain.get();
+  }
   return decode_manifest(front.subspan(sizeof header, header.manifest_size), payload);
 }
 
@@ -123,7 +139,7 @@ NativeImage::NativeImage(const Document& document, const Labels& labels) {
   health_ = std::move(plan.health);
   if (payload_.chunks.size() > kMaxManifestBytes / sizeof(Header::Chunk))
     fail(Code::limit, "it is too large for one file; shard it");
-  header_ = {.format_version = kFormatVersion,
+  header_ = {.format_version = labels.is_compressed ? kPackedFormatVersion : kFormatVersion,
              .manifest_size = manifest_.size(),
              .chunk_count = payload_.chunks.size(),
              .payload_size = payload_.chunks.empty() ? 0 : payload_.chunks.back().end(),
@@ -133,6 +149,7 @@ NativeImage::NativeImage(const Document& document, const Labels& labels) {
     header_.score = *labels.score;
   }
   kMagic.copy(header_.magic.data(), kMagic.size());
+  if (labels.is_compressed) widths_ = float_widths(payload_);
 }
 
 void NativeImage::detach_into(std::byte* memory, const WorkOptions& work) {
@@ -150,6 +167,13 @@ void NativeImage::visit_chunks(Bound bound, const WorkOptions& work, const Chunk
   });
 }
 
+void NativeImage::seal(Header& header, std::span<std::byte> front) const {
+  std::memcpy(front.data(), &header, sizeof header);
+  std::memcpy(&front[sizeof header], manifest_.data(), manifest_.size());
+  header.checksum = checksum_of_front(front);
+  std::memcpy(front.data(), &header, sizeof header);
+}
+
 Header NativeImage::write(Output& file, const WorkOptions& work) const {
   const std::uint64_t start = header_.payload_offset();
   const Cache cache = cache_for_writing(size());
@@ -160,7 +184,8 @@ Header NativeImage::write(Output& file, const WorkOptions& work) const {
   std::atomic<NonFinite> non_finite = header_.non_finite;
   // Returns whether the table had that entry already.
   const auto enter_chunk = [&](std::size_t i, std::span<const std::byte> bytes) {
-    const Header::Chunk chunk{bytes.size(), checksum_of(Checksum::xxh3, bytes)};
+    const Header::Chunk chunk{.size = static_cast<std::uint32_t>(bytes.size()),
+                              .checksum = checksum_of(Checksum::xxh3, bytes)};
     non_finite |= health_.inspect(payload_.chunks[i].offset, bytes);
     std::byte* const entry = &front[header_.chunk_table_offset() + (i * sizeof chunk)];
     const bool is_known = std::memcmp(entry, &chunk, sizeof chunk) == 0;
@@ -170,10 +195,7 @@ Header NativeImage::write(Output& file, const WorkOptions& work) const {
   Header header = header_;
   const auto write_front = [&] {
     header.non_finite = non_finite;
-    std::memcpy(front.data(), &header, sizeof header);
-    std::memcpy(&front[sizeof header_], manifest_.data(), manifest_.size());
-    header.checksum = checksum_of_front(front);
-    std::memcpy(front.data(), &header, sizeof header);
+    seal(header, front);
     file.write_with(cache, 0, front);
   };
 
@@ -192,6 +214,7 @@ Header NativeImage::write(Output& file, const WorkOptions& work) const {
 }
 
 Header NativeImage::replace(const Location& target, const WorkOptions& work) const {
+  if (header_.format_version == kPackedFormatVersion) return replace_packed(target, work);
   Header header;
   target.replace(size(), [&](Output& file) { header = write(file, work); });
   return header;

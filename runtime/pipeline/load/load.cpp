@@ -81,6 +81,10 @@ class Driver {
       for (const Commit& commit : load.commits) commit();
     }();
 
+    if (load.transfer.could_not_map()) {
+      load.report.notes.emplace_back(kCouldNotMap);
+      run_.warn({}, kCouldNotMap);
+    }
     load.report.bytes_mapped = load.transfer.bytes_mapped();
     load.report.bytes_copied = load.transfer.bytes_copied();
     load.report.payload_verified =

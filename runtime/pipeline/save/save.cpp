@@ -101,9 +101,11 @@ std::vector<HeldEntry> describe_held(const std::vector<Member>& members, const D
   return held;
 }
 
-void require_room_for_score(const Format& format, const SaveOptions& options) {
+void require_room_for_labels(const Format& format, const SaveOptions& options) {
   if (options.score && !format.holds_labels)
     fail(Code::unsupported, "only optstate's own format holds a score");
+  if (options.compress && !format.holds_labels)
+    fail(Code::unsupported, "only optstate's own format can be compressed");
 }
 
 enum class When : std::uint8_t { now, later };
@@ -134,7 +136,7 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
     const Format format = format_for(name, options.format).value_or(Format::native);
     if (format != Format::native && options.format != FileFormat::dcp)
       fail(Code::usage, "a sharded checkpoint is a directory; convert it to get this format");
-    require_room_for_score(format, options);
+    require_room_for_labels(format, options);
     const auto dcp_keys =
         format == Format::native ? std::nullopt : std::optional(keys_of(run.members));
     Document document = capture_all(run, options);
@@ -143,12 +145,14 @@ SaveSteps prepare_sharded(const Location& target, Run& run, const SaveOptions& o
                                    Document own, const WorkOptions& copying) -> Write {
       const std::shared_ptr<Mapping> memory =
           when == When::later ? detach_tensors(own, copying, snapshot_memory) : nullptr;
-      const auto where = std::make_shared<const ShardedTarget>(
-          ShardedTarget{target,
-                        options.allow_replica_drift,
-                        {.score = options.score, .watched = health.tensors_in(own)},
-                        hooks,
-                        dcp_keys});
+      const auto where =
+          std::make_shared<const ShardedTarget>(ShardedTarget{target,
+                                                              options.allow_replica_drift,
+                                                              {.score = options.score,
+                                                               .watched = health.tensors_in(own),
+                                                               .is_compressed = options.compress},
+                                                              hooks,
+                                                              dcp_keys});
       return [where, collective, memory,
               share = std::make_shared<const Share>(std::move(own), held, mesh)](
                  const WorkOptions& work) { save_sharded(*where, *share, *collective, work); };
@@ -170,13 +174,14 @@ SaveSteps prepare_single(const Location& target, Run& run, const SaveOptions& op
   const Format format = format_for(target.path(), options.format).value_or(Format::native);
   if (!target.path().has_filename() && !format.is_directory())
     fail(Code::io, "the path names no file");
-  require_room_for_score(format, options);
+  require_room_for_labels(format, options);
   require_sole_saver(target, run);
   Document document = capture_all(run, options);
-  const Detach make_writer = [=, score = options.score, keys = keys_of(run.members),
-                              kept = run.kept_plan, health = HealthScope(document, run)](
+  const Detach make_writer = [=, score = options.score, compress = options.compress,
+                              keys = keys_of(run.members), kept = run.kept_plan,
+                              health = HealthScope(document, run)](
                                  Document own, const WorkOptions& copying) -> Write {
-    Labels labels{.score = score};
+    Labels labels{.score = score, .is_compressed = compress};
     if (format != Format::native) {
       own = placed_at_keys(std::move(own), keys,
                            format.option == FileFormat::dcp ? dcp_root : root_of);

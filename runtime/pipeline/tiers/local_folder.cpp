@@ -117,10 +117,11 @@ std::shared_ptr<Input> LocalFolder::input_if_there(const Name& name,
   return peers_->open(origin, name.parent_path().filename() / name.filename());
 }
 
-std::unique_ptr<Output> LocalFolder::output(const Name& name, std::uint64_t size, FileRole role) {
+std::unique_ptr<Output> LocalFolder::output(const Name& name, std::uint64_t size, Sized sized,
+                                            FileRole role) {
   make_directory(name.parent_path());
   const int origin = origin_of(name.filename());
-  return origin < 0 ? disk_->output(name, size, role)
+  return origin < 0 ? disk_->output(name, size, sized, role)
                     : reused_.output(spare_of(origin).path(), name, size);
 }
 

@@ -49,7 +49,7 @@ class LocalFolder final : public Volume {
 
   std::shared_ptr<Source> open(const std::string& name) override { return disk_->open(name); }
   std::unique_ptr<Sink> create(const std::string& name, std::uint64_t size) override {
-    return output(name, size, FileRole::whole);
+    return output(name, size, Sized::exactly, FileRole::whole);
   }
   std::vector<std::string> list(const std::string& name) override { return disk_->list(name); }
   void remove(const std::string& name) override { disk_->remove(name); }
@@ -61,7 +61,8 @@ class LocalFolder final : public Volume {
   std::shared_ptr<Input> input(const Name& name) override { return disk_->input(name); }
   std::shared_ptr<Input> input_if_there(const Name& name,
                                         const std::shared_ptr<OpenFiles>& pool) override;
-  std::unique_ptr<Output> output(const Name& name, std::uint64_t size, FileRole role) override;
+  std::unique_ptr<Output> output(const Name& name, std::uint64_t size, Sized sized,
+                                 FileRole role) override;
   void make_directory(const Name& name) override;
   void require_present() const;
 

@@ -72,12 +72,11 @@ class ReusedFile final : public Output {
       fail(Code::io, "the local folder is too full for another ", size_text(size), ": ",
            error.problems().front().message);
     }
-    if (::ftruncate(file_->descriptors()->buffered.get(), static_cast<off_t>(size)) != 0)
-      fail_with_errno("resizing " + draft_.string());
-    size_ = size;
+    end_at(size);
   }
 
   void write_with(Cache cache, std::uint64_t offset, std::span<const std::byte> bytes) override {
+    written_ += bytes.size();
     if (!pages_) return file_->write(offset, bytes, cache);
     if (offset + bytes.size() > pages_->touched) {
       // One call maps them all, where each would else take a fault.
@@ -89,6 +88,7 @@ class ReusedFile final : public Output {
   }
 
   void publish() override {
+    if (written_ < size_) end_at(written_);
     if (pages_) pages_->touched = size_;
     file_->sync_and_close();
     if (!rename_path(draft_, target_)) fail(Code::io, "the local folder was removed");
@@ -97,12 +97,19 @@ class ReusedFile final : public Output {
   }
 
  private:
+  void end_at(std::uint64_t size) {
+    if (::ftruncate(file_->descriptors()->buffered.get(), static_cast<off_t>(size)) != 0)
+      fail_with_errno("resizing " + draft_.string());
+    size_ = size;
+  }
+
   fs::path spare_;
   fs::path target_;
   fs::path draft_;
   std::unique_ptr<File> file_;
   std::shared_ptr<SharedPages> pages_;
   std::uint64_t size_ = 0;
+  std::atomic<std::uint64_t> written_ = 0;
 };
 
 }  // namespace

@@ -14,7 +14,7 @@ struct SharedPages;
 /// Keeps files in memory mapped from one use to the next. Thread-safe.
 class ReusedFiles {
  public:
-  /// Takes the file `spare`, if there is one, and publishes it as `target`.
+  /// Takes the file `spare`, if there is one, and publishes it as `target`. It may end early.
   std::unique_ptr<Output> output(const std::filesystem::path& spare,
                                  const std::filesystem::path& target, std::uint64_t size);
   /// Frees the memory of files that have lost their name.

@@ -12,6 +12,7 @@
 #include "pipeline/attributes.hpp"
 #include "pipeline/load/entry_options.hpp"
 #include "pipeline/load/load.hpp"
+#include "pipeline/read_tree.hpp"
 #include "pipeline/rotation/rotation.hpp"
 #include "pipeline/save/background_save.hpp"
 #include "pipeline/save/export_run.hpp"
@@ -112,7 +113,9 @@ void bind_files(py::module_& module) {
   });
   module.def("read", [](const fs::path& path, const py::object& storage, const py::dict& keywords) {
     const auto options = options_from<ReadOptions>(keywords, storage);
-    const Value tree = without_gil([&] { return read(path, options); });
+    Run lone{{}};
+    lone.front_end.warn = [](const std::string& text) { with_gil([&] { package().warn(text); }); };
+    const Value tree = without_gil([&] { return detail::read_tree(path, options, lone); });
     py::object result;
     detail::naming_action("cannot read " + path.string(), [&] { result = object_of(tree, {}); });
     return result;
@@ -135,12 +138,12 @@ void bind_rotation(py::module_& module) {
                        std::int64_t keep_every, std::int64_t keep_best, bool read_only,
                        const std::optional<fs::path>& local, std::optional<std::int64_t> replicas,
                        std::int64_t durable_every, std::int64_t every_steps, double every_seconds,
-                       const std::vector<int>& on_signals) {
+                       const std::vector<int>& on_signals, bool compress) {
              const std::shared_ptr<Storage> owned = storage_of(storage);
              const DirectoryOptions options{
-                 keep_last,   keep_every,         read_only, ranks,         keep_best,
-                 owned.get(), local.value_or(""), replicas,  durable_every, nullptr,
-                 every_steps, every_seconds,      on_signals};
+                 keep_last,   keep_every,         read_only,  ranks,         keep_best,
+                 owned.get(), local.value_or(""), replicas,   durable_every, nullptr,
+                 every_steps, every_seconds,      on_signals, compress};
              const auto connect = [&](const std::string& word) {
                const py::gil_scoped_acquire gil;
                using Held = c10::intrusive_ptr<c10d::Backend>;

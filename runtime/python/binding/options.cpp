@@ -97,6 +97,7 @@ void for_each_field(Options& options, const Field& field) {
   field("progress", options.progress);
   if constexpr (requires { options.ranks; }) field("ranks", options.ranks);
   if constexpr (requires { options.format; }) field("format", options.format);
+  if constexpr (requires { options.compress; }) field("compress", options.compress);
   if constexpr (requires { options.mode; }) {
     field("mode", options.mode);
     field("verify_payload", options.verify_payload);

@@ -103,6 +103,12 @@ class PythonStorage final : public Storage {
     return asking_python(
         [&] { return std::make_unique<PythonSink>(storage_->attr("create")(name, size)); });
   }
+  std::unique_ptr<Sink> create_up_to(const std::string& name, std::uint64_t most) override {
+    const bool may_end_early = asking_python([&] {
+      return py::getattr(*storage_, "objects_may_end_early", py::bool_(false)).cast<bool>();
+    });
+    return may_end_early ? create(name, most) : nullptr;
+  }
   std::vector<std::string> list(const std::string& directory) override {
     return asking_python(
         [&] { return storage_->attr("list")(directory).cast<std::vector<std::string>>(); });

@@ -68,6 +68,7 @@ class Rotation:
         every_steps: int,
         every_seconds: float,
         on_signals: list[int],
+        compress: bool,
         /,
     ) -> None: ...
     def resume(

@@ -131,7 +131,8 @@ class AtomicFile final : public Output {
 
 }  // namespace
 
-std::unique_ptr<Output> atomic_file(const fs::path& path, std::uint64_t size, FileRole role) {
+std::unique_ptr<Output> atomic_file(const fs::path& path, std::uint64_t size, Sized sized,
+                                    FileRole role) {
   const bool is_whole = role == FileRole::whole;
   if (!path.has_filename()) fail(Code::io, "the path names no file");
   const fs::path target = is_whole ? final_target(path) : fs::absolute(path);
@@ -140,7 +141,7 @@ std::unique_ptr<Output> atomic_file(const fs::path& path, std::uint64_t size, Fi
     fail(Code::io, S_ISDIR(old->st_mode) ? "it is a directory" : "it is not a regular file");
   if (is_whole) quietly([&] { remove_killed_saves(target, size); });
   auto file = std::make_unique<AtomicFile>(target, role, old.has_value());
-  file->create(old || is_whole ? old : earlier_part(target), size);
+  file->create(old || is_whole ? old : earlier_part(target), sized == Sized::exactly ? size : 0);
   return file;
 }
 

@@ -59,20 +59,29 @@ std::optional<std::size_t> quota_in(const fs::path& group) {
 
 }  // namespace
 
-std::optional<std::size_t> cpu_quota(const fs::path& membership, const fs::path& mount) {
-  std::optional<std::size_t> tightest;
+std::vector<fs::path> cgroups_of(const std::string& controller, const fs::path& membership,
+                                 const fs::path& mount) {
+  std::vector<fs::path> folders;
   std::ifstream lines(membership);
   for (std::string id, controllers, group; std::getline(lines, id, ':') &&
                                            std::getline(lines, controllers, ':') &&
                                            std::getline(lines, group);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
+    if (!controllers.empty() &&
+        ("," + controllers + ",").find("," + controller + ",") == std::string::npos)
       continue;
     // A container sees its own group at the root, whatever the host calls it.
     for (fs::path inside = fs::path(group).relative_path();; inside = inside.parent_path()) {
-      if (const auto quota = quota_in(mount / controllers / inside))
-        tightest = std::min(*quota, tightest.value_or(*quota));
+      folders.push_back(mount / controllers / inside);
       if (inside.empty()) break;
     }
+  }
+  return folders;
+}
+
+std::optional<std::size_t> cpu_quota(const fs::path& membership, const fs::path& mount) {
+  std::optional<std::size_t> tightest;
+  for (const fs::path& group : cgroups_of("cpu", membership, mount)) {
+    if (const auto quota = quota_in(group)) tightest = std::min(*quota, tightest.value_or(*quota));
   }
   return tightest;
 }

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace optstate::detail {
 
@@ -13,7 +15,12 @@ std::size_t usable_cpus();
 /// For a thread of our own. Under OMP_PROC_BIND it would share its parent's one CPU.
 void leave_openmp_place();
 
-/// The tightest quota of the cgroups that `membership` lists and of their parents, rounded up.
+/// The folders of the cgroups that `membership` lists for this controller, and of their parents.
+std::vector<std::filesystem::path> cgroups_of(const std::string& controller,
+                                              const std::filesystem::path& membership,
+                                              const std::filesystem::path& mount);
+
+/// The tightest quota among those, rounded up.
 std::optional<std::size_t> cpu_quota(const std::filesystem::path& membership = "/proc/self/cgroup",
                                      const std::filesystem::path& mount = "/sys/fs/cgroup");
 

@@ -77,9 +77,10 @@ std::shared_ptr<File> File::create(const std::filesystem::path& path, mode_t mod
   return std::make_shared<File>(path, std::move(descriptor), O_RDWR);
 }
 
-std::shared_ptr<File> File::scratch() {
+std::shared_ptr<File> File::scratch(std::filesystem::path folder) {
   std::error_code ignored;
-  const auto path = std::filesystem::temp_directory_path(ignored) / ("optstate-" + random_suffix());
+  if (folder.empty()) folder = std::filesystem::temp_directory_path(ignored);
+  const auto path = folder / ("optstate-" + random_suffix());
   auto file = create(path, S_IRUSR | S_IWUSR);
   os().unlink(path.c_str());
   return file;

@@ -73,8 +73,8 @@ class File final : public Input {
                                              std::shared_ptr<OpenFiles> pool = nullptr);
   /// For reading and writing. The file must not exist.
   static std::shared_ptr<File> create(const std::filesystem::path& path, mode_t mode);
-  /// Has no name, and is gone once closed.
-  static std::shared_ptr<File> scratch();
+  /// Has no name, and is gone once closed. By default, it is in the temporary folder.
+  static std::shared_ptr<File> scratch(std::filesystem::path folder = {});
 
   /// With a `pool`, the file may be closed between reads. If it has been replaced or removed by
   /// the next one, that throws Code::busy.

@@ -19,7 +19,12 @@ class Disk final : public Volume {
 
   std::unique_ptr<Sink> create(const std::string& name, std::uint64_t size) override {
     make_directory(fs::absolute(name).parent_path());
-    return output(name, size, FileRole::whole);
+    return output(name, size, Sized::exactly, FileRole::whole);
+  }
+
+  std::unique_ptr<Sink> create_up_to(const std::string& name, std::uint64_t most) override {
+    make_directory(fs::absolute(name).parent_path());
+    return output(name, most, Sized::at_most, FileRole::whole);
   }
 
   std::vector<std::string> list(const std::string& directory) override {
@@ -83,10 +88,11 @@ class Disk final : public Volume {
     return File::open_if_there(name, pool);
   }
 
-  std::unique_ptr<Output> output(const Name& name, std::uint64_t size, FileRole role) override {
+  std::unique_ptr<Output> output(const Name& name, std::uint64_t size, Sized sized,
+                                 FileRole role) override {
     // An NFS client may remember that the directory was absent. Creating it asks the server.
     if (role != FileRole::whole) os().mkdir(name.parent_path().c_str());
-    return atomic_file(name, size, role);
+    return atomic_file(name, size, sized, role);
   }
 
   void make_directory(const Name& name) override { detail::make_directory(name); }

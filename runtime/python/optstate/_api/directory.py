@@ -43,6 +43,7 @@ class CheckpointDirectory:
         keep_every: int = 0,
         keep_best: int = 0,
         read_only: bool = False,
+        compress: bool = False,
         ranks: Ranks | None = None,
         storage_options: StorageOptions = None,
         local: Path | None = None,
@@ -70,6 +71,7 @@ class CheckpointDirectory:
             every_steps,
             every_seconds,
             list(on_signals),
+            compress,
         )
         close_at_exit(self)
 

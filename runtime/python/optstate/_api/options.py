@@ -30,6 +30,8 @@ class WriteOptions(_Shared, total=False):
     """The keyword arguments of write(). Each means what it does in a save."""
 
     format: Literal["automatic", "optstate", "torch", "safetensors", "dcp", "libtorch"]
+    compress: bool
+    """Compresses the tensors without loss. Only for optstate's own format."""
 
 
 class _Reading(_Shared, total=False):

@@ -17,6 +17,8 @@ from .loop import event_loop, wait_for
 T = TypeVar("T")
 
 _CLEANUP_SECONDS = 10
+# More than the engine ever asks for at once. With the default of 10, the rest would queue.
+_S3_POOL = {"max_pool_connections": 264}
 
 # A forked child must not collect these, which would close its parent's connections.
 _in_use: WeakSet[object] = WeakSet()
@@ -104,5 +106,7 @@ class Connection:
         options = {"loop": event_loop(), **self._options} if backend.async_impl else self._options
         filesystem, path = fsspec.core.url_to_fs(self._url, **options)
         self._path: str = path
+        if protocol in ("s3", "s3a"):
+            filesystem.config_kwargs = _S3_POOL | filesystem.config_kwargs
         _in_use.add(filesystem)
         return filesystem

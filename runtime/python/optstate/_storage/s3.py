@@ -17,6 +17,8 @@ _OWN_NAME = re.compile(
 
 
 class S3Storage:
+    objects_may_end_early = True
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._leases: dict[str, Lease] = {}
