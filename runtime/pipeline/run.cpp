@@ -25,6 +25,15 @@ void require_fitting_rank_options(const Member& member) {
         "is a module or holds shards, so it takes neither per nor a function for on_other_ranks");
 }
 
+// Naming, the implicit entries and the health check all ask, and each answer walks the whole
+// module.
+std::function<NamedTensors()> asked_once(std::function<NamedTensors()> ask) {
+  return [ask = std::move(ask), answer = std::make_shared<std::optional<NamedTensors>>()] {
+    if (!*answer) *answer = ask();
+    return **answer;
+  };
+}
+
 }  // namespace
 
 LoadOptions Member::own_options() const {
@@ -66,6 +75,7 @@ void Run::describe_members() {
     if (is_checkpoint && is_implicit_entry(member.name))
       fail(Code::usage, "the name ", member.name, " is reserved");
     member.about = member.loads ? member.participant->describe() : member.participant->glance();
+    member.about.parameters = asked_once(std::move(member.about.parameters));
     pass_on_warnings(member);
     if (member.loads) require_fitting_rank_options(member);
   }

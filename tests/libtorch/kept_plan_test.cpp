@@ -46,7 +46,8 @@ TEST_CASE("A second save gives the file or the error that a fresh Checkpoint giv
           {"transposed", false, "OPTSTATE", [](Resaved& r) { r.last().exp_avg().t_(); }},
           {"tied", false, "OPTSTATE", [](Resaved& r) { r.last().exp_avg(r.last().exp_avg_sq()); }},
           {"cleared", false, "OPTSTATE", [](Resaved& r) { r.optimizer.state().clear(); }},
-          {"a field", false, "OPTSTATE", [](Resaved& r) { r.options().amsgrad(true); }},
+          {"a condition", false, "c: max_exp_avg_sq is missing",
+           [](Resaved& r) { r.options().amsgrad(true); }},
           {"a gradient", false, "OPTSTATE",
            [](Resaved& r) { param(r.params, "b").mutable_grad() = at::ones({4, 4}); }},
           {"resized", false, "c: exp_avg has shape",
@@ -55,7 +56,7 @@ TEST_CASE("A second save gives the file or the error that a fresh Checkpoint giv
            [](Resaved& r) { r.last().exp_avg(at::ones({4, 4}, at::kDouble)); }},
           {"a bad count", false, "c: step is -1", [](Resaved& r) { r.last().step(-1); }},
           {"a bad option", false, "lr is -1", [](Resaved& r) { r.options().lr(-1); }},
-          {"removed", false, "c has state but is in no group",
+          {"removed", false, "c: has state but is in no group",
            [](Resaved& r) { r.optimizer.param_groups()[0].params().pop_back(); }},
       }));
   CAPTURE(name);

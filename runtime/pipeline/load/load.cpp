@@ -16,6 +16,7 @@
 #include "pipeline/load/unmatched.hpp"
 #include "pipeline/whole/checks.hpp"
 #include "pipeline/whole/parts.hpp"
+#include "state/heap.hpp"
 #include "state/interruption.hpp"
 #include "state/walk.hpp"
 
@@ -113,7 +114,10 @@ class Driver {
       origin.has_other_mesh = format == Format::sharded && ranks_->are_other_ranks();
     }
     deal_to_parts(entries_, run_, renamed);
-    Load& load = load_.emplace(options_, run_, expected_of(entries_.pairs));
+    const Expected expected = expected_of(entries_.pairs);
+    constexpr std::size_t kHeapBytesOfTensor = 640;  // Their page faults would lead the profile.
+    prepare_heap(expected.tensors * kHeapBytesOfTensor);
+    Load& load = load_.emplace(options_, run_, expected);
     load.origin = origin;
     load.keys_may_be_text = format.keys_are_text;
     load.report = {.renamed = std::move(renamed), .dry_run = options_.dry_run};

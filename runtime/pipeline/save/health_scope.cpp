@@ -22,6 +22,7 @@ ska::flat_hash_set<const void*> trained_among(const std::vector<Member>& members
     const Description& about = member.about;
     const bool is_optimizer = about.role == Role::optimizer;
     const NamedTensors params = is_optimizer ? about.tensors() : about.parameters();
+    if (trained.empty()) trained.reserve(params.items.size());
     for (const auto& [name, local] : params.items) {
       const auto shard = about.shards.find(local.unsafeGetTensorImpl());
       if ((shard != about.shards.end() ? shard->second.whole : local).requires_grad() ||

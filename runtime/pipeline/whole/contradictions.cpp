@@ -1,31 +1,34 @@
 #include "pipeline/whole/contradictions.hpp"
 
+#include <c10/util/flat_hash_map.h>
+
 #include <algorithm>
-#include <unordered_map>
 
 namespace optstate::detail {
 namespace {
 
 struct Holder {
   Holder(const Member& member) : name(member.name), tensors(member.about.tensors()) {
-    for (const auto& [own_name, tensor] : tensors.items)
-      names.emplace(tensor.unsafeGetTensorImpl(), own_name);
+    positions.reserve(tensors.items.size());
+    for (std::size_t i = 0; i < tensors.items.size(); ++i)
+      positions.emplace(tensors.items[i].second.unsafeGetTensorImpl(), i);
   }
   bool holds(const at::Tensor& tensor) const {
-    return names.contains(tensor.unsafeGetTensorImpl());
+    return positions.count(tensor.unsafeGetTensorImpl()) > 0;
   }
 
   std::string name;
   NamedTensors tensors;
-  std::unordered_map<const c10::TensorImpl*, std::string> names;
+  ska::flat_hash_map<const void*, std::size_t> positions;
 };
 
 // What a wrapper puts before the optimizer's names. Nothing if the two share no parameter.
 std::optional<std::string> shared_prefix(const Holder& optimizer, const Holder& module) {
   for (const auto& [name, tensor] : optimizer.tensors.items) {
-    const auto found = module.names.find(tensor.unsafeGetTensorImpl());
-    if (found != module.names.end() && found->second.ends_with(name))
-      return found->second.substr(0, found->second.size() - name.size());
+    const auto found = module.positions.find(tensor.unsafeGetTensorImpl());
+    if (found == module.positions.end()) continue;
+    const std::string& in_module = module.tensors.items[found->second].first;
+    if (in_module.ends_with(name)) return in_module.substr(0, in_module.size() - name.size());
   }
   return std::nullopt;
 }
@@ -45,7 +48,12 @@ Problems contradictions_among(const std::vector<Member>& members) {
   for (const Member& member : members) {
     if (!modules.empty() && member.about.role == Role::optimizer) optimizers.emplace_back(member);
   }
+  const auto is_all_held = [&](const Holder& optimizer) {
+    return std::ranges::all_of(optimizer.tensors.items,
+                               [&](const auto& param) { return any_holds(modules, param.second); });
+  };
   Problems problems;
+  if (std::ranges::all_of(optimizers, is_all_held)) return problems;
   for (const Holder& module : modules) {
     Dict<at::Tensor> by_name;
     for (const auto& [name, tensor] : module.tensors.items) by_name.insert(name, tensor);

@@ -1,6 +1,7 @@
 #include "pipeline/whole/implicit.hpp"
 
 #include <ATen/ops/empty.h>
+#include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
 #include <unordered_set>
@@ -99,19 +100,20 @@ std::unordered_set<const void*> memory_in_trees(const std::vector<Member>& membe
 }
 
 NamedTensors loose_tensors_of(const Member& optimizer, const std::vector<Member>& members) {
-  std::unordered_set<const void*> held;
+  ska::flat_hash_set<const void*> held;
   bool has_module = false;
   for (const Member& member : members) {
     if (member.about.role != Role::module) continue;
     has_module = true;
     for (const NamedTensors& tensors : {member.about.parameters(), member.about.tensors()}) {
+      if (held.empty()) held.reserve(tensors.items.size());
       for (const auto& item : tensors.items) held.insert(item.second.unsafeGetTensorImpl());
     }
   }
   NamedTensors loose = has_module ? optimizer.about.tensors() : NamedTensors();
   const std::unordered_set<const void*> in_trees = memory_in_trees(members);
   std::erase_if(loose.items, [&](const auto& item) {
-    return held.contains(item.second.unsafeGetTensorImpl()) || !is_plain_dense(item.second) ||
+    return held.count(item.second.unsafeGetTensorImpl()) > 0 || !is_plain_dense(item.second) ||
            in_trees.contains(item.second.const_data_ptr());
   });
   return loose;

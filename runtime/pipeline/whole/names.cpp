@@ -1,7 +1,8 @@
 #include "pipeline/whole/names.hpp"
 
+#include <c10/util/flat_hash_map.h>
+
 #include <algorithm>
-#include <unordered_map>
 
 #include "state/wrapper_names.hpp"
 
@@ -12,7 +13,7 @@ constexpr const char* kUnnamed = "(unnamed).";
 
 struct NamingModule {
   std::string entry;
-  std::unordered_map<const void*, std::string> names{};
+  ska::flat_hash_map<const void*, std::string> names{};
   std::size_t held = 0;  // Of the optimizer's parameters.
 };
 
@@ -22,9 +23,10 @@ std::vector<NamingModule> modules_for(const Member& optimizer, const std::vector
   for (const Member& member : members) {
     if (member.about.role != Role::module || member.is_implicit) continue;
     NamingModule& module = modules.emplace_back(NamingModule{member.name});
-    const NamedTensors parameters = member.about.parameters();
-    for (const auto& [name, tensor] : parameters.items)
-      module.names.emplace(tensor.unsafeGetTensorImpl(), name);
+    NamedTensors parameters = member.about.parameters();
+    module.names.reserve(parameters.items.size());
+    for (auto& [name, tensor] : parameters.items)
+      module.names.emplace(tensor.unsafeGetTensorImpl(), std::move(name));
     for (const auto& param : optimizer.about.to_name)
       module.held += module.names.count(param.first.unsafeGetTensorImpl());
   }
@@ -42,7 +44,7 @@ std::vector<std::vector<std::string>> names_from_modules(const Member& optimizer
   const std::vector<NamingModule> modules = modules_for(optimizer, members);
   const auto holder_of = [&](const at::Tensor& param) {
     return std::ranges::find_if(modules, [&](const NamingModule& module) {
-      return module.names.contains(param.unsafeGetTensorImpl());
+      return module.names.count(param.unsafeGetTensorImpl()) > 0;
     });
   };
   const bool spans_modules = std::ranges::any_of(optimizer.about.to_name, [&](const auto& param) {

@@ -116,6 +116,13 @@ detail::OptimizerPlan optimizer_plan_of(const py::object& plan, const detail::Li
 
 }  // namespace
 
+PythonEntry::~PythonEntry() {
+  for (at::Tensor& tensor : captured_) {
+    detail::prefetch(detail::ahead_of(tensor, captured_, 2 * detail::kLookAhead));
+    tensor.reset();
+  }
+}
+
 detail::Description PythonEntry::describe() {
   return forwarding([&] { return description_of((entry_ = make_()).attr("describe")()); });
 }

@@ -12,6 +12,7 @@ class PythonEntry final : public detail::Participant {
  public:
   /// `make()` returns an Entry for one save or load.
   explicit PythonEntry(py::object make) : make_(std::move(make)) {}
+  ~PythonEntry() override;
 
   detail::Description describe() override;
   detail::Description glance() override;
