@@ -48,9 +48,24 @@ bool is_all_finite(FloatBits format, std::span<const std::byte> bytes) {
   return std::ranges::none_of(carries, [&](std::uint64_t carry) { return (carry & signs) != 0; });
 }
 
+#ifdef __x86_64__
+// It takes less than half the time, which shows in a save to memory.
+[[gnu::target("avx2"), gnu::flatten]] bool is_all_finite_avx2(FloatBits format,
+                                                              std::span<const std::byte> bytes) {
+  return is_all_finite(format, bytes);
+}
+#endif
+
+bool is_finite_throughout(FloatBits format, std::span<const std::byte> bytes) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return is_all_finite_avx2(format, bytes);
+#endif
+  return is_all_finite(format, bytes);
+}
+
 NonFinite non_finite_in(FloatBits format, std::span<const std::byte> bytes, bool is_parameter) {
   NonFinite found = 0;
-  if (is_all_finite(format, bytes)) return found;
+  if (is_finite_throughout(format, bytes)) return found;
   for (std::size_t at = 0; at < bytes.size() && (found & kNaN) == 0; at += format.size) {
     std::uint64_t bits = 0;
     std::memcpy(&bits, &bytes[at], format.size);

@@ -5,6 +5,7 @@ usage: ./dev bench tiers [costs] [loss] [failures] [--rounds N] [--scale FRACTIO
 
 import argparse
 import logging
+import mmap
 import os
 import shutil
 import signal
@@ -26,6 +27,8 @@ sys.path.append(str(Path(__file__).parents[1]))
 import tiers_failures
 from processes import on_ranks
 from tiers_failures import RANKS, Gpt2, node
+
+PART = 8 << 20
 
 
 def seconds(action):
@@ -55,19 +58,24 @@ def costs(arguments, threads):
     plain = os.open(shutil.copy(file, "plain"), os.O_RDONLY)
     size = os.fstat(plain).st_size
     twins = [(torch.zeros_like(t), t) for t in run.tensors()]
-    used = torch.zeros(size, dtype=torch.uint8)
+    used = torch.zeros(size, dtype=torch.uint8).numpy()
     torch.set_num_threads(threads)
 
-    def read(into):
-        share, view = -(-size // threads), memoryview(into.numpy())
-        part = lambda at: os.preadv(plain, [view[at : at + share]], at)  # noqa: E731
+    def read(*places):
+        """Each place gets the next bytes of the file."""
+        parts, at = [], 0
+        for view in map(memoryview, places):
+            parts += [([view[i : i + PART]], at + i) for i in range(0, len(view), PART)]
+            at += len(view)
         with ThreadPoolExecutor(threads) as pool:
-            assert sum(pool.map(part, range(0, size, share))) == size
+            assert sum(pool.map(lambda part: os.preadv(plain, *part), parts)) == size
 
-    def read_afresh():
+    def read_alike():
+        """As in a new process, where the weights have memory and the optimizer's state has none."""
         warm_free_memory()
-        into = torch.empty(size, dtype=torch.uint8)
-        return seconds(partial(read, into))
+        new = mmap.mmap(-1, size - size // 3, flags=mmap.MAP_PRIVATE)
+        new.madvise(mmap.MADV_HUGEPAGE)
+        return seconds(partial(read, used[: size // 3], new))
 
     def resume(is_fresh):
         run.forget() if is_fresh else None
@@ -81,15 +89,15 @@ def costs(arguments, threads):
         copy=partial(seconds, lambda: [to.copy_(source) for to, source in twins]),
         save=partial(seconds, save),
         read=partial(seconds, partial(read, used)),
-        read_afresh=read_afresh,
+        read_alike=read_alike,
         resume=partial(resume, True),
         resume_live=partial(resume, False),
     )
     print(f"{size / 1e6:.0f} MB on {threads} thread(s)")
-    for name, floor in (("save", "copy"), ("resume", "read_afresh"), ("resume", "read")):
+    for name, floor in (("save", "copy"), ("resume", "read_alike"), ("resume_live", "read")):
         ratio = found[name] / found[floor]
         print(f"  {name:12}{found[name]:7.3f} s, {floor:12}{found[floor]:7.3f} s: {ratio:.2f}")
-    print(f"  resume over live state {found['resume_live']:.3f} s", flush=True)
+    sys.stdout.flush()
 
 
 def asking():

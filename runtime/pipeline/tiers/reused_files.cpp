@@ -7,6 +7,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
 
 #include "state/failure.hpp"
 #include "state/size_text.hpp"
@@ -37,6 +40,20 @@ struct SharedPages {
 };
 
 namespace {
+
+// An ordinary store would first read the old bytes, which takes as long as writing the new ones.
+void copy_past_cache(std::span<const std::byte> from, std::byte* to) {
+#ifdef __x86_64__
+  constexpr std::size_t kWidth = sizeof(__m128i);
+  if (reinterpret_cast<std::uintptr_t>(to) % kWidth == 0) {
+    for (; from.size() >= kWidth; from = from.subspan(kWidth), to += kWidth)
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from.data())));
+    _mm_sfence();
+  }
+#endif
+  std::ranges::copy(from, to);
+}
 
 class ReusedFile final : public Output {
  public:
@@ -84,7 +101,7 @@ class ReusedFile final : public Output {
       const std::uint64_t start = offset - (offset % static_cast<std::uint64_t>(::getpagesize()));
       ::madvise(pages_->data + start, offset + bytes.size() - start, kPopulateWrite);
     }
-    std::ranges::copy(bytes, pages_->data + offset);
+    copy_past_cache(bytes, pages_->data + offset);
   }
 
   void publish() override {
