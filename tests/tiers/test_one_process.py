@@ -1,6 +1,7 @@
 """The local tier of one process, and its way to a store that may be slow or gone."""
 
 import math
+import multiprocessing
 import os
 import resource
 import shutil
@@ -173,6 +174,17 @@ def test_a_process_whose_last_step_got_no_copy_does_not_end_well(url):
         return optstate._core.has_unreported_failures()
 
     assert alone(train)
+
+
+def test_a_child_of_multiprocessing_that_never_closes_still_copies_its_last_step():
+    def train():
+        held.append(directory(durable_every=0))
+        Job().train(held[0], 2)
+
+    held, child = [], multiprocessing.get_context("fork").Process(target=train)
+    child.start()
+    child.join()
+    assert optstate.CheckpointDirectory("run", read_only=True).steps() == [2]
 
 
 def test_the_steps_of_another_run_are_not_taken():

@@ -36,6 +36,7 @@ def _register_with_multiprocessing(process: int) -> None:
     """Its children leave through os._exit(), and forget what their parent registered."""
     multiprocessing.util.Finalize(None, _finish_saves, exitpriority=0)
     if multiprocessing.parent_process() is not None:
+        multiprocessing.util.Finalize(None, _close_all, exitpriority=-999)
         multiprocessing.util.Finalize(None, _fail_for_a_lost_save, exitpriority=-1000)
 
 
