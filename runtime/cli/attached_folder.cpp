@@ -9,9 +9,17 @@
 namespace optstate::cli {
 namespace {
 
-// The files with checksums of their own are the optimizers, so only they take a kind and a schema.
+bool is_shard(const std::string& name) { return name.ends_with(".distcp"); }
+
+// The first rank's shard stands for its directory.
+bool stands_for_nothing(const std::string& name) {
+  return is_shard(name) && !name.ends_with("__0_0.distcp");
+}
+
+// The files with checksums of their own have the optimizers, so only they take a kind and a schema.
 Arguments for_listed(Arguments arguments, const detail::FileList::value_type& file) {
   arguments.input = arguments.input / file.first;
+  if (is_shard(file.first)) arguments.input = arguments.input.parent();
   if (file.second.crcs) arguments.kind.clear(), arguments.schemas.clear();
   return arguments;
 }
@@ -61,6 +69,7 @@ int inspect_attached(const Arguments& arguments) {
   const char* comma = "";
   for (const auto& file : files) {
     if (file.second.crcs && !file.first.ends_with(".safetensors")) continue;
+    if (stands_for_nothing(file.first)) continue;
     std::cout << (arguments.json ? std::exchange(comma, ",") + json_text(file.first) + ": " : "\n");
     detail::naming_file(file.first, [&] { inspect(for_listed(arguments, file)); });
   }
@@ -80,6 +89,7 @@ int verify_attached(const Arguments& arguments) {
   for (const auto& file : files) {
     const Arguments one = for_listed(arguments, file);
     const bool is_self_checked = !file.second.crcs;
+    if (stands_for_nothing(file.first)) continue;
     if (!is_self_checked && !(arguments.finite && opens_as_checkpoint(one.input))) continue;
     detail::naming_file(file.first, [&] {
       const Verdict verdict = verdict_on(one);

@@ -113,7 +113,8 @@ const Ranks* Run::begin(const Ranks* given) {
   if (ranks == nullptr) warn_of_shared_state();
   if (is_whole) std::ranges::move(implicit_members(*this, implicit_), std::back_inserter(members));
   const auto has_shards = [](const Member& member) { return !member.about.shards.empty(); };
-  if (std::ranges::none_of(members, has_shards)) return ranks;
+  // Without ranks, as for a framework's record of one process, each shard stands for itself.
+  if (ranks == nullptr || std::ranges::none_of(members, has_shards)) return ranks;
   ranks_ = std::make_shared<Ranks>(*ranks);
   check_together(ranks_.get(), [&] {
     for (const Member& member : members) {

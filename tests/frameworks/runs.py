@@ -69,6 +69,8 @@ class Run:
     """It gets the step's number, before that step's checkpoint is saved."""
     optimizer: Any = lambda params: torch.optim.AdamW(params, lr=0.01)  # noqa: E731
     options: dict = field(default_factory=dict)
+    load_options: dict = field(default_factory=dict)
+    edit_model: Any = None
 
     def make_model(self):
         model = tiny_gpt2()
@@ -79,6 +81,8 @@ class Run:
             layers = model.transformer.h[0]._modules
             names = ["ln_2", "attn", "ln_1", "mlp"]
             model.transformer.h[0]._modules = {name: layers[name] for name in names}
+        if self.edit_model:
+            self.edit_model(model)
         if self.lora:
             config = peft.LoraConfig(r=2, lora_dropout=0.1, fan_in_fan_out=True)
             model = peft.get_peft_model(model, config)
@@ -94,7 +98,7 @@ class Run:
         return replace(self, folder=folder)
 
     def attached(self, trainer):
-        return optstate.attach(trainer) if self.attach else trainer
+        return optstate.attach(trainer, **self.load_options) if self.attach else trainer
 
     def stepped(self, step):
         if self.after_step:
@@ -216,6 +220,7 @@ class Accelerate(Run):
         accelerator = self.prepare()
         if self.resume:
             accelerator.load_state()
+        if self.resume and not self.attach:
             accelerator.project_configuration.iteration = self.progress.step // SAVE_EVERY
         while self.progress.step < STEPS:
             self.step()

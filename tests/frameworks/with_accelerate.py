@@ -262,7 +262,7 @@ def test_urls_are_refused():
     assert not os.listdir()
 
 
-@pytest.mark.parametrize("kind", ["FSDP", "DEEPSPEED", "MEGATRON_LM", "XLA"])
+@pytest.mark.parametrize("kind", ["DEEPSPEED", "MEGATRON_LM", "XLA"])
 def test_a_strategy_that_shards_is_refused_at_attach(kind):
     def attach():
         accelerator = accelerate.Accelerator(cpu=True)

@@ -72,7 +72,7 @@ def test_the_files_are_those_of_stock_code(cls, size):
     on_ranks(size, cls("ours"))
     on_ranks(size, cls("stock", attach=False))
     ours, stock = ({p.relative_to(d) for p in Path(d).rglob("*")} for d in ("ours", "stock"))
-    assert {path for path in ours if path.name != "optstate.json"} == stock
+    assert {path for path in ours if not path.name.startswith("optstate")} == stock
 
 
 @each_package
@@ -126,18 +126,6 @@ def test_another_optimizer_is_refused(cls):
     with pytest.raises(optstate.Error) as raised:
         alone(cls(resume=True, optimizer=torch.optim.RAdam))
     assert raised.value.code == "wrong_optimizer" and cls.optimizer_file in str(raised.value)
-
-
-def test_a_hint_says_that_its_option_is_not_for_attach():
-    interrupt(Accelerate)
-    path = Path("run", Accelerate.optimizer_file)
-    state = optstate.read(path)
-    (group,) = state["param_groups"]
-    group["param_names"] = [f"old.{name}" for name in group["param_names"]]
-    optstate.write(path, state, format="torch")
-    path.with_name("optstate.json").unlink()
-    with pytest.raises(optstate.Error, match=r"renames=.*through optstate.load\(\), since attach"):
-        alone(Accelerate(resume=True))
 
 
 @each

@@ -105,7 +105,7 @@ def test_going_back_replaces_the_later_checkpoints():
     keeping = {"save_total_limit": None}
     alone(HuggingFace(options=keeping))
     flip_a_bit("run/checkpoint-4/optimizer.pt")
-    alone(HuggingFace(resume="run/checkpoint-2", options=keeping))
+    alone(with_warnings(HuggingFace(resume="run/checkpoint-2", options=keeping)))
     assert_same([alone(HuggingFace(resume="run/checkpoint-4"))], unbroken(HuggingFace))
 
 
@@ -172,7 +172,12 @@ class OwnOptimizerFile(Trainer):
     [
         (1, HuggingFace(), OwnOptimizerFile, "has a _save_optimizer_and_scheduler of its own"),
         (1, HuggingFace("memory://run"), Trainer, "output_dir can only be a local folder"),
-        (2, HuggingFace(options={"fsdp": True}), Trainer, "not supported; use one process or DDP"),
+        (
+            2,
+            HuggingFace(options={"fsdp": True}),
+            Trainer,
+            "not supported; use one process, DDP or FSDP2",
+        ),
         (2, HuggingFace(options={"enable_jit_checkpoint": True}), Trainer, "needs one process"),
     ],
 )

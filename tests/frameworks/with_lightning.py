@@ -15,7 +15,7 @@ from common import assert_same
 from conftest import run
 from fsspec.implementations.memory import MemoryFileSystem
 from lightning.pytorch.plugins import AsyncCheckpointIO, TorchCheckpointIO
-from lightning.pytorch.strategies import FSDPStrategy, ModelParallelStrategy
+from lightning.pytorch.strategies import FSDPStrategy
 from lightning.pytorch.tuner import Tuner
 from processes import Killed, alone, die_inside_a_file, on_ranks, with_warnings
 from runs import (
@@ -100,7 +100,7 @@ def test_another_number_of_ranks_resumes_and_says_that_its_generators_are_new():
     interrupt(Lightning, 2)
     end, warnings = alone(with_warnings(Lightning(resume=True)))
     assert end["lr"] == unbroken(Lightning)[0]["lr"]
-    assert len(warnings) == 1 and "no random state for rank 0 of 1" in warnings[0]
+    assert len(warnings) == 1 and "the number of processes was 2 and is now 1" in warnings[0]
 
 
 def test_a_hook_s_changes_to_the_checkpoint_count():
@@ -112,18 +112,6 @@ def test_a_hook_s_changes_to_the_checkpoint_count():
     saved = torch.load("run/last.ckpt")["state_dict"]
     resumed = Lightning(resume=True)
     assert_same(alone(lambda: resumed(model=Frozen(resumed)))["weights"], dict(saved))
-
-
-def test_the_hint_of_a_rename_says_that_attach_cannot_take_it():
-    class Renamed(Module):
-        def on_load_checkpoint(self, checkpoint):
-            group = checkpoint["optimizer_states"][0]["param_groups"][0]
-            group["param_names"] = [f"module.{name}" for name in group["param_names"]]
-
-    interrupt(Lightning)
-    resumed = Lightning(resume=True)
-    with pytest.raises(optstate.Error, match=r"renames=.*attach\(\) takes no load options"):
-        alone(lambda: resumed(model=Renamed(resumed)))
 
 
 def test_no_view_of_the_file_outlives_the_load():
@@ -295,7 +283,7 @@ if __name__ == "__main__":
     run(sys.executable, "spawn.py", env=os.environ | loopback, timeout=300)
     saved = torch.load("checkpoints/epoch=0-step=2.ckpt")
     assert saved["optimizer_states"][0]["param_groups"][0]["param_names"][0] == "layer.weight"
-    assert None not in saved["optstate_generators"]
+    assert [bool(own) for own in saved["optstate_run"]["ranks"]] == [True, True]
     assert_same(saved["state_dict"], torch.load("weights.pt"))
 
 
@@ -393,7 +381,6 @@ class OnCpu(FSDPStrategy):
     ("options", "message"),
     [
         (lambda: {"strategy": OnCpu()}, "OnCpu is not supported"),
-        (lambda: {"strategy": ModelParallelStrategy()}, "ModelParallelStrategy is not supported"),
         (lambda: {"plugins": [OwnFiles()]}, "the plugin OwnFiles already saves"),
     ],
 )

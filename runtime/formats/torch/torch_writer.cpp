@@ -18,6 +18,8 @@ namespace {
 class Pickler {
  public:
   std::string run(const Value& root) {
+    // Other files load on any machine. Lightning puts a model on the device that its file names.
+    names_devices_ = root.is<Map>() && root.as<Map>().contains("pytorch-lightning_version");
     value(root, {}, 0);
     return finish();
   }
@@ -125,7 +127,8 @@ class Pickler {
       text("storage");
       global(untyped ? "torch.storage" : "torch", class_name);
       text(std::to_string(storages_.add(tensor).first));
-      text("cpu");
+      const at::Tensor* const live = names_devices_ ? tensor.get_if<at::Tensor>() : nullptr;
+      text(live != nullptr ? live->device().str() : "cpu");
       integer(info.numel() *
               (untyped ? static_cast<std::int64_t>(c10::elementSize(info.dtype)) : 1));
     });
@@ -285,6 +288,7 @@ class Pickler {
   std::string out_{static_cast<char>(Opcode::proto), 2};
   std::optional<Dict<bool>> memo_;  // Runs of the pickle, in the order of their keys.
   DistinctTensors storages_;
+  bool names_devices_ = false;
 };
 
 }  // namespace

@@ -4,6 +4,11 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "formats/folder/file_list.hpp"
+#include "formats/layouts/python_layout.hpp"
+#include "pipeline/load/load.hpp"
+#include "pipeline/save/save.hpp"
+#include "python/binding/options.hpp"
+#include "python/binding/run.hpp"
 #include "sharding/folder_save.hpp"
 #include "state/failure.hpp"
 
@@ -44,6 +49,37 @@ void discard_folders(const std::vector<fs::path>& folders, const fs::path& home)
   });
 }
 
+// A framework keeps these trees in files of its own.
+py::object capture_tree(py::handle run) {
+  const Value tree = PythonRun(run).call([](detail::Run whole) {
+    whole.begin(nullptr);
+    return detail::root_of(detail::capture_all(whole, {}));
+  });
+  return object_of(tree, {});
+}
+
+py::object load_tree(const std::string& label, py::handle tree, py::handle run,
+                     const py::dict& keywords, detail::Selection selection) {
+  const auto options = options_from<LoadOptions>(keywords, py::none());
+  const std::string action = "cannot load " + label;
+  Value value;
+  detail::naming_action(action, [&] { value = value_of(tree, {}); });
+  return python_report(PythonRun(run).call([&](const detail::Run& whole) {
+    return detail::load_document(
+        action, [&] { return detail::document_of(value); }, whole, selection, options);
+  }));
+}
+
+void list_files(const fs::path& folder, const NameSet& names, const NameSet& self_checked) {
+  watching_signals([&] {
+    detail::naming_action("cannot save " + folder.string(), [&] {
+      const detail::Location place(folder);
+      for (const std::string& name : names) (place / name).sync_file();
+      (place / detail::kFileList).replace(detail::file_list_of(place, names, self_checked));
+    });
+  });
+}
+
 }  // namespace
 
 void bind_folders(py::module_& module) {
@@ -52,7 +88,13 @@ void bind_folders(py::module_& module) {
         return Meeting(ranks, name, leader,
                        all_come ? std::nullopt : std::optional(detail::kPatience));
       }))
-      .def("gather", gather_notes);
+      .def("gather", gather_notes)
+      .def("announce",
+           [](const Meeting& meeting, bool has_succeeded) {
+             watching_signals([&] { meeting.announce(has_succeeded); });
+           })
+      .def("await_leader",
+           [](const Meeting& meeting) { watching_signals([&] { meeting.await_leader(); }); });
   py::class_<FolderSave>(module, "FolderSave", py::module_local())
       .def(py::init<const fs::path&, const fs::path&, const fs::path&, Meeting>())
       .def_property_readonly("staged", &FolderSave::staged)
@@ -66,6 +108,9 @@ void bind_folders(py::module_& module) {
   module.def("require_intact", [](const fs::path& folder, const NameSet& unneeded) {
     watching_signals([&] { detail::require_intact_folder(folder, unneeded); });
   });
+  module.def("capture_tree", capture_tree);
+  module.def("load_tree", load_tree);
+  module.def("list_files", list_files);
   module.def("publish_file", publish_file);
   module.def("discard_folders", discard_folders, py::call_guard<py::gil_scoped_release>());
 }

@@ -8,7 +8,6 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "formats/layouts/python_layout.hpp"
 #include "pipeline/attributes.hpp"
 #include "pipeline/load/entry_options.hpp"
 #include "pipeline/load/load.hpp"
@@ -98,18 +97,6 @@ void bind_files(py::module_& module) {
       detail::export_run(path, lone, settings);
       return None();
     });
-  });
-  module.def("load_tree", [](const std::string& label, py::handle tree, py::handle run,
-                             const py::dict& keywords) {
-    const auto options = options_from<LoadOptions>(keywords, py::none());
-    const std::string action = "cannot load " + label;
-    Value value;
-    detail::naming_action(action, [&] { value = value_of(tree, {}); });
-    return python_report(PythonRun(run).call([&](const Run& lone) {
-      return detail::load_document(
-          action, [&] { return detail::document_of(value); }, lone,
-          detail::Selection::lone_optimizer, options);
-    }));
   });
   module.def("read", [](const fs::path& path, const py::object& storage, const py::dict& keywords) {
     const auto options = options_from<ReadOptions>(keywords, storage);

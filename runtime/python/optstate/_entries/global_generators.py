@@ -86,7 +86,7 @@ def set_generator_states(states: dict[str, Any]) -> None:
         if _long(name) in states:
             generator.set_state(states[_long(name)])
     if "numpy.random" in states:
-        sys.modules["numpy.random"].set_state(states["numpy.random"])
+        importlib.import_module("numpy.random").set_state(states["numpy.random"])
 
 
 def remember_generators() -> Callable[[], None]:

@@ -22,7 +22,7 @@ from .._torch import (
 )
 from .._values.subclasses import has_parts, is_only_data, misfits
 from .module_base import Base
-from .module_buckets import order_of, reducer_of, sort_buckets
+from .module_buckets import BUCKETS_KEY, order_of, reducer_of, sort_buckets
 from .module_frozen import Frozen
 from .module_names import PlainNames
 from .module_quantized import is_settings, statistics_by_weight
@@ -38,7 +38,6 @@ _NEED_NO_LOAD = (
     "torch.nn.modules.batchnorm",
     "torch.nn.modules.instancenorm",
 )
-_BUCKETS_KEY = "optstate_buckets"
 
 
 @kind(turn=10)
@@ -130,7 +129,7 @@ class ModuleEntry(Entry):
         versions |= frozen | self._unsaved.record(self._names.parts)
         if reducer := reducer_of(self._module, self.rank_count):
             names = {id(param): name for name, param in self._parameters().items()}
-            versions[_BUCKETS_KEY] = {"order": order_of(reducer, names)}
+            versions[BUCKETS_KEY] = {"order": order_of(reducer, names)}
         return with_versions(state, versions) if versions else state
 
     def _plain_versions(self) -> StateDict:
@@ -146,7 +145,7 @@ class ModuleEntry(Entry):
             self._match_parts(name, saved.outline(name))
         recorded = saved.versions or {}
         self._counts = self._unsaved.compare(self._names.parts, recorded, self.remarks)
-        self._bucket_order = recorded.get(_BUCKETS_KEY, {}).get("order")
+        self._bucket_order = recorded.get(BUCKETS_KEY, {}).get("order")
         if not state and shows_state(self._module):
             self.remarks.changes.append(EMPTY_STATE)
         parts = self._module.named_modules(remove_duplicate=False)

@@ -13,6 +13,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .._torch import Reducer
 
+BUCKETS_KEY = "optstate_buckets"
+
 
 def reducer_of(module: nn.Module, rank_count: int) -> Reducer | None:
     """Only in a call that all of DDP's ranks make."""

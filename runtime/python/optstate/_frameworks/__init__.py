@@ -6,13 +6,16 @@ Nothing here imports a framework before it has been handed one of that framework
 import re
 import sys
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, Unpack
 
-from .._api.paths import StorageOptions
+from .._api.options import LoadOptions
+from .._results import warn
 from .accelerator import attach_accelerator
 from .hugging_face import attach_hugging_face
 from .lightning import attach_lightning
-from .takeover import refuse_attach, warn
+from .options import Options
+from .private_names import require_private_names
+from .takeover import refuse_attach
 
 _Trainer = TypeVar("_Trainer")
 
@@ -20,7 +23,7 @@ _Trainer = TypeVar("_Trainer")
 class _Framework(NamedTuple):
     module: str
     class_name: str
-    attach: Callable[[object, StorageOptions], None]
+    attach: Callable[[object, Options], None]
     oldest: tuple[int, int]
     newest_tested: tuple[int, int]
 
@@ -56,13 +59,15 @@ def _check_version(framework: _Framework) -> None:
         warn(f"{package} {text} is newer than {tested}, the last that was tested")
 
 
-def attach(trainer: _Trainer, *, storage_options: StorageOptions = None) -> _Trainer:
-    """Makes a trainer's own calls save and resume by name, checked and atomically. Returns it.
+def attach(trainer: _Trainer, **options: Unpack[LoadOptions]) -> _Trainer:
+    """Makes a trainer's own calls save atomically, and resume exactly and by name. Returns it.
 
-    It takes a Lightning Trainer, a Hugging Face Trainer or an Accelerator. `storage_options` go to
-    fsspec, for Lightning's URLs. What is not supported raises Error, and changes nothing.
+    It takes a Lightning Trainer, a Hugging Face Trainer or an Accelerator. The `options` apply to
+    each load, and `storage_options` to Lightning's saves too. `skip` takes "optimizer", "scheduler"
+    and "loader". What is not supported raises Error, and changes nothing.
     """
     framework = _framework_of(trainer)
     _check_version(framework)
-    framework.attach(trainer, storage_options)
+    require_private_names(trainer, framework.module.partition(".")[0])
+    framework.attach(trainer, Options(options))
     return trainer

@@ -1,90 +1,58 @@
 """Accelerate: save_state() and load_state()."""
 
-import os
-import re
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch.nn import Module
+
 from .. import _core
-from .._api.paths import StorageOptions, is_url
-from .._api.read_write import write
-from .._results import refuse
-from .optimizers import NamedOptimizer, read_state
+from .._results import warn
+from . import accelerator_shards as shards
+from .accelerator_folders import count_on, folder_to_load, next_folder, require_local, root_of
+from .accelerator_holdings import Preparing, holdings_of, loaders_of, note_load
+from .holdings import Record, is_small, never_fatal
+from .optimizers import read_state
+from .options import Options
 from .ranks import joined_ranks, leader_of
-from .takeover import Takeover, refuse_attach, replaced, warn
+from .takeover import Takeover, replaced
+from .trees import Trust, write_tree
+from .weights import load_parts, shard_again
 
 
-def require_whole_replicas(accelerator: Any) -> None:
-    kind = accelerator.distributed_type.value
-    if kind != "NO" and not kind.startswith("MULTI_"):
-        refuse_attach(f"{kind} is not supported; use one process or DDP")
-    parallelism = getattr(accelerator, "parallelism_config", None)
-    if parallelism is not None and parallelism.total_size != parallelism.dp_replicate_size:
-        refuse_attach("a parallelism_config that shards is not supported; use one process or DDP")
-
-
-def require_local(name: str, path: object, storage_options: StorageOptions) -> None:
-    if is_url(path):
-        refuse("unsupported", str(path), f"is a URL, but {name} can only be a local folder")
-    if storage_options is not None:
-        refuse_attach(f"storage_options are for URLs, but {name} can only be a local folder")
-
-
-def _oldest_first(root: Path) -> list[Path]:
-    numbers = {
-        path: int(number[0])
-        for path in root.glob("*")
-        if not path.name.startswith("_optstate-") and (number := re.search("[0-9]+", path.name))
-    }
-    return sorted(numbers, key=numbers.__getitem__)
+def _numbered(name: str, index: int, extension: str) -> str:
+    return f"{name}_{index}{extension}" if index else name + extension
 
 
 class _Accelerator(Takeover):
     methods = ("save_state", "load_state")
-    borrows = ("_models", "_optimizers", "_schedulers")
 
-    def _optimizers_by_file(self) -> dict[str, NamedOptimizer]:
-        accelerator = self.target
-        models = {f"model_{i}." if i else "": model for i, model in enumerate(accelerator._models)}
-        return {
-            f"optimizer_{i}.bin" if i else "optimizer.bin": NamedOptimizer(
-                optimizer, models, accelerator._schedulers
-            )
-            for i, optimizer in enumerate(accelerator._optimizers)
-        }
-
-    def _root(self) -> Path:
-        return Path(self.target.project_dir, "checkpoints")
+    def __init__(self, accelerator: Any, options: Options) -> None:
+        super().__init__(accelerator)
+        self._options = options
 
     def save_state(
         self, output_dir: str | None = None, *arguments: object, **keywords: object
     ) -> Path:
-        project = self.target.project_configuration
-        if not project.automatic_checkpoint_naming:
+        if not self.target.project_configuration.automatic_checkpoint_naming:
             if output_dir is None:
                 raise ValueError("save_state needs output_dir, or automatic_checkpoint_naming")
-            require_local("output_dir", output_dir, None)
+            require_local("output_dir", output_dir)
             folder = Path(output_dir)
             # One that exists may be the only place to write, or a file system of its own.
             home = folder if folder.is_dir() else folder.parent
             self._save(folder, home, folder.name, arguments, keywords)
             return folder
-        root = self._root()
-        root.mkdir(parents=True, exist_ok=True)
-        folder = root / f"checkpoint_{project.iteration}"
-        old = _oldest_first(root)
-        limit = project.total_limit
-        surplus = [] if limit is None else old[: max(0, len(old) + 1 - limit)]
-        if folder in old and folder not in surplus:
-            raise ValueError(f"{folder} already exists; set project_configuration.iteration")
+        root, (folder, surplus) = root_of(self.target), next_folder(self.target)
         self.target.wait_for_everyone()
         # Stock code takes whatever is in `root` for a checkpoint.
         home = root if root.resolve().is_mount() else root.resolve().parent
         self._save(folder, home, "", arguments, keywords)
         if self.target.is_main_process:
             # Stock code deletes first, and so a kill can leave it no checkpoint at all.
-            _core.discard_folders([path for path in surplus if path != folder], home)
+            _core.discard_folders(surplus, home)
         return folder
 
     def _save(
@@ -96,55 +64,123 @@ class _Accelerator(Takeover):
         keywords: dict[str, object],
     ) -> None:
         accelerator, project = self.target, self.target.project_configuration
+        is_sharded = shards.is_sharded(accelerator)
+        are_all_here = project.automatic_checkpoint_naming or is_sharded
         ranks = joined_ranks(accelerator.num_processes)
         leader = leader_of(accelerator, project.save_on_each_node)
-        meeting = _core.Meeting(ranks, folder.name, leader, project.automatic_checkpoint_naming)
-        optimizers = self._optimizers_by_file()
+        meeting = _core.Meeting(ranks, folder.name, leader, are_all_here)
+        holdings = holdings_of(accelerator)
+        ours = [] if is_sharded else accelerator._optimizers
         with closing(_core.FolderSave(folder, home, purpose, meeting)) as save:
             with (
                 replaced(project, automatic_checkpoint_naming=False),
-                replaced(accelerator, _optimizers=[]),
+                replaced(accelerator, _optimizers=accelerator._optimizers if is_sharded else []),
             ):
                 self.stock("save_state", str(save.staged), *arguments, **keywords)
-            for name, optimizer in optimizers.items():
-                state = optimizer.state_dict()
+            names = [_numbered("optimizer", i, ".bin") for i in range(len(ours))]
+            for name, optimizer in zip(names, ours, strict=True):
+                state = holdings.named(optimizer).state_dict()
                 if save.is_leader:
-                    write(save.staged / name, state, format="torch")
-            save.finish(set(optimizers))
+                    write_tree(save.staged / name, state)
+            record = holdings.record(has_gradients=True, are_all_here=are_all_here)
+            with never_fatal():
+                record.own["is_in_step"] = accelerator.sync_gradients
+                record.own["loaders"] = {i: x.state() for i, x in loaders_of(accelerator).items()}
+                for path, custom in self._own_objects(save.staged):
+                    if is_small(state := custom.state_dict()):
+                        torch.save(state, path)
+            record.write(save.staged, save.is_leader)
+            save.finish({*names, *shards.self_checked(accelerator)})
+
+    def _own_objects(self, folder: Path) -> list[tuple[Path, Any]]:
+        """Stock code gives every rank the first one's."""
+        rank = self.target.process_index
+        objects = self.target._custom_objects if rank else ()
+        return [(folder / f"optstate_rank_{rank}_object_{i}.pkl", x) for i, x in enumerate(objects)]
 
     def load_state(
-        self, input_dir: str | None = None, *arguments: object, **keywords: object
+        self,
+        input_dir: str | None = None,
+        load_kwargs: dict[str, Any] | None = None,
+        **keywords: object,
     ) -> None:
-        accelerator = self.target
-        if input_dir is not None:
-            require_local("input_dir", input_dir, None)
-            folder = Path(os.path.expanduser(input_dir))
-        elif not accelerator.project_configuration.automatic_checkpoint_naming:
-            raise ValueError("load_state needs input_dir, or automatic_checkpoint_naming")
-        elif checkpoints := _oldest_first(self._root()):
-            folder = checkpoints[-1]
-        else:
-            raise FileNotFoundError(f"{self._root()} holds no checkpoint")
-        if not folder.is_dir():
-            raise ValueError(f"there is no checkpoint folder at {folder}")
+        accelerator, options = self.target, self._options
+        folder = folder_to_load(accelerator, input_dir)
         _core.require_intact(folder, set())
-        loads = [
-            (named, read_state(folder / name, accelerator.device, named.optimizer))
-            for name, named in self._optimizers_by_file().items()
-        ]
-        for named, saved in loads:
-            named.load(saved, dry_run=True)
-        with replaced(accelerator, _optimizers=[]):
-            self.stock("load_state", str(folder), *arguments, **keywords)
-        for named, saved in loads:
-            named.load(saved)
-        if not (folder / f"random_states_{accelerator.process_index}.pkl").exists():
+        note_load(accelerator, folder, options.skipped)
+        switch = 'pass load_kwargs={"weights_only": False}'
+        trust = Trust((load_kwargs or {}).get("weights_only"), switch)
+        for model in accelerator._models:
+            shard_again(model)
+        holdings, record = holdings_of(accelerator), Record.read(folder, trust)
+        optimizers = [] if "optimizer" in options.skipped else accelerator._optimizers
+        loads = []
+        for i, named in enumerate(map(holdings.named, optimizers)):
+            if shards.is_sharded(accelerator):
+                path = shards.path_of(folder, "optimizer", i)
+                loads.append(partial(shards.load_optimizer, path, named, options))
+                continue
+            path = folder / _numbered("optimizer", i, ".bin")
+            state = read_state(path, accelerator.device, named.optimizer, trust, options)
+            loads.append(partial(named.load, state, options))
+        if not options.concern_weights:  # They may change the shapes.
+            for load in loads:
+                load(dry_run=True)
+        if record:
+            holdings.restore(record, options, dry_run=True)
+        has_positions = bool(record and "loaders" in record.own)
+        self._load_the_rest(folder, has_positions, load_kwargs, keywords)
+        for load in loads:
+            load()
+        if record:
+            holdings.restore(record, options)
+            self._restore_own(folder, record)
+        elif not (folder / f"random_states_{accelerator.process_index}.pkl").exists():
             warn(f"{folder} has no random state for rank {accelerator.process_index}")
+        count_on(accelerator)
+
+    def _load_the_rest(
+        self, folder: Path, has_positions: bool, load_kwargs: object, keywords: dict[str, object]
+    ) -> None:
+        accelerator, options = self.target, self._options
+        hidden = {"_optimizers", *(f"_{part}s" for part in options.skipped)} - {"_loaders"}
+        hidden |= {"_dataloaders"} if has_positions or "loader" in options.skipped else set()
+        if shards.is_sharded(accelerator):
+            hidden.add("_models")
+            for i, model in enumerate(accelerator._models):
+                shards.load_model(shards.path_of(folder, "pytorch_model_fsdp", i), model, options)
+        hook = accelerator.register_load_state_pre_hook(self._load_weights)
+        with hook, replaced(accelerator, **{name: [] for name in hidden}):
+            more = {"load_kwargs": load_kwargs} if load_kwargs else {}
+            self.stock("load_state", str(folder), **more, **keywords)
+
+    def _load_weights(self, models: list[Module], folder: str) -> None:
+        """Stock code loads what the last hook leaves in the list."""
+        for i, model in enumerate(models if self._options.concern_weights else ()):
+            path = Path(folder, _numbered("model", i, ".safetensors"))
+            path = path if path.exists() else Path(folder, _numbered("pytorch_model", i, ".bin"))
+            load_parts(path, {"": model}, self._options)
+        if self._options.concern_weights:
+            models.clear()
+
+    def _restore_own(self, folder: Path, record: Record) -> None:
+        accelerator = self.target
+        accelerator.sync_gradients = record.own.get("is_in_step", True)
+        states = {} if "loader" in self._options.skipped else record.own.get("loaders", {})
+        for i, loader in loaders_of(accelerator).items():
+            if i in states:
+                loader.load(states[i], record.where)
+        for path, custom in self._own_objects(folder) if record.own else ():
+            if path.exists():  # As stock code loads the first rank's.
+                custom.load_state_dict(torch.load(path, map_location="cpu", weights_only=False))
 
 
-def attach_accelerator(accelerator: Any, storage_options: StorageOptions) -> None:
-    require_whole_replicas(accelerator)
-    require_local("project_dir", accelerator.project_dir, storage_options)
-    takeover = _Accelerator(accelerator)
+def attach_accelerator(accelerator: Any, options: Options) -> None:
+    shards.require_supported(accelerator)
+    require_local("project_dir", accelerator.project_dir, options.storage)
+    takeovers = [_Accelerator(accelerator, options), Preparing(accelerator)]
     joined_ranks(accelerator.num_processes)  # Now, since the main process may save alone.
-    takeover.install()
+    holdings_of(accelerator)
+    loaders_of(accelerator)
+    for takeover in takeovers:
+        takeover.install()

@@ -1,4 +1,4 @@
-"""Weights that Hugging Face's Trainer did not find in a checkpoint. Stock code only logs them."""
+"""The weights in a Trainer's checkpoint. Stock code only logs those that it does not find."""
 
 import copy
 from functools import reduce
@@ -7,8 +7,13 @@ from typing import Any
 
 import torch
 
-from .._results import refuse
-from .takeover import warn
+from .._results import refuse, warn
+
+
+def weights_in(folder: Path) -> Path:
+    """One file, or else the folder with its index."""
+    files = (folder / name for name in ("model.safetensors", "pytorch_model.bin"))
+    return next(filter(Path.exists, files), folder)
 
 
 def _load_converted(model: Any, folder: Path) -> tuple[list[str], list[str]]:

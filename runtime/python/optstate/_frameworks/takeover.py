@@ -1,19 +1,16 @@
 """Standing in for some methods of one framework object. Its class is never changed."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, NoReturn
 
 from .._results import refuse
 
+_PACKAGES = ("lightning", "pytorch_lightning", "transformers", "accelerate")
+
 
 def refuse_attach(why: str) -> NoReturn:
     refuse("unsupported", "cannot attach", why)
-
-
-def warn(message: str) -> None:
-    warnings.warn(f"optstate: {message}", stacklevel=2)
 
 
 class Takeover:
@@ -25,29 +22,34 @@ class Takeover:
     methods: ClassVar[tuple[str, ...]]
     replaces: ClassVar[tuple[str, ...]] = ()
     """Those of `methods` that never call the target's, so that a subclass's would be lost."""
-    borrows: ClassVar[tuple[str, ...]] = ()
-    """The target's other private attributes that it relies on."""
 
     def __init__(self, target: Any) -> None:
         """Only checks, so that a refusal changes nothing."""
         self.target = target
-        for name in (*self.methods, *self.borrows):
-            if not hasattr(target, name):
-                refuse_attach(f"this version of {type(target).__name__} has no {name}")
-        for name in vars(target).keys() & set(self.methods):
-            if isinstance(getattr(vars(target)[name], "__self__", None), Takeover):
-                refuse_attach("it is attached already")
-            refuse_attach(f"other code has replaced its method {name}")
+        self._others = {name: vars(target)[name] for name in self.methods if name in vars(target)}
+        if any(isinstance(getattr(x, "__self__", None), Takeover) for x in self._others.values()):
+            refuse_attach("it is attached already")
         for name in self.replaces:
-            *overriders, _ = (cls for cls in type(target).__mro__ if name in vars(cls))
-            if overriders:
-                refuse_attach(f"{overriders[0].__name__} has a {name} of its own")
+            if name in self._others or is_users_own(target, name):
+                refuse_attach(f"{type(target).__name__} has a {name} of its own")
 
     def install(self) -> None:
         vars(self.target).update({name: getattr(self, name) for name in self.methods})
 
-    def stock(self, name: str, /, *arguments: object, **keywords: object) -> object:
+    def stock(self, name: str, /, *arguments: object, **keywords: object) -> Any:
+        if name in self._others:  # Other code has stood in for it before.
+            return self._others[name](*arguments, **keywords)
         return getattr(type(self.target), name)(self.target, *arguments, **keywords)
+
+
+def is_users_own(owner: object, method: str) -> bool:
+    """Whether that method comes from outside the frameworks."""
+    module = getattr(getattr(type(owner), method, None), "__module__", None)
+    return module is not None and module.partition(".")[0] not in _PACKAGES
+
+
+def do_nothing(*_: object, **__: object) -> None:
+    pass
 
 
 @contextmanager
