@@ -1,5 +1,6 @@
 """Places where a framework's own resume goes wrong, and that the random runs seldom meet."""
 
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -94,6 +95,55 @@ def test_a_hook_that_needs_the_epoch_s_outputs_does_not_end_the_resumed_run():
     found, warnings = alone(with_warnings(lambda: fit(Averaging(), "run/step=5.ckpt")))
     assert_same(found, expected)
     assert len(warnings) == 1 and "Averaging.on_train_epoch_end" in warnings[0]
+
+
+class Tuned(Module):
+    lr, batch_size = 0.05, 2
+
+    def train_dataloader(self):
+        return DataLoader(Rows(16, "torch"), self.batch_size, shuffle=True)
+
+    val_dataloader = train_dataloader
+
+
+@pytest.mark.parametrize(
+    "finder",
+    [
+        lambda: callbacks.LearningRateFinder(num_training_steps=3, update_attr=False),
+        lambda: callbacks.BatchSizeFinder(max_trials=1),
+    ],
+    ids=["rate", "size"],
+)
+def test_a_finder_s_trials_do_not_take_the_place_of_the_resume(finder):
+    def train(resume=None):
+        saver = callbacks.ModelCheckpoint("run", "{step}", save_top_k=-1, every_n_train_steps=3)
+        trainer = lightning.Trainer(max_epochs=2, logger=False, callbacks=[finder(), saver])
+        optstate.attach(trainer).fit(module := Tuned(), ckpt_path=resume)
+        return outcome(module, trainer.optimizers[0], step=trainer.global_step)
+
+    expected = alone(train)
+    assert_same(alone(lambda: train("run/step=3.ckpt")), expected)
+
+
+def test_a_step_that_takes_two_batches_itself_resumes_exactly():
+    class Taking(Module):
+        def training_step(self, dataloader_iter):
+            return sum(loss_of(self.net, next(dataloader_iter)[0]["x"]) for _ in range(2))
+
+    def train(resume=None):
+        saver = callbacks.ModelCheckpoint("run", "{step}", save_top_k=-1, every_n_train_steps=1)
+        return fit(Taking(), resume, DataLoader(Rows(8), 2, shuffle=True), callbacks=[saver])
+
+    expected = alone(train)
+    assert_same(alone(lambda: train("run/step=1.ckpt")), expected)
+
+
+def test_a_generator_that_spans_epochs_is_named_when_training_starts():
+    def train():
+        return fit(Module(), loader=itertools.cycle(DataLoader(Rows(4))), limit_train_batches=3)
+
+    (warning,) = alone(with_warnings(train))[1]
+    assert "goes on from epoch to epoch" in warning
 
 
 class Counted(Rows):
@@ -221,16 +271,19 @@ def test_a_load_before_prepare_is_refused():
     alone(load_too_early)
 
 
-def test_training_on_a_resumed_epoch_from_its_start_gets_a_warning():
+@pytest.mark.parametrize("done", [1, 3])
+def test_training_on_a_resumed_epoch_from_its_start_gets_a_warning(done):
     def train(resume):
-        accelerator, (model, loader) = prepared(small_model(), DataLoader(Rows(10), 2))
+        model = small_model()
+        parts = model, torch.optim.SGD(model.parameters()), DataLoader(Rows(10), 2)
+        accelerator, (model, _, loader) = prepared(*parts)
         if resume:
             accelerator.load_state("state")
         for number, batch in enumerate(loader):
             accelerator.backward(loss_of(model, batch["x"]))
-            if number == 2:
+            if number + 1 == done:
                 accelerator.save_state("state")
 
     alone(lambda: train(False))
     (warning,) = alone(with_warnings(lambda: train(True)))[1]
-    assert "after 3 batches" in warning and "skip_first_batches" in warning
+    assert f"after {done} batches" in warning and "skip_first_batches" in warning

@@ -128,7 +128,7 @@ class _Accelerator(Takeover):
                 load(dry_run=True)
         if record:
             holdings.restore(record, options, dry_run=True)
-        has_positions = bool(record and "loaders" in record.own)
+        has_positions = bool(record and "loaders" in record.own and accelerator._optimizers)
         self._load_the_rest(folder, has_positions, load_kwargs, keywords)
         for load in loads:
             load()
@@ -166,7 +166,8 @@ class _Accelerator(Takeover):
     def _restore_own(self, folder: Path, record: Record) -> None:
         accelerator = self.target
         accelerator.sync_gradients = record.own.get("is_in_step", True)
-        states = {} if "loader" in self._options.skipped else record.own.get("loaders", {})
+        is_wanted = accelerator._optimizers and "loader" not in self._options.skipped
+        states = record.own.get("loaders", {}) if is_wanted else {}  # Not for inference.
         for i, loader in loaders_of(accelerator).items():
             if i in states:
                 loader.load(states[i], record.where)

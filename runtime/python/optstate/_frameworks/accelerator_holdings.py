@@ -110,12 +110,7 @@ class Preparing(Takeover):
             self._has_trained = True
             self._warn_at_start()
         for each in loaders_of(self.target).values():
-            if each.followed.saved and each.followed.open:
-                count, each.followed.saved = each.followed.saved["delivered"], None
-                warn(
-                    f"a loader was saved after {count} batches of its epoch, and this run trains "
-                    "on them again; pass it to skip_first_batches(), or set use_stateful_dataloader"
-                )
+            each.warn_if_it_repeats()
         self.stock("backward", *arguments, **keywords)
 
     def _warn_at_start(self) -> None:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, ref
 
 from .._entries.protocol import StateDict
 from .._entries.stateful import is_stateful
+from .._results import warn
 from .passes import Followed
 
 _all: "WeakKeyDictionary[Any, Prepared]" = WeakKeyDictionary()
@@ -37,6 +38,24 @@ class Prepared:
         """It, or its copy."""
         self._has_run_out = False
         self._was_saved_at_end = False
+        self._saved_batches = 0
+
+    def _ahead(self) -> int:
+        now = self.followed.current
+        return (now.taken - 1) % self._fetches + 1 if now else 0
+
+    def warn_if_it_repeats(self) -> None:
+        """For when the loop trains on a batch."""
+        if not self._saved_batches or not self.followed.open:
+            return
+        count, self._saved_batches = self._saved_batches, 0
+        if 0 < self.followed.open[-1].taken - self._ahead() <= count:
+            self.followed.saved = None
+            warn(
+                f"a loader was saved after {count // self._fetches} batches of its epoch, and this "
+                "run trains on them again; pass it to skip_first_batches(), or set "
+                "use_stateful_dataloader"
+            )
 
     def state(self) -> StateDict:
         running = self._running()
@@ -46,8 +65,7 @@ class Prepared:
         # It has given its last batch, and has not been asked for another.
         is_at_end = is_running and running.end_of_dataloader
         is_in_pass = is_running and not is_at_end and bool(self.followed.open or self._has_run_out)
-        now = self.followed.current
-        ahead = (now.taken - 1) % self._fetches + 1 if now and is_in_pass else 0
+        ahead = self._ahead() if is_in_pass else 0
         return {
             "position": self.followed.state(ahead, is_over=not is_in_pass),
             "epoch": (running if is_in_pass or is_at_end else self._loader()).iteration + is_at_end,
@@ -56,6 +74,7 @@ class Prepared:
 
     def load(self, state: StateDict, where: str) -> None:
         self.followed.load(state["position"], where)
+        self._saved_batches = (self.followed.saved or {}).get("delivered", 0)
         self._loader().iteration = state["epoch"]
         self._running = self._loader
         self._loader().end_of_dataloader = self._has_run_out = False
@@ -75,7 +94,7 @@ class Prepared:
 
     def _until_end(self, batches: Iterator[Any], is_copy: bool) -> Iterator[Any]:
         yield from batches
-        self._has_run_out = True
+        self._has_run_out, self._saved_batches = True, 0
         if is_copy:  # It counts its epochs alone, so the loader would repeat this one's order.
             self._loader().iteration = self._running().iteration + 1
 

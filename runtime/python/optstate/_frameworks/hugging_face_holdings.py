@@ -13,11 +13,12 @@ from .settings import Settings, numbers_among
 _ARGUMENTS = (
     *("per_device_train_batch_size", "gradient_accumulation_steps", "max_grad_norm"),
     *("seed", "data_seed", "fp16", "bf16", "label_smoothing_factor", "neftune_noise_alpha"),
+    *("train_sampling_strategy", "group_by_length", "dataloader_num_workers"),
 )
 
 
 def _settings_of(trainer: Any) -> Settings:
-    settings = {name: str(getattr(trainer.args, name)) for name in _ARGUMENTS}
+    settings = {name: str(getattr(trainer.args, name, None)) for name in _ARGUMENTS}
     for name, config in getattr(trainer.model, "peft_config", {}).items():
         fields = {each.name: getattr(config, each.name) for each in dataclasses.fields(config)}
         fields.pop("inference_mode", None)

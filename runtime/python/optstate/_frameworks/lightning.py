@@ -45,7 +45,7 @@ class _Strategy(Takeover):
         self._path = ""
 
     def connect(self, model: Module) -> None:
-        self._fit.expect({}, None)  # The Tuner ends with a load that no training follows.
+        self._fit.expect(None, None, {}, None)
         self.stock("connect", model)
 
     def setup_environment(self) -> None:
@@ -85,7 +85,7 @@ class _Strategy(Takeover):
 
     def load_checkpoint(self, checkpoint_path: Path, weights_only: bool | None = None) -> object:
         strategy, held, record = self.target, self._fit.held, None
-        self._path, held.weights_only = str(checkpoint_path), weights_only
+        self._path = str(checkpoint_path)
         if self._is_sharded:
             path = pathlib.Path(strategy.broadcast(checkpoint_path))
             load = partial(shards.load, strategy, path, held.holdings(), self._options)
@@ -98,7 +98,7 @@ class _Strategy(Takeover):
             record = Record(*copy.deepcopy(record))  # Views would keep the file mapped.
         if "scheduler" in self._options.skipped and "lr_schedulers" in checkpoint:
             checkpoint["lr_schedulers"] = []
-        self._fit.expect(checkpoint, record)
+        self._fit.expect(checkpoint_path, weights_only, checkpoint, record)
         return checkpoint
 
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:

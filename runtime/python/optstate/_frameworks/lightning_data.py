@@ -6,6 +6,7 @@ from typing import Any
 
 from .._entries.global_generators import generators_kept, load_generators, saved_generators
 from .._entries.protocol import StateDict
+from .._entries.stateful import is_stateful
 from .._results import warn
 from .draws import Draws
 from .loaders import keeps_workers, length_of
@@ -41,6 +42,7 @@ class Data(Takeover):
         known = {id(each.loader): each for each in self._followed}
         lengths = list(map(length_of, combined.flattened))
         self._built = self._building
+        self._warn_of_endless(combined.flattened)
         self._followed = [
             known.get(id(each)) or Followed(each, depth=2, looks_ahead=None in lengths)
             for each in combined.flattened
@@ -50,6 +52,16 @@ class Data(Takeover):
         iterables = stand_ins if self._is_rebuilding else self._followed
         self._while_building.enter_context(replaced(combined, _flattened=iterables))
 
+    def _warn_of_endless(self, loaders: list[object]) -> None:
+        trainer = self.target.trainer
+        spans_epochs = isinstance(trainer.limit_train_batches, int) and trainer.max_epochs != 1
+        is_endless = any(isinstance(x, Iterator) and not is_stateful(x) for x in loaders)
+        if is_endless and spans_epochs and trainer.reload_dataloaders_every_n_epochs != 1:
+            warn(
+                "a loader is an iterator that goes on from epoch to epoch, so a resume will not be "
+                "exact; give it a state_dict(), or pass an iterable that starts each epoch anew"
+            )
+
     @contextmanager
     def following(self) -> Iterator[None]:
         """Iterators that are made within it."""
@@ -58,11 +70,14 @@ class Data(Takeover):
 
     def state(self, untrained: int, is_over: bool) -> StateDict:
         """`untrained` batches have been handed to the loop, which has not yet trained on them."""
-        ahead = untrained + self._ahead if not is_over else 0
+        fetcher = self.target._data_fetcher
+        is_for_step = hasattr(fetcher, "iterator_wrapper")  # The step takes what batches it wants.
+        ahead = 0 if is_over or is_for_step else untrained + self._ahead
         validation = self.target.epoch_loop.val_loop
         held_out = getattr(validation._combined_loader, "flattened", ())
         return {
             "built": self._built,
+            "fetched": fetcher.fetched if is_for_step else None,
             "training": [each.state(ahead, is_over) for each in self._followed],
             "validation_epoch": validation._last_val_dl_reload_epoch,
             "validation": [(keeps_workers(x), Draws(x).own_states()) for x in held_out],

@@ -35,16 +35,27 @@ class _Saves(Takeover):
 
 
 class _Restores(Takeover):
-    methods = ("restore_training_state",)
+    """The finders of a learning rate or a batch size save, train and restore inside a fit."""
 
-    def __init__(self, trainer: Any, is_resuming: Callable[[], bool]) -> None:
+    methods = ("restore", "restore_training_state")
+
+    def __init__(self, trainer: Any, fit: "Fit") -> None:
         super().__init__(trainer._checkpoint_connector)
-        self._is_resuming = is_resuming
+        self._fit = fit
+        self.is_inside_fit = False
+
+    def restore(self, *arguments: object, **keywords: object) -> None:
+        with replaced(self, is_inside_fit=True):
+            self.stock("restore", *arguments, **keywords)
 
     def restore_training_state(self) -> None:
+        connector, held = self.target, self._fit.held
+        if not self.is_inside_fit and held.path and not connector._loaded_checkpoint:
+            # A finder has dropped it, and stock code would start at step 0.
+            connector._restore_modules_and_callbacks(held.path, held.weights_only)
         self.stock("restore_training_state")
-        if self._is_resuming():  # The saved run has had its sanity check, whose hooks would count.
-            self.target.trainer.fit_loop.epoch_loop.val_loop._restarting = True
+        if not self.is_inside_fit:
+            self._fit.start_resuming()
 
 
 class Fit(Takeover):
@@ -56,13 +67,13 @@ class Fit(Takeover):
         self.held = Held(trainer, options)
         self._data = Data(trainer)
         self._position = Position(trainer, self._data)
+        self._found: Record | None = None
         self._loaded: Record | None = None
+        """That record, from when the fit is set up until it has gone on from there."""
         self._old_generators: list[Any] = []
-        saves, restores = _Saves(trainer, self._position), _Restores(trainer, self._is_resuming)
-        self.takeovers = [self, self._data, saves, restores]
-
-    def _is_resuming(self) -> bool:
-        return self._loaded is not None
+        self.is_running = False
+        self._restores = _Restores(trainer, self)
+        self.takeovers = [self, self._data, _Saves(trainer, self._position), self._restores]
 
     def _own_parts(self) -> list[str]:
         """Stock code gives every rank the first one's."""
@@ -77,7 +88,7 @@ class Fit(Takeover):
             return self._loaded._replace(own=dict(self._loaded.own))
         record = None
         with never_fatal():
-            if position.stage:
+            if position.stage and not self._found:
                 shared, own = position.now()
                 is_orderly = not trainer.interrupted and not shared["is_torn"]
                 record = self.held.record(path, shared, is_orderly)
@@ -87,17 +98,29 @@ class Fit(Takeover):
                 record.own["parts"] = {name: x for name, x in parts.items() if is_small(x)}
         return record
 
-    def expect(self, checkpoint: StateDict, record: Record | None) -> None:
-        is_fitting = self._trainer.state.fn == "fit" and "loops" in checkpoint
-        self._loaded = record if is_fitting else None
-        self._old_generators = checkpoint.get(_OLD_KEY, []) if is_fitting else []
-        if self._loaded:
-            checkpoint.update(self._loaded.own.get("parts", {}))
+    def expect(
+        self, path: object, weights_only: bool | None, checkpoint: StateDict, record: Record | None
+    ) -> None:
+        if record:
+            checkpoint.update(record.own.get("parts", {}))
+        if not self._restores.is_inside_fit:
+            is_fitting = self._trainer.state.fn == "fit" and "loops" in checkpoint
+            self.held.path, self.held.weights_only = path, weights_only
+            self._found, self._loaded = record if is_fitting else None, None
+            self._old_generators = checkpoint.get(_OLD_KEY, []) if is_fitting else []
+
+    def start_resuming(self) -> None:
+        self._loaded, self._found = self._found, None
+        if self._loaded:  # The saved run has had its sanity check, whose hooks would count.
+            self.target.epoch_loop.val_loop._restarting = True
 
     def run(self) -> None:
         trainer, stock = self._trainer, partial(self.stock, "run")
+        if self.is_running or self._found:  # It is a finder's trial.
+            stock()
+            return
         self.held.holdings().warn_of_unshared_parameters()
-        with self._position.following():
+        with replaced(self, is_running=True), self._position.following():
             if self._loaded and trainer.limit_train_batches != 0:
                 resume = Resume(trainer, self._loaded, self.held, self._data, self._position)
                 with self.held.metrics.adding_to_saved_sums():

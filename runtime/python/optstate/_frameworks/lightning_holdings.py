@@ -11,6 +11,10 @@ from .lightning_hooks import is_a, split_by_labels
 from .lightning_metrics import Metrics
 from .options import Options
 
+_SETTINGS = (
+    *("accumulate_grad_batches", "gradient_clip_val", "precision", "limit_train_batches"),
+    *("val_check_interval", "check_val_every_n_epoch", "reload_dataloaders_every_n_epochs"),
+)
 _SWITCHES = ("requires_grad", "track_running_stats")
 _SAVERS_MEMORY = (
     "_last_global_step_saved",
@@ -57,6 +61,8 @@ class Held:
         self._trainer = trainer
         self.options = options
         self.metrics = Metrics(trainer)
+        self.path: object = None
+        """Of the checkpoint that this fit resumes."""
         self.weights_only: bool | None = None
         self._at_first: dict[tuple[str, str], bool] = {}
         self._settings: dict[str, str] = {}
@@ -64,8 +70,7 @@ class Held:
     def note(self) -> None:
         """Once it is set up, and before it loads or trains."""
         trainer = self._trainer
-        names = ("accumulate_grad_batches", "gradient_clip_val", "precision", "val_check_interval")
-        self._settings = {name: str(getattr(trainer, name)) for name in names}
+        self._settings = {name: str(getattr(trainer, name)) for name in _SETTINGS}
         switches = _switches_of(trainer.lightning_module).items()
         self._at_first = {key: getattr(holder, key[1]) for key, holder in switches}
         self.holdings()
@@ -99,7 +104,7 @@ class Held:
         return record
 
     def load_again(self) -> None:
-        self._trainer._checkpoint_connector.restore(self._trainer.ckpt_path, self.weights_only)
+        self._trainer._checkpoint_connector.restore(self.path, self.weights_only)
 
     def restore(self, record: Record) -> None:
         trainer, module, saved = self._trainer, self._trainer.lightning_module, record.shared

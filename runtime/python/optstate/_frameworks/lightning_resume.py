@@ -117,6 +117,7 @@ class Resume:
         if not is_over:
             self._start_loaders()
             epoch.on_run_start(fetcher)
+            fetcher.fetched = self._own.get("data", {}).get("fetched") or fetcher.fetched
         self._finish_batch()
         has_batches = stage != _END and not epoch.done
         if has_batches:

@@ -10,7 +10,8 @@ from .takeover import refuse_attach
 _LIGHTNING = {
     "": "_checkpoint_connector _logger_connector",
     "_logger_connector": "_callback_metrics",
-    "_checkpoint_connector": "_parse_ckpt_path _loaded_checkpoint restore restore_training_state",
+    "_checkpoint_connector": """_parse_ckpt_path _loaded_checkpoint restore restore_training_state
+        _restore_modules_and_callbacks""",
     "fit_loop": """run reset setup_data on_run_start on_advance_start on_advance_end on_run_end
         on_iteration_done epoch_progress _combined_loader _combined_loader_states_to_load
         _load_combined_loader_states _data_fetcher""",

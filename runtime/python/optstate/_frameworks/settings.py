@@ -32,6 +32,8 @@ def options_now(optimizer: Optimizer) -> Settings:
     for i, group in enumerate(optimizer.param_groups):
         options = options_of(group)
         options["lr"] = options.pop("initial_lr", options.get("lr"))
+        for cycled in ("betas", "momentum") if "max_momentum" in options else ():
+            options.pop(cycled, None)
         found |= numbers_among(options, f"param_groups[{i}].")
     return found
 
