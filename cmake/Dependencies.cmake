@@ -81,7 +81,8 @@ build_fetched(libdeflate lib/crc32.c lib/utils.c lib/arm/cpu_features.c lib/x86/
 build_fetched(zlib adler32.c crc32.c inffast.c inflate.c inftrees.c zutil.c)
 if(zstd_SOURCE)
   file(GLOB zstd_files RELATIVE "${zstd_SOURCE}" "${zstd_SOURCE}/lib/common/*.c" "${zstd_SOURCE}/lib/*compress/*.[cS]")
-  set_source_files_properties("${zstd_SOURCE}/lib/decompress/huf_decompress_amd64.S" PROPERTIES LANGUAGE C)
+  set_source_files_properties("${zstd_SOURCE}/lib/decompress/huf_decompress_amd64.S"
+                              PROPERTIES LANGUAGE C COMPILE_OPTIONS -xassembler-with-cpp)
   build_fetched(zstd ${zstd_files})
 endif()
 

@@ -195,6 +195,8 @@ void ChunkReader::run_task(const Task& task, bool overwriting, Worker& worker,
     const std::size_t size = chunks.back().stored.end() - start;
     if (task.waits) room = stash_.memory_for(size);
     fetched = room ? std::span(room, size) : request_place(chunks, overwriting, size, worker);
+    // A client may fill all requests on one thread, which must not take the page faults too.
+    for (std::size_t at = 0; at < size && !overwriting; at += kBlockBytes) fetched[at] = {};
     chunks.front().file->read_with(Cache::bypass, start, fetched);
   }
   for (std::size_t i = task.begin; i < task.end; ++i) {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 
 #include "formats/native/native.hpp"
 #include "optstate/read_write.hpp"
@@ -23,11 +24,23 @@ double seconds_of(const std::function<void()>& action) {
   return Seconds(Clock::now() - start).count();
 }
 
-// All requests share one link.
+// Other programs' turns on the core do not count.
+double cpu_seconds_of(const std::function<void()>& action) {
+  const std::clock_t start = std::clock();
+  action();
+  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+}
+
+// All requests share one link, on which each books the next free time.
 void cross_link(std::size_t bytes) {
   static std::mutex link;
-  const std::scoped_lock lock(link);
-  std::this_thread::sleep_for(Seconds(static_cast<double>(bytes) / kLinkBytesPerSecond));
+  static Clock::time_point free_at;
+  const Seconds needed(static_cast<double>(bytes) / kLinkBytesPerSecond);
+  std::unique_lock lock(link);
+  free_at = std::max(free_at, Clock::now()) + std::chrono::duration_cast<Clock::duration>(needed);
+  const Clock::time_point done = free_at;
+  lock.unlock();
+  std::this_thread::sleep_until(done);
 }
 
 struct SlowSource : Source {
@@ -85,8 +98,8 @@ double measure_codec(const File& file) {
     if (chunk.packed_size == 0) continue;
     PackedHead head{};
     std::memcpy(&head, from.data(), sizeof head);
-    decoding += seconds_of([&] { TORCH_CHECK(unpacker.unpack(from, to) == Unpacked::whole); });
-    encoding += seconds_of([&] { packer.pack(to, head.width); });
+    decoding += cpu_seconds_of([&] { TORCH_CHECK(unpacker.unpack(from, to) == Unpacked::whole); });
+    encoding += cpu_seconds_of([&] { packer.pack(to, head.width); });
     TORCH_CHECK(std::ranges::equal(packer.result(), from));
     bytes += chunk.size;
   }

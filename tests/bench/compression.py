@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import optstate
+import peer
 import torch
 
 MODEL = "distilbert/distilgpt2"
@@ -39,6 +40,7 @@ def in_bf16(tree):
 
 
 def seconds_of(action, *arguments, **options):
+    peer.warm_free_memory()
     start = time.perf_counter()
     action(*arguments, **options)
     return time.perf_counter() - start
@@ -52,7 +54,9 @@ def measure_on_disk(state, folder):
             file.unlink(missing_ok=True)
             saving = seconds_of(optstate.write, file, state, compress=compress)
             cold = seconds_of(optstate.read, file)
-            file.read_bytes()
+            with file.open("rb") as opened:  # Into the page cache.
+                while opened.read(1 << 20):
+                    pass
             times.setdefault(compress, []).append((saving, cold, seconds_of(optstate.read, file)))
     plain, packed = ((folder / f"{each}.optstate").stat().st_size for each in times)
     print(f"  size: {packed / plain:.3f} of {plain / 1e6:.0f} MB")

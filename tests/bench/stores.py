@@ -23,6 +23,7 @@ sys.path.append(str(Path(__file__).parents[1] / "storage"))
 
 MIB = 1 << 20
 PART, THREADS = 8 * MIB, 8
+RELOAD = "load over live state"
 CONTENDERS = ("optstate", "client", "torch")
 
 
@@ -60,8 +61,10 @@ def measure(operation, contender, workload, factor, options):
     params = [torch.empty(shape, requires_grad=True) for shape in shapes]
     size = sum(2 * param.nbytes for param in params)
     optimizer = torch.optim.AdamW(params)
-    if operation == "save" and contender != "client":
+    if operation != "load" and contender != "client":
         peer.fill_state(optimizer, params)
+    new_state = size if operation == "load" and contender != "client" else 0
+    operation = "load" if operation == RELOAD else operation
     before = status_bytes("VmRSS")
     import s3fs
 
@@ -88,8 +91,7 @@ def measure(operation, contender, workload, factor, options):
         with client.open(url, "rb") as file:
             optimizer.load_state_dict(torch.load(file))
     seconds = time.perf_counter() - start
-    state = size if operation == "load" and contender != "client" else 0
-    print(json.dumps([seconds, status_bytes("VmHWM") - before - state]))
+    print(json.dumps([seconds, status_bytes("VmHWM") - before - new_state]))
 
 
 def measured(*case):
@@ -108,7 +110,7 @@ def print_table(port, runs, scale):
     row("", "optstate", "s3fs alone", "`torch.save`, `torch.load`")
     print("|---" * 4 + "|")
     memory = {}
-    for operation in ("save", "load"):
+    for operation in ("save", "load", RELOAD):
         rounds = [
             [measured(operation, contender, "gpt2", scale, options) for contender in CONTENDERS]
             for _ in range(runs)
@@ -119,11 +121,11 @@ def print_table(port, runs, scale):
         memory[operation] = [max(extra for _, extra in each) for each in samples]
     for operation, extras in memory.items():
         row(f"gpt2: memory beyond the state, {operation}", *(f"{e // MIB} MiB" for e in extras))
-    for operation in memory:
+    for operation in ("save", "load"):
         _, extra = measured(operation, "optstate", "gpt2", 10 * scale, options)
         row(f"the same at ten times the bytes, {operation}", f"{extra // MIB} MiB", "", "")
     s3fs.S3FileSystem(**options).rm_file("bucket/optstate")
-    for operation in memory:
+    for operation in ("save", "load"):
         counts = []
         for contender in CONTENDERS:
             with Proxy(port) as proxy:
