@@ -102,12 +102,12 @@ TEST_CASE("a replica that changes on its way is fetched again or fails the save"
                                               }));
   CHECK(died.starts_with("the trainer died"));
   post.large_ones_to_spoil = 100;
-  const std::string refused =
-      error_on_all_ranks(2, with_tiers([](auto& directory, Run& run) {
-                           directory.resume(run.checkpoint, {.dry_run = true});
-                           directory.save(2, run.at(2).checkpoint);
-                         }));
-  CHECK(refused.find("no sound copy of rank-") != std::string::npos);
+  const Names refused = on_ranks(2, with_tiers([](auto& directory, Run& run) {
+                                   directory.resume(run.checkpoint, {.dry_run = true});
+                                   directory.save(2, run.at(2).checkpoint);
+                                 }));
+  for (const std::string& text : refused)
+    CHECK(text.find("no sound copy of rank-") != std::string::npos);
 
   post.large_ones_to_spoil = 0;
   CHECK(CheckpointDirectory(dir / "run", {.read_only = true}).steps().empty());
