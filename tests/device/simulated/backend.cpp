@@ -1,4 +1,5 @@
 // The simulated accelerator's devices, streams and events, as libtorch asks for them.
+#include <ATen/Context.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
@@ -17,6 +18,7 @@ using c10::Stream;
 struct Event {
   Stream stream;
   std::uint64_t position;
+  bool was_queried = false;
 };
 
 // As in CUDA, setting a device is a call on it, but a guard's way back is not. An event's functions
@@ -42,6 +44,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   Stream getDefaultStream(Device device) const override { return Stream(Stream::DEFAULT, device); }
   Stream getStreamFromGlobalPool(Device device, bool /*high_priority*/) const override {
     static std::atomic<int> next = 0;
+    add("streams", getStream(device).device_index());
     return Stream(Stream::UNSAFE, getStream(device).device(), 1 + (next++ % (kStreams - 1)));
   }
   Stream getNewStream(Device device, int /*priority*/) const override {
@@ -73,10 +76,14 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeEvent(void* event) const override {
     const Event& at = *static_cast<Event*>(event);
-    add("syncs", at.stream.device_index());
-    if (setting("skip_event_waits") == 0) queue_of(at.stream).run_until(at.position);
+    spin_until(at.stream, at.position);
   }
-  bool queryEvent(void* event) const override { return synchronizeEvent(event), true; }
+  bool queryEvent(void* event) const override {
+    Event& at = *static_cast<Event*>(event);
+    add("queries", at.stream.device_index());
+    if (!std::exchange(at.was_queried, true)) add("syncs", at.stream.device_index());
+    return setting("skip_event_waits") != 0 || queue_of(at.stream).poll(at.position);
+  }
 };
 
 struct Hooks final : at::PrivateUse1HooksInterface {
@@ -86,6 +93,9 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   DeviceIndex deviceCount() const override { return kDevices; }
   bool isPinnedPtr(const void* address) const override { return is_pinned(address); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator(); }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, std::size_t size) const override {
+    resize_storage(storage, size);
+  }
 };
 
 }  // namespace
@@ -100,4 +110,5 @@ void simulated_enable() {
   const c10::impl::DeviceGuardImplRegistrar registered(kType, guard);
   c10::SetAllocator(kType, device_allocator());
   at::RegisterPrivateUse1HooksInterface(hooks);
+  at::globalContext().lazyInitDevice(kType);
 }

@@ -1,8 +1,10 @@
 #include "machine.hpp"
 
 #include <ATen/ops/from_blob.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <thread>
@@ -16,10 +18,14 @@ namespace {
 constexpr std::uintptr_t kOnDevice = std::uintptr_t{1} << 54U;
 constexpr int kGarbage = 0xAB;
 
+thread_local int kernel_depth = 0;
+std::atomic<int> resets = 0;
+
 struct Books {
   std::mutex mutex;
   std::map<std::string, std::array<std::int64_t, kDevices + 1>> counts;
   std::map<std::string, std::int64_t> settings;
+  std::chrono::steady_clock::time_point last_setting;
   std::map<const void*, std::size_t, std::greater<>> pinned;
   std::multimap<std::size_t, void*> spare_pinned;
 };
@@ -27,6 +33,12 @@ struct Books {
 Books& books() {
   static auto* const instance = new Books;
   return *instance;
+}
+
+bool is_paused() {
+  const std::scoped_lock lock(books().mutex);
+  return std::chrono::steady_clock::now() <
+         books().last_setting + std::chrono::milliseconds(books().settings["pause"]);
 }
 
 struct Allocation {
@@ -101,13 +113,27 @@ std::int64_t setting(const std::string& name) {
   return books().settings[name];
 }
 
-Queue::Queue(int device) : device_(device) {
-  std::thread([this] {
+void count_transfer(const char* direction, int device, std::int64_t bytes, bool is_from_pinned) {
+  if (kernel_depth > 0) return;
+  thread_local int counted_in = -1;
+  if (std::exchange(counted_in, resets.load()) != resets) add("threads", kHost);
+  add("transfers", device);
+  add(direction, device, bytes);
+  add("unpinned", device, is_from_pinned ? 0 : 1);
+}
+
+InsideKernel::InsideKernel() { ++kernel_depth; }
+InsideKernel::~InsideKernel() { --kernel_depth; }
+
+Queue::Queue(int device, bool can_pause) : device_(device) {
+  std::thread([this, can_pause] {
+    const c10::InferenceMode like_a_kernel;
     for (std::unique_lock lock(mutex_);; changed_.notify_all()) {
       changed_.wait(lock, [&] { return done_ < wanted_; });
       std::function<void()> work = std::move(work_.front());
       work_.pop_front();
       lock.unlock();
+      while (can_pause && is_paused()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
       std::exchange(work, nullptr)();
       add("pending", device_, -1);
       lock.lock();
@@ -129,26 +155,40 @@ std::uint64_t Queue::end() {
   return pushed_;
 }
 
-void Queue::run_until(std::uint64_t position) {
-  std::unique_lock lock(mutex_);
+bool Queue::poll(std::uint64_t position) {
+  const std::scoped_lock lock(mutex_);
   wanted_ = std::max(wanted_, position);
   changed_.notify_all();
+  return done_ >= position;
+}
+
+void Queue::run_until(std::uint64_t position) {
+  poll(position);
+  std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return done_ >= position; });
 }
 
 Queue& queue_of(c10::Stream stream) {
   static auto* const all = [] {
     auto* const queues = new std::deque<Queue>;
-    for (int i = 0; i < kDevices * kStreams; ++i) queues->emplace_back(i / kStreams);
+    for (int i = 0; i < kDevices * kStreams; ++i)
+      queues->emplace_back(i / kStreams, i % kStreams != 0);
     return queues;
   }();
   return all->at((stream.device_index() * kStreams) + stream.id());
 }
 
+void spin_until(c10::Stream stream, std::uint64_t position) {
+  const int counted = kernel_depth == 0 ? 1 : 0;
+  add("syncs", stream.device_index(), counted);
+  add("busy", kHost, counted);
+  queue_of(stream).run_until(position);
+  add("busy", kHost, -counted);
+}
+
 void synchronize(c10::Stream stream) {
-  add("syncs", stream.device_index());
   add("calls", stream.device_index());
-  queue_of(stream).run_until(queue_of(stream).end());
+  spin_until(stream, queue_of(stream).end());
 }
 
 c10::DeviceIndex& current_device() {
@@ -202,6 +242,7 @@ std::int64_t simulated_count(const char* name, int device) {
 }
 
 void simulated_reset() {
+  ++simulated::resets;
   const std::scoped_lock lock(simulated::books().mutex);
   auto& counts = simulated::books().counts;
   std::erase_if(counts, [](const auto& entry) {
@@ -213,4 +254,5 @@ void simulated_reset() {
 void simulated_set(const char* name, std::int64_t value) {
   const std::scoped_lock lock(simulated::books().mutex);
   simulated::books().settings[name] = value;
+  simulated::books().last_setting = std::chrono::steady_clock::now();
 }
