@@ -65,8 +65,8 @@ set_source_files_properties(schema/load_schema.cpp PROPERTIES COMPILE_DEFINITION
 set_source_files_properties(schema/registry.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # NDEBUG changes the layout of at::RecordFunction, and libtorch is released with it.
-set_source_files_properties(device/journal.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON
-                            SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(device/journal.cpp device/write_barrier.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG
+                            SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
 # XXH3 is three times as fast with AVX2, which checksum.cpp picks at run time.
 set_source_files_properties(storage/checksum.cpp storage/checksum_avx2.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON

@@ -154,8 +154,8 @@ struct SaveOptions {
 
   /// Makes a background save return before it has copied the optimizers' state and parameters. All
   /// other tensors are copied first. Keyed::step(), Optimizer::step() and loads wait for the copy.
-  /// Until one of them has, nothing else may change those tensors. A change that PyTorch's version
-  /// counter records fails the save, but one through `.data()` or a pointer goes unnoticed.
+  /// So does any operator that writes to those tensors. A write by a replayed graph or a custom
+  /// kernel fails the save, but one through a raw pointer to CPU memory goes unnoticed.
   bool overlap = false;
 
   /// The number by which DirectoryOptions::keep_best ranks this checkpoint; lower is better. Only

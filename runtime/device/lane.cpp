@@ -2,12 +2,14 @@
 
 #include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
 #include <c10/core/StreamGuard.h>
 
 #include <map>
 
 #include "device/arena.hpp"
 #include "device/copy.hpp"
+#include "device/piece.hpp"
 #include "state/tensor_info.hpp"
 
 namespace optstate::detail {
@@ -23,6 +25,33 @@ at::Tensor front_of(const at::Tensor& buffer, std::size_t size) {
 
 at::Tensor bytes(std::size_t size, at::TensorOptions options) {
   return at::empty({static_cast<std::int64_t>(size)}, options.dtype(at::kByte));
+}
+
+void copy_run_by_run(const at::Tensor& to, const at::Tensor& from) {
+  if (to.is_contiguous() && from.is_contiguous()) return static_cast<void>(to.copy_(from));
+  for (std::int64_t i = 0; i < to.size(0); ++i) copy_run_by_run(to.select(0, i), from.select(0, i));
+}
+
+// PyTorch would cast or gather in a temporary on the device. This does it on the host, slowly.
+void copy_with_no_device_memory(const at::Tensor& host, const at::Tensor& remote, bool is_inward) {
+  const c10::DimVector strides = dense_strides(remote.sizes(), remote.strides());
+  const at::Tensor staged = at::empty_strided(remote.sizes(), strides, remote.scalar_type());
+  staged._set_conj(remote.is_conj());
+  staged._set_neg(remote.is_neg());
+  const auto in_memory_order = [order =
+                                    slowest_first(remote.sizes(), strides)](const at::Tensor& t) {
+    c10::DimVector shape;
+    c10::DimVector steps;
+    for (const std::int64_t dim : order) {
+      shape.push_back(t.size(dim));
+      steps.push_back(t.stride(dim));
+    }
+    return tensor_over(t.storage(), t.scalar_type(), shape, steps, t.storage_offset());
+  };
+  if (is_inward) copy_on_host(staged, host);
+  copy_run_by_run(in_memory_order(is_inward ? remote : staged),
+                  in_memory_order(is_inward ? staged : remote));
+  if (!is_inward) copy_on_host(host, staged);
 }
 
 }  // namespace
@@ -107,8 +136,12 @@ void Lane::move_packed(Slot& slot) const {
   } catch (const c10::OutOfMemoryError&) {
     // A full device can still be saved, and loaded in place.
     for (const Parcel& parcel : slot.packed) {
-      const auto [to, from] = move(parcel, slot.pinned);
-      to.copy_(from, /*non_blocking=*/!is_lazy(parcel.tensor));
+      if (is_plain_run(parcel.tensor, parcel.dtype)) {
+        const auto [to, from] = move(parcel, slot.pinned);
+        to.copy_(from, /*non_blocking=*/true);
+      } else {
+        copy_with_no_device_memory(parcel.in(slot.pinned), parcel.tensor, slot.is_inward);
+      }
     }
     return;
   }

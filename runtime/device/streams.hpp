@@ -8,6 +8,8 @@
 #include <optional>
 #include <vector>
 
+#include "state/walk.hpp"
+
 namespace optstate::detail {
 
 /// Copies go on the streams that were current on the thread that called watch(), so they follow
@@ -20,7 +22,8 @@ class Streams {
   const std::vector<c10::Stream>& all() const { return streams_; }
   std::size_t watched_bytes() const { return watched_bytes_; }
 
-  /// For each of these, a stream that waits for what it holds now, and then runs beside it.
+  /// For each of these, a stream that waits for what it holds now, and then runs beside it. It
+  /// is always the same one for a device.
   std::vector<c10::Stream> branches() const;
 
  private:
@@ -39,6 +42,7 @@ class Fence {
 
   /// Stands for all that the stream holds now.
   void record();
+  /// Sleeps.
   void wait() const;
   void hold_back(c10::Stream other) const;
 
@@ -46,5 +50,9 @@ class Fence {
   c10::Stream stream_;
   std::optional<c10::Event> event_;
 };
+
+/// A copy that this thread has queued may still be using a pinned CPU tensor. So if `walk` shows
+/// its argument one, this waits for the current stream of each device that the process uses.
+void wait_if_any_is_pinned(const std::function<void(const TensorVisitor&)>& walk);
 
 }  // namespace optstate::detail

@@ -1,6 +1,6 @@
 #include "sharding/fingerprint.hpp"
 
-#include "device/image.hpp"
+#include "device/chunk_hashes.hpp"
 #include "formats/native/manifest.hpp"
 #include "state/packed.hpp"
 #include "state/walk.hpp"
@@ -17,13 +17,9 @@ std::int64_t hash_of_manifest(const Document& document) {
 }  // namespace
 
 std::vector<std::int64_t> fingerprints(std::vector<Entry> entries, int max_threads) {
-  Image image;
-  std::vector<std::size_t> ends;  // Of each entry's chunks.
-  const auto add = [&](const Value& tensor) {
-    const std::uint64_t start = image.size();
-    image.append(extent_of(tensor, /*row_major=*/true));
-    image.cut_evenly(start);
-  };
+  std::vector<at::Tensor> tensors;
+  std::vector<std::size_t> ends;  // Of each entry's tensors.
+  const auto add = [&](const Value& tensor) { tensors.push_back(tensor.as<at::Tensor>()); };
   for (Entry& entry : entries) {
     replace_tensors(entry, [&](const Value& tensor) {
       require_plain(tensor.as<at::Tensor>());
@@ -35,18 +31,17 @@ std::vector<std::int64_t> fingerprints(std::vector<Entry> entries, int max_threa
       }
       return dtype_name(info_of(tensor)->dtype) + shape_text(info_of(tensor)->shape);
     });
-    ends.push_back(image.chunks.size());
+    ends.push_back(tensors.size());
   }
-  std::vector<std::int64_t> chunk_hashes(image.chunks.size());
-  render(image, Bound::by_cpu, {.max_threads = max_threads},
-         [&](std::size_t chunk, std::span<const std::byte> bytes) {
-           chunk_hashes[chunk] = static_cast<std::int64_t>(checksum_of(Checksum::xxh3, bytes));
-         });
+  const auto by_tensor = chunk_hashes(tensors, max_threads);
   std::vector<std::int64_t> hashes;
   for (std::size_t i = 0, begin = 0; i < entries.size(); begin = ends[i++]) {
+    std::vector<std::int64_t> chunks;
+    for (std::size_t each = begin; each < ends[i]; ++each)
+      chunks.insert(chunks.end(), by_tensor[each].begin(), by_tensor[each].end());
     Document document;
     document.insert("entry", std::move(entries[i]));
-    document.insert("chunks", packed(std::span(chunk_hashes).subspan(begin, ends[i] - begin)));
+    document.insert("chunks", packed(std::span(chunks)));
     hashes.push_back(hash_of_manifest(document));
   }
   return hashes;

@@ -24,6 +24,18 @@ bool same_tensor(const at::Tensor& a, const at::Tensor& b) {
   if (a.is_sparse()) {
     return same_tensor(a._indices(), b._indices()) && same_tensor(a._values(), b._values());
   }
+  const auto is_run = [](const at::Tensor& t) {
+    return t.is_contiguous() && detail::is_plain_dense(t) && !t.is_conj() && !t.is_neg();
+  };
+  if (!a.is_cpu() && a.device() == b.device() && is_run(a) && is_run(b)) {
+    // Where they are, in parts, since equal() takes a byte for each that it compares.
+    const auto parts = [](const at::Tensor& t) {
+      return detail::tensor_over(t.storage(), at::kByte, {t.numel() * t.element_size()}, {1},
+                                 t.storage_offset() * t.element_size())
+          .split(16 << 20);
+    };
+    return std::ranges::equal(parts(a), parts(b), &at::Tensor::equal);
+  }
   const auto packed = [](const at::Tensor& t) {
     return t.detach().resolve_conj().resolve_neg().cpu().contiguous();
   };

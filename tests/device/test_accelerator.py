@@ -4,7 +4,7 @@ import types
 import optstate
 import pytest
 import torch
-from accelerator import DEVICE, KIND, count, counted, reset
+from accelerator import DEVICE, KIND, count, counted, extra_memory, reset
 from common import assert_same, label
 from torch import optim
 
@@ -81,8 +81,8 @@ def test_steps_on_the_device_cost_no_sync_or_transfer_each(cls):
     ]:
         reset()
         call()
-        assert 0 < count("syncs") <= 5
-        assert count("transfers") <= 5
+        assert 0 < count("syncs") <= 6
+        assert count("transfers") <= 7
         assert count("unpinned") == 0
         assert count("calls", 0) == 0
     assert_same(fresh.state_dict()["state"][999], optimizer.state_dict()["state"][999])
@@ -153,3 +153,17 @@ def test_state_of_an_offloaded_dtensor_stays_beside_its_parameter():
         assert torch.equal(moment.to_local(), source.state[plain["w"]]["exp_avg"])
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_the_device_refuses_mixed_operands_and_allocates_for_a_cast_or_strided_transfer():
+    there, here = torch.ones(512, 512).to(DEVICE), torch.ones(512, 512).pin_memory()
+    for operator in (torch.add, torch.equal, torch.mm, torch.masked_select):
+        with pytest.raises(RuntimeError, match="device"):
+            operator(there, here.bool() if operator is torch.masked_select else here)
+    assert (there * torch.tensor(2.0)).sum().item() == 2 * 512 * 512
+    assert copy.deepcopy(there).equal(there)
+    wide = here.double().pin_memory()
+    assert extra_memory(lambda: there.copy_(here, non_blocking=True)) == 0
+    assert extra_memory(lambda: there.copy_(wide)) == 0
+    assert extra_memory(lambda: there.copy_(wide, non_blocking=True)) == wide.nbytes
+    assert extra_memory(lambda: here[:, :256].copy_(there[:, :256])) == here.nbytes // 2

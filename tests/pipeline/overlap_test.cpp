@@ -1,7 +1,6 @@
 #include <future>
 
 #include "support/factored_optimizer.hpp"
-#include "support/ranks.hpp"
 
 namespace optstate::test {
 namespace {
@@ -70,39 +69,16 @@ TEST_CASE("a schema's optimizer, and a load, wait for an overlapped copy") {
   CHECK((read_file(dir / "run") == read_file(dir / "expected")));
 }
 
-TEST_CASE("a weight that changes outside a step fails an overlapped save, and the old file stays") {
+TEST_CASE("a write outside a step waits for an overlapped copy, through any alias") {
   const TempDir dir;
   NormedRun run;
-  const auto path = dir / GENERATE("run", "run.pt");
-  Blocker earlier(path, run.checkpoint);
-  run.checkpoint.save(dir / ("old" + path.extension().string()));
-  run.seen.add_(1);
-  SaveHandle save = run.checkpoint.save_async(path, {.overlap = true});
-  run.model->named_parameters()["0.weight"].detach().mul_(2);
-  if (GENERATE(false, true)) run.optimizer.step();
-  earlier.open.set_value();
-  CHECK(lines_of(error_of([&] { save.wait(); })) ==
-        Names{"model: 0.weight: was changed before the next step"});
-  CHECK((read_file(path) == read_file(dir / ("old" + path.extension().string()))));
-}
-
-TEST_CASE("a change on one rank fails an overlapped save on all") {
-  const TempDir dir;
-  const std::string error = error_on_all_ranks(2, [&](Ranks& ranks) {
-    const Trainer trainer(small_params(), 1);
-    std::promise<void> changed;
-    const Progress held = [done = changed.get_future().share()](auto, auto) {
-      return done.wait(), true;
-    };
-    SaveHandle save = save_async(dir / "run", trainer.handle,
-                                 {.progress = held, .ranks = &ranks, .overlap = true});
-    if (ranks.rank() == 1) trainer.state("b.bias", "exp_avg").add_(0);
-    changed.set_value();
-    save.wait();
-  });
-  CHECK_THAT(error,
-             ContainsSubstring("b.bias: exp_avg was changed before the next step (on rank 1)"));
-  CHECK_FALSE(std::filesystem::exists(dir / "run" / "manifest.optstate"));
+  const std::string extension = GENERATE("", ".pt");
+  run.checkpoint.save(dir / ("expected" + extension));
+  SaveHandle save = run.checkpoint.save_async(dir / ("run" + extension), {.overlap = true});
+  const at::Tensor weight = run.model->named_parameters()["0.weight"];
+  (GENERATE(false, true) ? weight.detach() : weight.variable_data())[-1].mul_(2);
+  save.wait();
+  CHECK((read_file(dir / ("run" + extension)) == read_file(dir / ("expected" + extension))));
 }
 
 }  // namespace

@@ -69,18 +69,49 @@ def test_an_overlapped_save_holds_the_state_of_its_call(kind, held_back):
     assert len(run.optimizer._optimizer_step_pre_hooks) <= 1
 
 
-def test_a_change_outside_a_step_fails_the_save_and_keeps_the_old_file(held_back):
-    run = Run()
-    run.checkpoint.save("run")
-    before = pathlib.Path("run").read_bytes()
-    event, options = held_back
-    pending = run.checkpoint.save_async("run", **options)
-    with torch.no_grad():
-        run.model[1].bias.add_(1)
-    event.set()
-    with pytest.raises(optstate.Error, match="1.bias: was changed before the next step"):
-        pending.wait()
-    assert pathlib.Path("run").read_bytes() == before
+def counted(weight):
+    return lambda: weight.detach()[-1].add_(1)
+
+
+def through_data(weight):
+    return lambda: weight.data[-1].add_(1)
+
+
+def as_an_output(weight):
+    return lambda: torch.ones(weight.shape[1], out=weight.data[-1])
+
+
+def in_a_list(weight):
+    return lambda: torch._foreach_add_([weight.data[-1]], 1)
+
+
+def through_a_new_array(weight):
+    return lambda: weight.detach().numpy()[-1].fill(1)
+
+
+def through_an_old_array(weight):
+    array = weight.detach().numpy()
+    return lambda: array[-1].fill(1)
+
+
+def on_another_thread(weight):
+    thread = threading.Thread(target=through_data(weight))
+    return lambda: (thread.start(), thread.join())
+
+
+WRITES = [counted, through_data, as_an_output, in_a_list, on_another_thread]
+
+
+@pytest.mark.parametrize("writer", [*WRITES, through_a_new_array, through_an_old_array])
+def test_a_write_outside_a_step_is_not_in_an_overlapped_save(writer):
+    model = nn.Linear(3000, 3000)
+    checkpoint = optstate.Checkpoint(model=model, optimizer=torch.optim.SGD(model.parameters()))
+    before, write = model.weight.detach().clone(), writer(model.weight)
+    pending = checkpoint.save_async("run", overlap=True)
+    write()
+    pending.wait()
+    assert not model.weight.equal(before)
+    assert optstate.read("run")["model"]["weight"].equal(before)
 
 
 def test_a_weight_that_is_pointed_at_new_memory_is_saved_as_it_was(held_back):

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "device/streams.hpp"
 #include "formats/layouts/select.hpp"
 #include "formats/registry.hpp"
 #include "optstate/save_handle.hpp"
@@ -68,6 +69,9 @@ class Driver {
     Load& load = *load_;
     load.require_intact(load.transfer.read());
     finish_overlapped_copies();
+    wait_if_any_is_pinned([&](const TensorVisitor& visit) {
+      for (const at::Tensor& live : load.transfer.overwritten()) visit({}, live);
+    });
 
     const ChangingState changing;
     Changes changes(load);

@@ -188,9 +188,13 @@ class Stager {
     if (!load_.wants_data()) return;
 
     if (rules_.hooks.predicate != nullptr) for_predicate_.emplace_back(i, state);
+    const bool fills_itself =
+        !live_.lends_tensors && !old_.empty() &&
+        (load_.options.mode == LoadMode::automatic || load_.options.mode == LoadMode::in_place);
     if (!live_.lends_tensors) old_.clear();
     place_tensors(rules_.state, state, old_,
-                  {param.tensor, &saved_.layout(row), holds_scalars_[param.group]}, trail, load_);
+                  {param.tensor, &saved_.layout(row), holds_scalars_[param.group], fills_itself},
+                  trail, load_);
     if (load_.wants_data()) load_.attempt(trail, [&] { receiver_.take_state(i, state, cells); });
   }
 

@@ -28,6 +28,7 @@ class Placer {
       : param_(param.live),
         saved_param_(param.saved),
         holds_scalars_(param.holds_scalars),
+        fills_itself_(param.fills_itself),
         load_(load) {}
 
   void record(const TableRules& table, Record& fields, const Record& live, const Trail& trail) {
@@ -103,6 +104,7 @@ class Placer {
     } else if (target.live.defined()) {
       target.device = target.live.device();
     }
+    if (fills_itself_ && !shape.empty()) target.device = at::kCPU;
     if (field != nullptr && !field->spec.strides.empty()) {
       target.strides = strides_for(field->placement, shape, param_);
     } else if (param_.defined() && was_laid_out_like_param(saved, info)) {
@@ -114,6 +116,7 @@ class Placer {
   const at::Tensor& param_;
   const StateTable::Layout* saved_param_;
   bool holds_scalars_;
+  bool fills_itself_;
   Load& load_;
 };
 

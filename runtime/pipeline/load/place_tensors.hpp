@@ -11,6 +11,8 @@ struct Owner {
   const StateTable::Layout* saved = nullptr;
   /// Its group is `fused` or `capturable`, so the kernels want even step counts on its device.
   bool holds_scalars = false;
+  /// The entry itself copies the state into the tensors that it has on the device.
+  bool fills_itself = false;
 };
 
 /// Replaces each of the record's tensors with the one that will hold it. `live` is what the record

@@ -3,29 +3,19 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/util/flat_hash_map.h>
 
-#include <atomic>
-#include <condition_variable>
-#include <mutex>
-
+#include "device/copy.hpp"
+#include "device/device_sums.hpp"
 #include "device/streams.hpp"
+#include "device/write_barrier.hpp"
 #include "optstate/save_handle.hpp"
 #include "pipeline/save/detach.hpp"
-#include "state/interruption.hpp"
-#include "state/per_process.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
 namespace {
 
-class Overlap;
-
-// The mutex also guards each listed save's `has_copied`, and what end_watch() changes.
-struct WatchedSaves {
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::vector<Overlap*> all;
-  std::atomic<bool> has_any = false;
-};
+// Enough to fill a bus, and few beside the trainer's own threads and those of other ranks.
+constexpr int kOverlappedDeviceThreads = 4;
 
 const void* identity_of(const Value& tensor) {
   return tensor.as<at::Tensor>().unsafeGetTensorImpl();
@@ -64,6 +54,13 @@ ska::flat_hash_set<const void*> steady_tensors(const Document& document,
   return steady;
 }
 
+// CPU memory that cannot be resized is shared with NumPy or the like, whose writes nobody sees.
+bool can_be_guarded(const at::Tensor& tensor) {
+  return is_plain_dense(tensor) && tensor.numel() > 0 && !tensor.is_inference() &&
+         !is_lazy(tensor) &&
+         (tensor.is_cpu() ? tensor.storage().resizable() : tensor.is_non_overlapping_and_dense());
+}
+
 class Overlap {
  public:
   Overlap(Document document, const std::vector<Member>& members, const WorkOptions& work)
@@ -72,98 +69,85 @@ class Overlap {
     Streams streams;
     replace_tensors(document_, [&](const Value& value) -> Value {
       const auto& live = value.as<at::Tensor>();
-      if (steady.count(identity_of(value)) == 0 || !is_plain_dense(live) || live.is_inference())
-        return value;
+      if (steady.count(identity_of(value)) == 0 || !can_be_guarded(live)) return value;
       // An alias keeps this memory even if the live tensor is pointed at another.
       const c10::TensorImpl& impl = *live.unsafeGetTensorImpl();
-      at::Tensor alias(impl.shallow_copy_and_detach(impl.version_counter(), false));
-      versions_.emplace(alias.unsafeGetTensorImpl(), impl.version_counter().current_version());
+      const at::Tensor& alias =
+          aliases_.emplace_back(impl.shallow_copy_and_detach(impl.version_counter(), false));
+      versions_.emplace(alias.unsafeGetTensorImpl(), alias._version());
       streams.watch(alias);
       return alias;
     });
+    try {
+      for (const c10::Stream& stream : streams.all()) sums_.emplace_back(aliases_, stream.device());
+    } catch (const c10::OutOfMemoryError&) {
+      // What cannot be checked later is copied now.
+      sums_.clear();
+      versions_.clear();
+      aliases_.clear();
+    }
     early_copies_ = detach_tensors(
         document_, work, [](std::size_t size) { return std::make_shared<Mapping>(size); },
         [&](const Value& tensor) { return versions_.count(identity_of(tensor)) > 0; });
     streams_ = streams.branches();
-    const std::scoped_lock lock(saves_.mutex);
-    saves_.all.push_back(this);
-    saves_.has_any = true;
-  }
-  Overlap(const Overlap&) = delete;
-  Overlap& operator=(const Overlap&) = delete;
-
-  ~Overlap() {
-    const std::scoped_lock lock(saves_.mutex);
-    leave_list();
+    barrier_.emplace(aliases_);
   }
 
-  void copy(const Detach& detach, const WorkOptions& work) noexcept {
+  void copy(const Detach& detach, WorkOptions work) noexcept {
+    if (!streams_.empty() && work.max_threads == 0) work.max_threads = kOverlappedDeviceThreads;
     try {
-      const c10::MultiStreamGuard guard(streams_);
-      write_ = detach(document_, work);
+      WriteBarrier::passing([&] {
+        const c10::MultiStreamGuard guard(streams_);
+        write_ = detach(document_, work);
+        require_unchanged();
+      });
     } catch (...) {
       failure_ = std::current_exception();
     }
-    const std::scoped_lock lock(saves_.mutex);
-    has_copied = true;
-    saves_.changed.notify_all();
+    // First, since a tensor's last owner may need Python's GIL, and a writer may be holding that.
+    barrier_->lift();
+    sums_.clear();
+    aliases_.clear();
+    document_ = {};
   }
 
-  void write(const WorkOptions& work) {
+  void write(const WorkOptions& work) const {
     if (failure_) std::rethrow_exception(failure_);
-    // A version rises only after its change, so the check comes as late as it can.
-    write_({work.max_threads, [&](std::uint64_t done, std::uint64_t total) {
-              const bool goes_on = !work.progress || work.progress(done, total);
-              if (done == total) require_unchanged();
-              return goes_on;
-            }});
+    write_(work);
   }
 
-  // Needs the mutex. The caller drops the result without it, since a tensor's last owner may need
-  // Python's GIL.
-  Document end_watch() {
-    if (!leave_list()) return {};
+ private:
+  // For writes that passed the barrier. Compiled code on the CPU still counts its own.
+  void require_unchanged() {
+    for (const DeviceSums& sums : sums_) {
+      for (const std::size_t i : sums.changed()) versions_[aliases_[i].unsafeGetTensorImpl()] = -1;
+    }
+    Problems changes;
     for (const auto& [name, entry] : document_) {
       visit_tensors(entry, [&, &name = name](const Trail& trail, const Value& tensor) {
         const auto found = versions_.find(identity_of(tensor));
         if (found == versions_.end() || found->second == tensor.as<at::Tensor>()._version()) return;
-        changes_.push_back({.code = Code::usage,
-                            .path = trail.path(),
-                            .message = "was changed before the next step",
-                            .entry = name});
+        changes.push_back({.code = Code::usage,
+                           .path = trail.path(),
+                           .message = "was changed while it was being copied",
+                           .entry = name});
       });
     }
-    return std::move(document_);
-  }
-
-  bool has_copied = false;
-
- private:
-  bool leave_list() {
-    const bool was_listed = std::erase(saves_.all, this) > 0;
-    saves_.has_any = !saves_.all.empty();
-    saves_.changed.notify_all();
-    return was_listed;
-  }
-
-  void require_unchanged() {
-    std::unique_lock lock(saves_.mutex);
-    const Document aliases = end_watch();
-    lock.unlock();
-    if (changes_.empty()) return;
-    throw Error("", changes_,
-                "with overlap, only an optimizer's step may change weights and state; save "
+    if (changes.empty()) return;
+    throw Error("", std::move(changes),
+                "a replayed graph or a compiled kernel does not wait for an overlapped copy; save "
                 "without overlap, or wait for the save first");
   }
 
-  WatchedSaves& saves_ = per_process<WatchedSaves>();
   Document document_;
+  std::vector<at::Tensor> aliases_;
   ska::flat_hash_map<const void*, std::int64_t> versions_;
+  std::vector<DeviceSums> sums_;
   std::shared_ptr<Mapping> early_copies_;
   std::vector<c10::Stream> streams_;
   Write write_;
   std::exception_ptr failure_;
-  Problems changes_;
+  std::optional<WriteBarrier> barrier_;
 };
 
 }  // namespace
@@ -175,17 +159,6 @@ SaveSteps overlapped(Document document, const std::vector<Member>& members, cons
           [save](const WorkOptions& later) { save->write(later); }};
 }
 
-void finish_overlapped_copies() {
-  auto& saves = per_process<WatchedSaves>();
-  while (saves.has_any) {
-    std::unique_lock lock(saves.mutex);
-    const auto can_go_on = [&] { return saves.all.empty() || saves.all.front()->has_copied; };
-    saves.changed.wait_for(lock, std::chrono::milliseconds(50), can_go_on);
-    const Document aliases =
-        can_go_on() && !saves.all.empty() ? saves.all.front()->end_watch() : Document();
-    lock.unlock();
-    poll_interruption(Activity::waiting);
-  }
-}
+void finish_overlapped_copies() { wait_for_write_barriers(); }
 
 }  // namespace optstate::detail

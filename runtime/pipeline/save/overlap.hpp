@@ -20,8 +20,8 @@ struct SaveSteps {
 };
 
 /// Copies now what a forward pass may change. The optimizers' state and parameters, and the
-/// modules' frozen parameters, are left to `copy`, which finish_overlapped_copies() waits for. The
-/// save fails if one of those changes before that call or, without one, before it is written.
+/// modules' frozen parameters, are left to `copy`. finish_overlapped_copies() waits for that, and
+/// so does any operator that writes to one of them. The save fails if something else changes one.
 SaveSteps overlapped(Document document, const std::vector<Member>& members, const WorkOptions& work,
                      Detach detach);
 

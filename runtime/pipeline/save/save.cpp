@@ -3,6 +3,7 @@
 #include <set>
 
 #include "device/scalars.hpp"
+#include "device/streams.hpp"
 #include "device/value_checks.hpp"
 #include "formats/dcp/dcp_leaves.hpp"
 #include "formats/layouts/python_layout.hpp"
@@ -305,6 +306,7 @@ Document capture_all(Run& run, const SaveOptions& options) {
   });
   if (problems.empty()) problems = contradictions_among(members);
   if (!problems.empty()) throw Error("", std::move(problems));
+  wait_if_any_is_pinned([&](const TensorVisitor& visit) { visit_tensors(document, visit); });
   return document;
 }
 

@@ -24,7 +24,8 @@ Named alike(int number, std::int64_t size, const std::function<at::Device(int)>&
 void check_traffic(const char* direction, std::int64_t bytes) {
   CHECK(count(direction) == bytes);
   CHECK(count("unpinned") == 0);
-  CHECK(count("peak_pinned") <= kRingBytes);
+  CHECK(count("peak_busy") == 0);
+  CHECK(count("peak_pinned") <= kRingBytes + (kMiB / 8));
   CHECK(count("syncs") <= (bytes / (2 * kMiB)) + (4 * kThreads));
 }
 
@@ -67,10 +68,10 @@ TEST_CASE("small tensors travel together, also to two devices in turn", "[counte
     CHECK(count("peak_memory") - before <= state_bytes(params) + kRingBytes);
   }
   simulated_reset();
-  save_async(dir / "again", target.handle,
-             {.max_threads = kThreads, .overlap = GENERATE(false, true)})
-      .wait();
-  check_traffic("bytes_out", state_bytes(params));
+  const bool overlap = GENERATE(false, true);
+  save_async(dir / "again", target.handle, {.max_threads = kThreads, .overlap = overlap}).wait();
+  // With overlap, a byte for each of these tensors says that it has not changed.
+  check_traffic("bytes_out", state_bytes(params) + (overlap ? 2 * kParams : 0));
   CHECK(count("transfers") < 2 * kParams / 100);
   CHECK((count("calls", 0) > 0) == (devices == 2));
   CHECK((read_file(dir / "again") == read_file(dir / "run")));
@@ -87,6 +88,24 @@ TEST_CASE("a reshard by columns stays on the pinned path, and sends only its own
   simulated_reset();
   load(dir / "run", trainer.handle, {.max_threads = kThreads, .ranks = &alone});
   check_traffic("bytes_in", state_bytes(whole));
+}
+
+TEST_CASE("replicas are compared where they are, and cross once in all", "[counted]") {
+  const TempDir dir;
+  const Trainer host(make_params({{"w", {1024, 1025}}}), 1);
+  const auto save_replicas = [&](Ranks& ranks, bool drifts) {
+    const at::Device device = ranks.rank() < 2 ? accelerator(ranks.rank()) : at::kCPU;
+    Trainer replica(make_params({{"w", {1024, 1025}}}, device));
+    replica.handle.load_state_dict(host.handle.state_dict());
+    if (drifts && ranks.rank() == 1) replica.state("w", "exp_avg")[500].slice(0, 0, 2).neg_();
+    save(dir / "run", replica.handle, {.ranks = &ranks});
+  };
+  simulated_reset();
+  on_all_ranks(2, [&](Ranks& ranks) { save_replicas(ranks, false); });
+  CHECK(count("bytes_out") < state_bytes(host.params) + (kMiB / 8));
+  on_all_ranks(3, [&](Ranks& ranks) { save_replicas(ranks, false); });
+  CHECK_THAT(error_on_all_ranks(2, [&](Ranks& ranks) { save_replicas(ranks, true); }),
+             ContainsSubstring("differs between ranks 0 and 1"));
 }
 
 TEST_CASE("a state ten times as large needs no more pinned memory", "[counted]") {
@@ -121,8 +140,30 @@ TEST_CASE("a full device refuses new state and changes nothing, but saves and lo
   CHECK(frozen(target.handle) == before);
   const Setting full("capacity", memory);
   load(dir / "run", target.handle);
-  save(dir / "again", target.handle);
+  save_async(dir / "again", target.handle, {.overlap = GENERATE(false, true)}).wait();
   CHECK((read_file(dir / "again") == read_file(dir / "run")));
+}
+
+TEST_CASE("a full device saves and loads tensors that are strided, cast or conjugated",
+          "[counted]") {
+  const TempDir dir;
+  const at::Tensor numbers = torch::randn({40, 30}, at::kComplexFloat);
+  const auto forms_of = [](const at::Tensor& tensor, at::ScalarType dtype) {
+    const auto there = [&] { return tensor.to(accelerator()); };
+    return std::vector{there().slice(1, 0, 7), there().select(1, 3), there().t().slice(0, 1, 9),
+                       there().conj(), at::real(tensor).to(dtype).to(accelerator())};
+  };
+  std::vector<at::Tensor> saved = forms_of(numbers, at::kFloat);
+  std::vector<at::Tensor> loaded = forms_of(torch::zeros_like(numbers), at::kDouble);
+  {
+    const Setting full("capacity", count("memory"));
+    Checkpoint().add("all", saved).save(dir / "run");
+    Checkpoint()
+        .add("all", loaded)
+        .load(dir / "run", {.mode = LoadMode::in_place, .allow_casts = true});
+  }
+  for (std::size_t i = 0; i < saved.size(); ++i)
+    CHECK(loaded[i].cpu().equal(saved[i].cpu().to(loaded[i].scalar_type())));
 }
 
 }  // namespace

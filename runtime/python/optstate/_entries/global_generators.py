@@ -83,8 +83,10 @@ def set_generator_states(states: dict[str, Any]) -> None:
     torch.set_rng_state(states["torch.default_generator"])
     random.setstate(states["the module random"])
     for name, generator in device_generators().items():
-        if _long(name) in states:
-            generator.set_state(states[_long(name)])
+        state = states.get(_long(name))
+        # Setting any state, even the same, makes cuDNN seed an RNN's dropout again.
+        if state is not None and not state.equal(generator.get_state()):
+            generator.set_state(state)
     if "numpy.random" in states:
         importlib.import_module("numpy.random").set_state(states["numpy.random"])
 

@@ -18,6 +18,7 @@ from .optimizer_envelope import ORDER_KEY, PARTS_KEY, envelope_of, has_stock_sta
 from .optimizer_inner import inner_optimizers, is_stock, nested_state, options_of, params_of
 from .optimizer_names import KeptNames, Pairs, by_identity, names_of
 from .optimizer_parts import Parts
+from .optimizer_refill import Refill
 from .optimizer_trial import OptimizerTrial
 from .protocol import (
     Description,
@@ -252,9 +253,14 @@ class OptimizerEntry(Entry):
             self.remarks.warnings.append(f"the file has no state for the optimizer in {path}")
 
     def _bring_to_params(self, states: list[Any]) -> None:
-        for i, param in enumerate(() if is_stock(self.optimizer) else self.params):
-            if not local_of(param).is_cpu:
-                states[i] = on_device(states[i], local_of(param).device)
+        params = [] if is_stock(self.optimizer) and not self._trial.loads_itself else self.params
+        devices = {i: p.device for i, p in enumerate(map(local_of, params)) if not p.is_cpu}
+        old = self._trial.old_state_dict
+        refill = Refill(old, params) if devices and old is not None else None
+        for i, device in devices.items():
+            if refill and self.optimizer.state.get(params[i]):
+                states[i] = refill.state_of(i, states[i], device)
+            states[i] = on_device(states[i], device)
         for i, param in self._dtensors.items():
             if states[i]:
                 states[i] = distributed_like(param, states[i], self.optimizer.state.get(param))

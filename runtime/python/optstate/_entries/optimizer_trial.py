@@ -135,11 +135,11 @@ class OptimizerTrial:
         )
         self._inner = inner_optimizers(optimizer)
         self._held = [_Held(each) for each in (optimizer, *(i.optimizer for i in self._inner))]
-        self._old_state_dict = None
+        self.old_state_dict = None
         self._given: StateDict | None = None
         if self.loads_itself:
             with nested_state():
-                self._old_state_dict = snapshot(optimizer.state_dict(), {id(p): p for p in params})
+                self.old_state_dict = snapshot(optimizer.state_dict(), {id(p): p for p in params})
 
     def _parts(self) -> Parts:
         return Parts(self._params, self._optimizer.param_groups, self._members)
@@ -250,8 +250,8 @@ class OptimizerTrial:
         return [i for i in self._inner if not i.optimizer.state and i.optimizer.state is not own]
 
     def undo(self) -> None:
-        if self._old_state_dict is not None:
+        if self.old_state_dict is not None:
             with nested_state():
-                self._optimizer.load_state_dict(self._old_state_dict)
+                self._optimizer.load_state_dict(self.old_state_dict)
         for held in self._held:
             held.restore()
