@@ -156,7 +156,7 @@ HeldOptions<Options> options_from(const py::dict& keywords, const py::object& st
     }
   });
   for (const auto& [name, value] : keywords) {
-    if (std::ranges::count(known, name.cast<std::string>()) == 0)
+    if (std::ranges::count(known, name.template cast<std::string>()) == 0)
       throw py::type_error(c10::str("there is no option ", std::string(py::repr(name)),
                                     "; there are ", c10::Join(", ", known)));
   }
