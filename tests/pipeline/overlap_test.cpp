@@ -1,6 +1,7 @@
 #include <future>
 
 #include "support/factored_optimizer.hpp"
+#include "support/support.hpp"
 
 namespace optstate::test {
 namespace {

@@ -148,22 +148,28 @@ TEST_CASE("a full device saves and loads tensors that are strided, cast or conju
           "[counted]") {
   const TempDir dir;
   const at::Tensor numbers = torch::randn({40, 30}, at::kComplexFloat);
-  const auto forms_of = [](const at::Tensor& tensor, at::ScalarType dtype) {
+  const auto forms_of = [](const at::Tensor& tensor) {
     const auto there = [&] { return tensor.to(accelerator()); };
     return std::vector{there().slice(1, 0, 7), there().select(1, 3), there().t().slice(0, 1, 9),
-                       there().conj(), at::real(tensor).to(dtype).to(accelerator())};
+                       there().conj()};
   };
-  std::vector<at::Tensor> saved = forms_of(numbers, at::kFloat);
-  std::vector<at::Tensor> loaded = forms_of(torch::zeros_like(numbers), at::kDouble);
+  std::vector<at::Tensor> saved = forms_of(numbers);
+  std::vector<at::Tensor> loaded = forms_of(torch::zeros_like(numbers));
+  torch::nn::Module narrow;
+  torch::nn::Module wide;
+  const at::Tensor weight = narrow.register_parameter("w", torch::randn({30, 40}));
+  const at::Tensor cast =
+      wide.register_parameter("w", torch::zeros({30, 40}, at::kDouble).to(accelerator()));
   {
-    const Setting full("capacity", count("memory"));
-    Checkpoint().add("all", saved).save(dir / "run");
+    const Setting full("capacity", count("memory", 1));
+    Checkpoint().add("all", saved).add("model", narrow).save(dir / "run");
     Checkpoint()
         .add("all", loaded)
+        .add("model", wide)
         .load(dir / "run", {.mode = LoadMode::in_place, .allow_casts = true});
   }
-  for (std::size_t i = 0; i < saved.size(); ++i)
-    CHECK(loaded[i].cpu().equal(saved[i].cpu().to(loaded[i].scalar_type())));
+  for (std::size_t i = 0; i < saved.size(); ++i) CHECK(loaded[i].cpu().equal(saved[i].cpu()));
+  CHECK(cast.detach().cpu().equal(weight.to(at::kDouble)));
 }
 
 }  // namespace

@@ -52,6 +52,8 @@ TEST_CASE("a cancelled load leaves no copy in flight", "[counted]") {
   Trainer target(params_on(accelerator()));
   const LoadOptions options{
       .max_threads = 1, .progress = [](std::uint64_t done, std::uint64_t) { return done == 0; }};
+  for (const int index : {0, 1})
+    c10::impl::VirtualGuardImpl(accelerator().type()).synchronizeDevice(index);
   simulated_reset();
   CHECK(error_of([&] { load(dir / "run", target.handle, options); }).code() == Code::cancelled);
   CHECK(count("transfers") > 0);
@@ -70,7 +72,8 @@ TEST_CASE("the simulation shows a wait that is left out", "[counted]") {
   }
   CHECK((frozen(target.handle) != frozen(source.handle)));
   const Setting fault("skip_stream_waits", 1);
-  CHECK_FALSE(saves_pending_work(How::overlapped));
+  CHECK_THAT(error_of([] { saves_pending_work(How::overlapped); }).what(),
+             ContainsSubstring("was changed while it was being copied"));
 }
 
 }  // namespace
