@@ -258,7 +258,7 @@ def test_lightning_resumes_exactly_with_attach_and_keeps_its_device():
         )
         trainer.callbacks.append(saver)
         module = Module()
-        trainer.fit(module, [batch(0, "cpu"), batch(1, "cpu")], ckpt_path=path)
+        trainer.fit(module, torch.utils.data.DataLoader(batch(0, "cpu"), 4), ckpt_path=path)
         return weights_of(module)
 
     assert_same(fit(3), fit(3, "0.ckpt"))
