@@ -167,3 +167,15 @@ def test_the_device_refuses_mixed_operands_and_allocates_for_a_cast_or_strided_t
     assert extra_memory(lambda: there.copy_(wide)) == 0
     assert extra_memory(lambda: there.copy_(wide, non_blocking=True)) == wide.nbytes
     assert extra_memory(lambda: here[:, :256].copy_(there[:, :256])) == here.nbytes // 2
+
+
+def test_only_a_lightning_checkpoint_names_its_tensors_devices():
+    """Its load_from_checkpoint() puts the model there."""
+    weights = {"state_dict": {"weight": torch.ones(4).to(DEVICE)}}
+    optstate.write("plain.ckpt", weights)
+    optstate.write("lightning.ckpt", weights | {"pytorch-lightning_version": "2.6.0"})
+    places = []
+    for name in ("plain.ckpt", "lightning.ckpt"):
+        torch.load(name, map_location=lambda storage, place: places.append(place) or storage)
+    assert places == ["cpu", str(DEVICE)]
+    assert optstate.read("lightning.ckpt")["state_dict"]["weight"].is_cpu
