@@ -18,6 +18,7 @@ dependencies:
   - nlohmann_json=3.12
   - libdeflate=1.25
   - zlib=1.3
+  - zstd=1.5
   # The Python package
   - pybind11=3.0
   - pip=26.2
