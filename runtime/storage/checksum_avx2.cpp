@@ -1,6 +1,7 @@
 // Compiled with -mavx2. It uses no inline function that other files share, since the linker might
 // keep this copy for them all.
 #define XXH_INLINE_ALL
+#undef XXH_PREFETCH_DIST
 #define XXH_PREFETCH_DIST 1024  // What read() has just copied is not in the nearest caches.
 #include <xxhash.h>
 

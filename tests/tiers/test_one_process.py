@@ -187,6 +187,47 @@ def test_a_child_of_multiprocessing_that_never_closes_still_copies_its_last_step
     assert optstate.CheckpointDirectory("run", read_only=True).steps() == [2]
 
 
+def test_a_damaged_record_is_named_and_loses_no_local_step():
+    crash_after(lambda job, run: job.train(run, 3))
+    record = Path("run/optstate-record")
+    sound = record.read_bytes()
+    record.write_bytes(sound[:-1])
+    with pytest.raises(optstate.Error, match="optstate-record is damaged"):
+        resumed()
+    record.write_bytes(sound)
+    assert resumed()[0] == 3
+
+
+def test_nodes_that_are_all_new_before_the_first_copy_get_a_warning():
+    crash_after(lambda job, run: job.train(run, 3))
+    shutil.rmtree("a")
+    with pytest.warns(UserWarning, match="no step on any node, so the run starts afresh"):
+        assert resumed()[0] is None
+
+
+def test_a_restart_without_local_does_not_pass_over_the_local_steps_in_silence():
+    crash_after(lambda job, run: job.train(run, 3))
+    with (
+        optstate.CheckpointDirectory("run") as run,
+        pytest.raises(optstate.Error, match="its steps are on the nodes"),
+    ):
+        run.resume(Job().checkpoint)
+    assert resumed()[0] == 3  # Closing makes it durable.
+    with (
+        optstate.CheckpointDirectory("run") as run,
+        pytest.warns(UserWarning, match="resumed step 3, but the last run saved with local"),
+    ):
+        run.resume(Job().checkpoint)
+
+
+@pytest.mark.parametrize(
+    "options", [{"local": ""}, {"durable_every": 1e3}, {"on_signals": ["SIGTERM"]}]
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises((TypeError, ValueError), match=f"^{next(iter(options))} is"):
+        optstate.CheckpointDirectory("run", **options)
+
+
 def test_the_steps_of_another_run_are_not_taken():
     crash_after(lambda job, run: job.train(run, 3))
     assert resumed(path="other")[0] is None

@@ -62,7 +62,7 @@ Rotation::Rotation(const std::filesystem::path& directory, const DirectoryOption
 Rotation::~Rotation() {
   if (is_inherited()) {
     // Their threads cannot be joined here, and their sockets are the parent's.
-    if (tiers_ || cadence_) static_cast<void>(new std::pair(tiers_, cadence_));
+    if (tiers_ || cadence_) static_cast<void>(new (std::nothrow) std::pair(tiers_, cadence_));
     return;
   }
   if (std::uncaught_exceptions() > unwinding_) abandon();

@@ -226,10 +226,21 @@ Resumed Rotation::resume(Run run, LoadOptions options) {
     bool is_local = false;
     std::optional<Resumed> resumed = resume_from(listed, run, options, account, is_local);
     if (!resumed) continue;
+    // Only the first rank has the record.
+    const bool leaves_a_tier =
+        !tiers_ && files().is_writer() && !keeper_->branches().current.empty();
+    if (resumed->step && leaves_a_tier)
+      run.warn({}, c10::str("resumed step ", *resumed->step,
+                            ", but the last run saved with local; if its nodes have newer steps, "
+                            "the next save gives them up"));
     if (!resumed->step) {
       naming_action(resuming(), [&] {
-        on_first_rank("resume",
-                      [&] { require_no_earlier_run(*keeper_, listed, run.front_end.language); });
+        on_first_rank("resume", [&] {
+          if (leaves_a_tier)
+            fail(Code::missing, "the last run saved with local, so its steps are on the nodes; ",
+                 "pass that option, or delete the file ", kRecordName, " to start afresh");
+          require_no_earlier_run(*keeper_, listed, run.front_end.language);
+        });
         check_without_file(run, options);
       });
     }

@@ -131,7 +131,7 @@ void Copier::attempt(std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   Pin chosen;
   const std::optional<Error> error = side_.call("copy", [&](Collective& collective) {
-    copy_durably(std::move(waiting), chosen, folder_, keeper_, damaged, collective);
+    copy_durably(waiting, chosen, folder_, keeper_, damaged, collective);
   });
   lock.lock();
   in_flight_.reset();

@@ -55,6 +55,10 @@ void Tiers::list(bool is_opening) {
       for (int rank = 0; rank < inbox.size(); ++rank) {
         for (LocalStep& step : inbox.from(rank).committed) all.insert(std::move(step));
       }
+      if (is_opening && !all.empty() && !read_record(keeper_->files.directory()))
+        fail(Code::damaged, "its ", kRecordName,
+             " is damaged, and only that tells which local steps are this run's; put it back, or "
+             "delete it to give them up");
       for (const LocalStep& step : all) keeper_->confirm_branch(step.branch);
       if (is_opening) was_used_ = !keeper_->branches().current.empty();
       if (is_opening) keeper_->renew_branches();
@@ -70,8 +74,7 @@ void Tiers::list(bool is_opening) {
 
 void Tiers::warn_of_absence(std::optional<std::int64_t> resumed, const Run& run) {
   pass_on_warnings(run);
-  // A run that died before its first save has lost nothing.
-  if (!steps().empty() || !(listed_.has_others || (listed_.was_used && resumed))) return;
+  if (!steps().empty() || !(listed_.has_others || listed_.was_used)) return;
   run.warn({}, c10::str("the local folder ", text(), " has ",
                         listed_.has_others ? "only steps of another run, or of an abandoned branch"
                                            : "no step on any node",

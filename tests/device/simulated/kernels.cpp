@@ -54,7 +54,7 @@ const Tensor& resize(const Tensor& tensor, at::IntArrayRef shape,
                      optional<at::MemoryFormat> /*format*/) {
   Tensor same = tensor;
   if (tensor.sizes() != shape) set(same, tensor.storage(), tensor.storage_offset(), shape, {});
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature.
 }
 
 void queue_copy(const Tensor& to, const Tensor& from, c10::Stream stream) {

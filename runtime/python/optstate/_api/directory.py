@@ -53,6 +53,16 @@ class CheckpointDirectory:
         every_seconds: float = 0,
         on_signals: Iterable[int] = (),
     ) -> None:
+        if local == "":
+            raise ValueError("local is empty; give a folder, or None")
+        signals = list(on_signals) if isinstance(on_signals, Iterable) else [None]
+        if not all(isinstance(number, int) for number in signals):
+            raise TypeError(f"on_signals is {on_signals!r}, expected a list as [signal.SIGTERM]")
+        counts = {"keep_last": keep_last, "keep_every": keep_every, "keep_best": keep_best}
+        counts |= {"replicas": replicas or 0, "durable_every": durable_every}
+        for option, count in (counts | {"every_steps": every_steps}).items():
+            if not hasattr(count, "__index__"):
+                raise TypeError(f"{option} is {count!r}, expected an integer")
         name, storage = located(path, storage_options)
         self._is_local = storage is None
         self._was_preempted = False
@@ -70,7 +80,7 @@ class CheckpointDirectory:
             durable_every,
             every_steps,
             every_seconds,
-            list(on_signals),
+            signals,
             compress,
         )
         close_at_exit(self)
