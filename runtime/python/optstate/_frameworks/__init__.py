@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar, Unpack
 
-from .._api.options import LoadOptions
+from .._api.paths import StorageOptions
 from .._results import warn
 from .accelerator import attach_accelerator
 from .hugging_face import attach_hugging_face
 from .lightning import attach_lightning
-from .options import Options
+from .options import AttachOptions, Options
 from .private_names import require_private_names
 from .takeover import refuse_attach
 
@@ -59,7 +59,9 @@ def _check_version(framework: _Framework) -> None:
         warn(f"{package} {text} is newer than {tested}, the last that was tested")
 
 
-def attach(trainer: _Trainer, **options: Unpack[LoadOptions]) -> _Trainer:
+def attach(
+    trainer: _Trainer, *, storage_options: StorageOptions = None, **options: Unpack[AttachOptions]
+) -> _Trainer:
     """Makes a trainer's own calls save atomically, and resume exactly and by name. Returns it.
 
     It takes a Lightning Trainer, a Hugging Face Trainer or an Accelerator. The `options` apply to
@@ -69,5 +71,5 @@ def attach(trainer: _Trainer, **options: Unpack[LoadOptions]) -> _Trainer:
     framework = _framework_of(trainer)
     _check_version(framework)
     require_private_names(trainer, framework.module.partition(".")[0])
-    framework.attach(trainer, Options(options))
+    framework.attach(trainer, Options(options, storage_options))
     return trainer

@@ -1,10 +1,11 @@
 """The keyword arguments of attach(), and which load each of them reaches."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 from .. import _core
 from .._api.options import EntryOptions, for_core
+from .._api.paths import StorageOptions
 
 _PARTS = ("optimizer", "scheduler", "loader")
 _FOR_READING = ("verify_payload", "max_threads", "progress")
@@ -14,13 +15,22 @@ _FOR_WEIGHTS = (
 )
 
 
+class AttachOptions(EntryOptions, total=False):
+    """Each means what it does in a load. There is no `key`, since the framework has its layout."""
+
+    mode: Literal["automatic", "direct", "map", "in_place"]
+    verify_payload: bool
+    max_threads: int
+    progress: Callable[[int, int], bool | None] | None
+    skip: Sequence[str]
+
+
 class Options:
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        known = {*EntryOptions.__annotations__, *_FOR_READING, "mode", "skip", "storage_options"}
-        for name in given.keys() - (known - {"key"}):
+    def __init__(self, given: Mapping[str, Any], storage: StorageOptions) -> None:
+        for name in given.keys() - (AttachOptions.__annotations__.keys() - {"key"}):
             raise TypeError(f"attach() takes no option {name}")
         self._given = dict(given)
-        self.storage = self._given.pop("storage_options", None)
+        self.storage = storage
         self.skipped = self._given.pop("skip", ())
         if not set(self.skipped) <= set(_PARTS):
             raise ValueError(f"skip is {self.skipped!r}, expected a list of some of {_PARTS}")
