@@ -9,6 +9,7 @@ import signal
 import tempfile
 import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import fsspec
@@ -251,7 +252,8 @@ def test_a_writer_without_the_tier_leaves_its_steps_behind():
     crash_after(lambda job, run: job.train(run, 7), durable_every=4)
     job = Job()
     with optstate.CheckpointDirectory("run") as plain:
-        plain.resume(job.checkpoint)
+        with pytest.warns(UserWarning, match="the next save gives them up"):
+            plain.resume(job.checkpoint)
         job.train(plain)
     with pytest.warns(UserWarning, match="abandoned branch"):
         assert resumed()[0] == 5
@@ -365,9 +367,9 @@ def test_compressed_steps_reuse_files_of_other_sizes_and_resume_from_either_tier
         run.resume(job.checkpoint)
         digests = job.train(run, until=8)
         assert local_files(node, 8)[0].stat().st_size < 0.9 * plain
-    for _ in ("local", "durable"):
+    for warns in (nullcontext(), pytest.warns(UserWarning, match="came from its durable copy")):
         fresh = Job(width=300)
-        with optstate.CheckpointDirectory("run", local=node) as run:
+        with warns, optstate.CheckpointDirectory("run", local=node) as run:
             assert run.resume(fresh.checkpoint).step == 8
         assert fresh.digest() == digests[8]
         wipe(*Path(node).iterdir())
