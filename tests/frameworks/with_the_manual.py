@@ -1,5 +1,6 @@
 """Runs the examples of docs/frameworks.md. ./dev frameworks runs it."""
 
+import os
 import re
 
 import accelerate
@@ -9,6 +10,7 @@ import pytest
 import torch
 import transformers
 from conftest import ROOT
+from drawn_accelerate import Progress
 from lightning.pytorch.callbacks import ModelCheckpoint
 from processes import alone
 from runs import Module, tiny_gpt2, tokens
@@ -28,6 +30,10 @@ def test_an_example_saves_by_name(number, tmp_path):
             "rows": [{"input_ids": row, "labels": row} for row in tokens(1)],
             "args": transformers.TrainingArguments("run", use_cpu=True),
             "ModelCheckpoint": ModelCheckpoint,
+            "progress": Progress(),
+            "train_on": lambda batch: model(batch, labels=batch).loss.backward(),
+            "evaluate": model.eval,
+            "os": os,
         }
         given |= {each.__name__: each for each in (accelerate, lightning, optstate, transformers)}
         exec(re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL)[number], given)

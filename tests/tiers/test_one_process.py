@@ -357,7 +357,6 @@ def test_bad_options_are_refused(options, cause):
         directory(**options)
 
 
-@pytest.mark.filterwarnings("ignore:.*came from its durable copy")
 def test_compressed_steps_reuse_files_of_other_sizes_and_resume_from_either_tier(node):
     job = Job(width=300)
     with optstate.CheckpointDirectory("run", local=node) as run:

@@ -243,7 +243,7 @@ class OptimizerEntry(Entry):
             is_split = PARTS_KEY in extras or inner_optimizers(self.optimizer)
             live = self.state_dict()["state"] if is_split else dict(enumerate(self._states()))
             states = [live.get(i) if fields is None else fields for i, fields in enumerate(states)]
-        self._bring_to_params(states)
+        self._bring_to_params(states, self._trial)
         self._take_settings(wide)
         self._trial.apply(options, states, wide, extras)
         self._attributes.restore(attributes)
@@ -252,10 +252,11 @@ class OptimizerEntry(Entry):
             path = inner.label(self._names_by_id())
             self.remarks.warnings.append(f"the file has no state for the optimizer in {path}")
 
-    def _bring_to_params(self, states: list[Any]) -> None:
-        params = [] if is_stock(self.optimizer) and not self._trial.loads_itself else self.params
+    def _bring_to_params(self, states: list[Any], trial: OptimizerTrial | None = None) -> None:
+        is_placed = is_stock(self.optimizer) and not (trial and trial.loads_itself)
+        params = [] if is_placed else self.params
         devices = {i: p.device for i, p in enumerate(map(local_of, params)) if not p.is_cpu}
-        old = self._trial.old_state_dict
+        old = trial.old_state_dict if trial else None
         refill = Refill(old, params) if devices and old is not None else None
         for i, device in devices.items():
             if refill and self.optimizer.state.get(params[i]):
