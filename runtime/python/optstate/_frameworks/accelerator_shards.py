@@ -24,8 +24,8 @@ def require_supported(accelerator: Any) -> None:
     if kind not in ("NO", "FSDP") and not kind.startswith("MULTI_"):
         refuse_attach(f"{kind} is not supported; {_SUPPORTED}")
     sizes = getattr(accelerator, "parallelism_config", None)
-    if sizes is not None and sizes.total_size != sizes.dp_replicate_size * sizes.dp_shard_size:
-        refuse_attach(f"tensor, context and sequence parallelism are not supported; {_SUPPORTED}")
+    if sizes is not None and sizes.total_size != sizes.dp_replicate_size:
+        refuse_attach(f"a parallelism_config that shards is not supported; {_SUPPORTED}")
 
 
 def self_checked(accelerator: Any) -> set[str]:

@@ -195,6 +195,8 @@ def attach_hugging_face(trainer: Any, options: Options) -> None:
         or args.parallel_mode.value == "sagemaker_model_parallel"
     ):
         refuse_attach("this way of sharding is not supported; use one process, DDP or FSDP2")
+    if shards.is_sharded(trainer.accelerator) and hasattr(trainer.model, "peft_config"):
+        refuse_attach("a peft model with FSDP2 is not supported; use one process or DDP")
     if getattr(args, "enable_jit_checkpoint", False) and args.world_size > 1:
         refuse_attach("enable_jit_checkpoint needs one process, since ranks may save other steps")
     require_local("output_dir", args.output_dir, options.storage)
