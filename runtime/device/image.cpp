@@ -11,14 +11,9 @@
 namespace optstate::detail {
 namespace {
 
-auto first_extent_in(const Image& image, const Block& chunk) {
-  return std::ranges::upper_bound(image.extents, chunk.offset, {},
-                                  [](const Extent& e) { return e.offset + e.size; });
-}
-
 void assemble_chunk(const Image& image, const Block& chunk, std::span<std::byte> buffer,
                     Ring& ring) {
-  auto extent = first_extent_in(image, chunk);
+  auto extent = image.first_extent_in(chunk);
   std::uint64_t filled = chunk.offset;
   for (; extent != image.extents.end() && extent->offset < chunk.end(); ++extent) {
     image.prefetch_after(*extent);
@@ -45,7 +40,7 @@ void assemble_chunk(const Image& image, const Block& chunk, std::span<std::byte>
 
 void check_chunk(const Image& image, const Block& chunk, std::span<const std::byte> bytes,
                  const ValueChecks& checks) {
-  for (auto extent = first_extent_in(image, chunk);
+  for (auto extent = image.first_extent_in(chunk);
        extent != image.extents.end() && extent->offset < chunk.end(); ++extent) {
     const std::uint64_t begin = std::max(extent->offset, chunk.offset);
     const std::uint64_t end = std::min(extent->offset + extent->size, chunk.end());
@@ -105,6 +100,11 @@ Extent extent_of(const Value& tensor, bool row_major, std::optional<at::ScalarTy
 Extent extent_of_bytes(std::string bytes) {
   const std::uint64_t size = bytes.size();
   return {.size = size, .source = Bytes{std::move(bytes)}};
+}
+
+BulkVector<Extent>::const_iterator Image::first_extent_in(const Block& chunk) const {
+  return std::ranges::upper_bound(extents, chunk.offset, {},
+                                  [](const Extent& e) { return e.offset + e.size; });
 }
 
 void Image::prefetch_after(const Extent& extent) const {

@@ -38,6 +38,8 @@ struct Image {
   std::uint64_t size() const {
     return extents.empty() ? 0 : extents.back().offset + extents.back().size;
   }
+  /// Or the first after it, which may be the end.
+  BulkVector<Extent>::const_iterator first_extent_in(const Block& chunk) const;
   /// For a pass over the extents that is at this one, and reads their tensors' storages.
   void prefetch_after(const Extent& extent) const;
   /// Each puts its argument right after the last extent.

@@ -57,10 +57,10 @@ at::Tensor Transfer::place(const Value& source, const Target& target) {
          "belongs on the meta device, which holds no data; call to_empty() first");
   if (info.sparse) return place_sparse(source, target);
   const at::Tensor& live = target.live;
-  const bool reusable = (mode_ == LoadMode::automatic || mode_ == LoadMode::in_place) &&
-                        live.defined() && live.layout() == at::kStrided &&
-                        live.device() == target.device && live.scalar_type() == info.dtype &&
-                        live.sizes() == info.shape && !is_expanded(live) &&
+  const bool reusable = fills_live_tensors(mode_) && live.defined() &&
+                        live.layout() == at::kStrided && live.device() == target.device &&
+                        live.scalar_type() == info.dtype && live.sizes() == info.shape &&
+                        !is_expanded(live) &&
                         (mode_ == LoadMode::in_place || has_wanted_layout(source, target));
   if ((reusable || target.keep_identity) && fill_live(source, target)) return live;
   return make_new(source, target);

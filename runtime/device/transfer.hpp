@@ -125,6 +125,10 @@ class Transfer {
   bool reads_compressed_ = false;
 };
 
+inline bool fills_live_tensors(LoadMode mode) {
+  return mode == LoadMode::automatic || mode == LoadMode::in_place;
+}
+
 inline constexpr const char* kCouldNotMap =
     "the checkpoint is compressed, so its tensors were read into memory and not mapped";
 

@@ -65,6 +65,15 @@ void poll_interruption_now() {
   poll_interruption(Activity::working);
 }
 
+void wait_interruptibly(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
+                        const std::function<bool()>& is_done) {
+  while (!changed.wait_for(lock, std::chrono::milliseconds(50), is_done)) {
+    lock.unlock();
+    poll_interruption(Activity::waiting);
+    lock.lock();
+  }
+}
+
 void put_off_interruption() {
   if (!this_thread_calls.put_off) this_thread_calls.put_off = std::current_exception();
 }

@@ -1,9 +1,11 @@
 // How a long call learns that its caller wants it to stop. All of this is per thread.
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <mutex>
 
 #include "optstate/options.hpp"
 
@@ -28,6 +30,9 @@ void interruptibly(const StopCheck& check, const std::function<void()>& body);
 void poll_interruption(Activity activity);
 /// Asks the checks however recently they were asked.
 void poll_interruption_now();
+/// As `changed.wait()`, but it polls meanwhile. A poll runs, and may throw, without the lock.
+void wait_interruptibly(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,
+                        const std::function<bool()>& is_done);
 
 /// For a handler of Interrupted that must go on: the next poll, or the call's end, throws it.
 void put_off_interruption();

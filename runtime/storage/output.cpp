@@ -119,12 +119,7 @@ class RemoteOutput final : public Output {
 
   void send(std::uint64_t start, std::span<const std::byte> part) {
     std::unique_lock lock(mutex_);
-    while (is_sequential_ &&
-           !moved_.wait_for(lock, std::chrono::milliseconds(50), [&] { return sent_ == start; })) {
-      lock.unlock();
-      poll_interruption(Activity::waiting);
-      lock.lock();
-    }
+    if (is_sequential_) wait_interruptibly(moved_, lock, [&] { return sent_ == start; });
     lock.unlock();
     keep_ends(start, part);
     asking_storage([&] { sink_->write(start, part); });

@@ -27,8 +27,7 @@ std::vector<std::uint8_t> NativeImage::float_widths(const Image& image) {
   std::vector<std::uint8_t> widths;
   for (const Block& chunk : image.chunks) {
     std::array<std::uint64_t, sizeof(double) + 1> bytes_by_width{0, 1};
-    const auto end_of = [](const Extent& extent) { return extent.offset + extent.size; };
-    for (auto extent = std::ranges::upper_bound(image.extents, chunk.offset, {}, end_of);
+    for (auto extent = image.first_extent_in(chunk);
          extent != image.extents.end() && extent->offset < chunk.end(); ++extent)
       bytes_by_width.at(float_width_of(*extent)) += extent->size;
     widths.push_back(std::ranges::max_element(bytes_by_width) - bytes_by_width.begin());

@@ -151,7 +151,8 @@ class Outliner {
     map(state.global);
   }
 
-  // Each tensor that starts where an earlier one does, with the first of those.
+  // Each tensor that starts where an earlier one does, with the first of those. An AddressIndex
+  // takes ten times as long for addresses that do not rise.
   void ties() {
     std::vector<std::uint32_t> firsts(std::bit_ceil(2 * addresses_.size()));  // Counted from one.
     const std::size_t mask = firsts.size() - 1;

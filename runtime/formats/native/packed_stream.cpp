@@ -7,12 +7,7 @@ namespace optstate::detail {
 std::unique_ptr<Packer> PackedStream::take(std::size_t chunk) {
   constexpr std::size_t kMostEarly = 32;
   std::unique_lock lock(mutex_);
-  const auto has_room = [&] { return chunk == next_ || early_.size() < kMostEarly; };
-  while (!moved_.wait_for(lock, std::chrono::milliseconds(50), has_room)) {
-    lock.unlock();
-    poll_interruption(Activity::waiting);
-    lock.lock();
-  }
+  wait_interruptibly(moved_, lock, [&] { return chunk == next_ || early_.size() < kMostEarly; });
   if (spare_.empty()) return std::make_unique<Packer>();
   std::unique_ptr<Packer> packer = std::move(spare_.back());
   spare_.pop_back();

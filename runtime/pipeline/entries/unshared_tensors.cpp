@@ -59,8 +59,7 @@ class Refiller {
 }  // namespace
 
 void fill_unshared_tensors(Value& saved, const StatePlan& plan, Load& load) {
-  const LoadMode mode = load.options.mode;
-  if (!plan.unshared.empty() && (mode == LoadMode::automatic || mode == LoadMode::in_place))
+  if (!plan.unshared.empty() && fills_live_tensors(load.options.mode))
     Refiller(saved, plan, load).walk(saved, plan.live.value(), {});
 }
 

@@ -189,8 +189,7 @@ class Stager {
 
     if (rules_.hooks.predicate != nullptr) for_predicate_.emplace_back(i, state);
     const bool fills_itself =
-        !live_.lends_tensors && !old_.empty() &&
-        (load_.options.mode == LoadMode::automatic || load_.options.mode == LoadMode::in_place);
+        !live_.lends_tensors && !old_.empty() && fills_live_tensors(load_.options.mode);
     if (!live_.lends_tensors) old_.clear();
     place_tensors(rules_.state, state, old_,
                   {param.tensor, &saved_.layout(row), holds_scalars_[param.group], fills_itself},

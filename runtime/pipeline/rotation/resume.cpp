@@ -34,11 +34,6 @@ void require_healthy(const Account& account) {
 // The number of a step that was taken from the local tier. No checkpoint has it.
 constexpr std::int64_t kLocalNumber = 0;
 
-// Not a failure of the load, which may have the same code.
-struct Unhealthy {
-  Error error;
-};
-
 }  // namespace
 
 Listing Rotation::listing_to_resume() const {
@@ -108,16 +103,14 @@ std::optional<LoadReport> Rotation::load_local(std::int64_t step, Run& run,
         if (must_be_healthy) require_healthy(found);
       });
     } catch (const Error& error) {
-      throw Unhealthy{error};
+      throw UnusableStep{error};
     }
   };
   for (auto each = tiers_->steps().rbegin(); each != tiers_->steps().rend(); ++each) {
     try {
       if (each->step == step) return tiers_->load(*each, run, options, accept);
-    } catch (const Unhealthy& unhealthy) {
-      failure = unhealthy.error;
-    } catch (const OtherRankCount& other) {
-      failure = other.error;
+    } catch (const UnusableStep& unusable) {
+      failure = unusable.error;
     } catch (const Error& error) {
       run.restart();
       if (!is_damage(error)) throw;
@@ -138,7 +131,7 @@ LoadReport Rotation::load_if_healthy(std::int64_t step, Run& run, const LoadOpti
     });
   } catch (const Error& error) {
     if (error.code() != Code::bad_value) throw;
-    throw Unhealthy{error};
+    throw UnusableStep{error};
   }
   try {
     return load_file(path_of(step), run, Selection::all_entries, options);
@@ -190,8 +183,8 @@ std::optional<Resumed> Rotation::resume_from(const Listing& listed, Run& run,
       if (failure && !is_local)
         run.warn({}, c10::str("resumed step ", *step,
                               " from its durable copy: ", to_string(failure->problems().front())));
-    } catch (const Unhealthy& unhealthy) {
-      resumed.skipped.push_back({*step, unhealthy.error});
+    } catch (const UnusableStep& unusable) {
+      resumed.skipped.push_back({*step, unusable.error});
     } catch (const Error& error) {
       run.restart();
       if (options_.read_only &&

@@ -16,6 +16,11 @@ struct SaveTarget {
   SaveHooks hooks{};
 };
 
+/// Why a resume passes over a step without loading it. A failed load may have the same code.
+struct UnusableStep {
+  Error error;
+};
+
 /// Collective. Gives the backend for several nodes, or null. `word` is new, and the same on all.
 using Connect = std::function<std::shared_ptr<c10d::Backend>(const std::string& word)>;
 

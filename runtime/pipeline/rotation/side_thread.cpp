@@ -81,11 +81,7 @@ void SideThread::wait_until(std::unique_lock<std::mutex>& lock,
                             const std::function<bool()>& is_done) {
   if (is_done()) return;
   changed.notify_all();
-  while (!changed.wait_for(lock, std::chrono::milliseconds(50), is_done)) {
-    lock.unlock();
-    poll_interruption(Activity::waiting);
-    lock.lock();
-  }
+  wait_interruptibly(changed, lock, is_done);
 }
 
 }  // namespace optstate::detail

@@ -76,7 +76,7 @@ LoadReport Tiers::load(const LocalStep& step, Run& run, LoadOptions options,
     const auto text_of = [](std::int64_t count) {
       return count == 0 ? "without ranks" : "by " + counted(count, "rank");
     };
-    throw OtherRankCount{
+    throw UnusableStep{
         Error(action, {{.code = Code::unsupported,
                         .message = c10::str("its local files were saved ", text_of(step.rank_count),
                                             ", and cannot be loaded ", text_of(rank_count()))}})};

@@ -7,11 +7,6 @@
 
 namespace optstate::detail {
 
-/// Not a failure of the load, which may have the same code.
-struct OtherRankCount {
-  Error error;
-};
-
 /// Its calls are collective, and one at a time. A background save shares it.
 class Tiers : public std::enable_shared_from_this<Tiers> {
  public:
@@ -30,7 +25,7 @@ class Tiers : public std::enable_shared_from_this<Tiers> {
   // In local_resume.cpp.
 
   /// `accept` sees the step's account before the load, and may throw. Throws an Error for which
-  /// is_damage() holds if the step cannot be had, or OtherRankCount.
+  /// is_damage() holds if the step cannot be had, or UnusableStep for other ranks' files.
   LoadReport load(const LocalStep& step, Run& run, LoadOptions options,
                   const std::function<void(const Account&)>& accept);
   /// The run goes on from what load() last took or, if not `is_local`, from no step of this tier.

@@ -128,8 +128,7 @@ class ModuleEntry(Entry):
         versions = self._plain_versions()
         versions |= frozen | self._unsaved.record(self._names.parts)
         if reducer := reducer_of(self._module, self.rank_count):
-            names = {id(param): name for name, param in self._parameters().items()}
-            versions[BUCKETS_KEY] = {"order": order_of(reducer, names)}
+            versions[BUCKETS_KEY] = {"order": order_of(reducer, self._parameters())}
         return with_versions(state, versions) if versions else state
 
     def _plain_versions(self) -> StateDict:
@@ -226,5 +225,4 @@ class ModuleEntry(Entry):
     def finish(self) -> None:
         self._frozen.after_load()
         if self._bucket_order and (reducer := reducer_of(self._module, self.rank_count)):
-            params = self._parameters()
-            sort_buckets(reducer, [params[name] for name in self._bucket_order if name in params])
+            sort_buckets(reducer, self._parameters(), self._bucket_order)

@@ -24,13 +24,15 @@ def reducer_of(module: nn.Module, rank_count: int) -> Reducer | None:
     return Reducer(module) if is_everyone and Reducer(module).can_be_sorted() else None
 
 
-def order_of(reducer: Reducer, names: Mapping[int, str]) -> list[str]:
+def order_of(reducer: Reducer, params: Mapping[str, Tensor]) -> list[str]:
     """Empty before the first step."""
+    names = {id(param): name for name, param in params.items()}
     return [names[id(param)] for param in reducer.sorted_parameters()]
 
 
-def sort_buckets(reducer: Reducer, order: list[Tensor]) -> None:
+def sort_buckets(reducer: Reducer, params: Mapping[str, Tensor], names: list[str]) -> None:
     """By a backward pass of zeros, which reaches the parameters in that order."""
+    order = [params[name] for name in names if name in params]
     if reducer.is_sorted() or set(map(id, order)) != set(map(id, reducer.parameters())):
         return
     gradients = [param.grad for param in order]

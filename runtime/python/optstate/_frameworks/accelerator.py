@@ -13,17 +13,13 @@ from .._results import warn
 from . import accelerator_shards as shards
 from .accelerator_folders import count_on, folder_to_load, next_folder, require_local, root_of
 from .accelerator_holdings import Preparing, holdings_of, loaders_of, note_load
-from .holdings import Record, is_small, never_fatal
+from .holdings import Record, is_small, never_fatal, numbered
 from .optimizers import read_state
 from .options import Options
 from .ranks import joined_ranks, leader_of
 from .takeover import Takeover, replaced
 from .trees import Trust, write_tree
 from .weights import load_parts, shard_again
-
-
-def _numbered(name: str, index: int, extension: str) -> str:
-    return f"{name}_{index}{extension}" if index else name + extension
 
 
 class _Accelerator(Takeover):
@@ -77,7 +73,7 @@ class _Accelerator(Takeover):
                 replaced(accelerator, _optimizers=accelerator._optimizers if is_sharded else []),
             ):
                 self.stock("save_state", str(save.staged), *arguments, **keywords)
-            names = [_numbered("optimizer", i, ".bin") for i in range(len(ours))]
+            names = [numbered("optimizer", i, ".bin") for i in range(len(ours))]
             for name, optimizer in zip(names, ours, strict=True):
                 state = holdings.named(optimizer).state_dict()
                 if save.is_leader:
@@ -120,7 +116,7 @@ class _Accelerator(Takeover):
                 path = shards.path_of(folder, "optimizer", i)
                 loads.append(partial(shards.load_optimizer, path, named, options))
                 continue
-            path = folder / _numbered("optimizer", i, ".bin")
+            path = folder / numbered("optimizer", i, ".bin")
             state = read_state(path, accelerator.device, named.optimizer, trust, options)
             loads.append(partial(named.load, state, options))
         if not options.concern_weights:  # They may change the shapes.
@@ -157,8 +153,8 @@ class _Accelerator(Takeover):
     def _load_weights(self, models: list[Module], folder: str) -> None:
         """Stock code loads what the last hook leaves in the list."""
         for i, model in enumerate(models if self._options.concern_weights else ()):
-            path = Path(folder, _numbered("model", i, ".safetensors"))
-            path = path if path.exists() else Path(folder, _numbered("pytorch_model", i, ".bin"))
+            path = Path(folder, numbered("model", i, ".safetensors"))
+            path = path if path.exists() else Path(folder, numbered("pytorch_model", i, ".bin"))
             load_parts(path, {"": model}, self._options)
         if self._options.concern_weights:
             models.clear()

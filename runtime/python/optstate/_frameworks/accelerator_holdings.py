@@ -13,16 +13,16 @@ from .._results import refuse, warn
 from .accelerator_loaders import follow, is_prepared
 from .accelerator_shards import is_sharded
 from .draws import Draws, NoticingDraws
-from .holdings import Holdings
+from .holdings import Holdings, numbered
 from .loaders import has_workers
 from .takeover import Takeover, replaced
 
 _replicas: "WeakSet[Module]" = WeakSet()
 _unclaimed: "WeakKeyDictionary[object, tuple[Path, dict[str, int]]]" = WeakKeyDictionary()
 _FILES = {
-    "model": ("model{}.safetensors", "pytorch_model{}.bin", "pytorch_model_fsdp{}.bin"),
-    "optimizer": ("optimizer{}.bin",),
-    "scheduler": ("scheduler{}.bin",),
+    "model": ("model.safetensors", "pytorch_model.bin", "pytorch_model_fsdp.bin"),
+    "optimizer": ("optimizer.bin",),
+    "scheduler": ("scheduler.bin",),
 }
 _SHARDS = {"model": "pytorch_model_fsdp_{}", "optimizer": "optimizer_{}"}
 
@@ -41,7 +41,7 @@ def loaders_of(accelerator: Any) -> dict[int, Any]:
 
 
 def _has_file(folder: Path, kind: str, index: int) -> bool:
-    names = [name.format(f"_{index}" if index else "") for name in _FILES[kind]]
+    names = [numbered(file.stem, index, file.suffix) for file in map(Path, _FILES[kind])]
     names += [_SHARDS[kind].format(index)] if kind in _SHARDS else []
     return any((folder / name).exists() for name in names)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.nn import Module
 
+from .holdings import numbered
 from .optimizers import NamedOptimizer
 from .options import Options
 from .takeover import refuse_attach
@@ -35,18 +36,15 @@ def self_checked(accelerator: Any) -> set[str]:
     names = set()
     for i in range(len(accelerator._models)):
         for name in ("pytorch_model_fsdp", "optimizer"):
-            names |= {_whole_file(name, i), *shard_files(f"{name}_{i}/", accelerator.num_processes)}
+            names.add(numbered(name, i, ".bin"))
+            names |= shard_files(f"{name}_{i}/", accelerator.num_processes)
     return names
-
-
-def _whole_file(name: str, index: int) -> str:
-    return f"{name}_{index}.bin" if index else f"{name}.bin"
 
 
 def path_of(folder: Path, name: str, index: int) -> Path:
     """A directory of shards, or else one whole file."""
     shards = folder / f"{name}_{index}"
-    return shards if shards.is_dir() else folder / _whole_file(name, index)
+    return shards if shards.is_dir() else folder / numbered(name, index, ".bin")
 
 
 def load_model(path: Path, model: Module, options: Options) -> None:

@@ -49,8 +49,7 @@ class HeldModel(Entry):
     def capture(self) -> StateDict:
         versions = self._unsaved.record(self._names.parts)
         if reducer := self._reducer():
-            names = {id(param): name for name, param in self._parameters().items()}
-            versions[BUCKETS_KEY] = {"order": order_of(reducer, names)}
+            versions[BUCKETS_KEY] = {"order": order_of(reducer, self._parameters())}
         return with_versions({}, versions)
 
     def plan(self, saved: Saved) -> ModulePlan:
@@ -68,8 +67,7 @@ class HeldModel(Entry):
         if (order := self._saved.get(BUCKETS_KEY, {}).get("order")) and (
             reducer := self._reducer()
         ):
-            params = self._parameters()
-            sort_buckets(reducer, [params[name] for name in order if name in params])
+            sort_buckets(reducer, self._parameters(), order)
 
 
 class HeldOptimizer(Entry):

@@ -70,8 +70,13 @@ def never_fatal() -> Iterator[None]:
         warn(f"this checkpoint lacks some of what an exact resume needs: {error!r}")
 
 
-def _numbered(name: str, items: Sequence[Any]) -> dict[str, Any]:
-    return {f"{name}_{i}" if i else name: item for i, item in enumerate(items)}
+def numbered(name: str, index: int, extension: str = "") -> str:
+    """As Accelerate names its files: the first has no number."""
+    return f"{name}_{index}{extension}" if index else name + extension
+
+
+def _by_name(name: str, items: Sequence[Any]) -> dict[str, Any]:
+    return {numbered(name, i): item for i, item in enumerate(items)}
 
 
 class Holdings:
@@ -88,9 +93,9 @@ class Holdings:
         settings: Settings,
         replicas: Sequence[Module] = (),
     ) -> None:
-        self._models = _numbered("model", models)
-        self._schedulers = _numbered("scheduler", schedulers)
-        self._optimizers = _numbered("optimizer", optimizers)
+        self._models = _by_name("model", models)
+        self._schedulers = _by_name("scheduler", schedulers)
+        self._optimizers = _by_name("optimizer", optimizers)
         self._settings = settings
         self._replicas = replicas
         for model in (model for model in models if model not in _models_at_first):

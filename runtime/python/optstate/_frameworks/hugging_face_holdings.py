@@ -7,6 +7,7 @@ from typing import Any
 
 from .._entries.optimizer_inner import params_of
 from .._entries.protocol import StateDict
+from .._values.classes import is_a
 from .holdings import Holdings
 from .settings import Settings, numbers_among
 
@@ -43,7 +44,7 @@ def uncleared_parameters(trainer: Any) -> list[Any]:
 def _callbacks_with_state(trainer: Any) -> dict[str, list[Any]]:
     by_class = defaultdict(list)
     for each in trainer.callback_handler.callbacks:
-        if any(cls.__name__ == "ExportableState" for cls in type(each).__mro__):
+        if is_a(each, "ExportableState"):
             by_class[type(each).__name__].append(each)
     return by_class
 

@@ -12,11 +12,11 @@ from torch.optim import Optimizer
 from .. import _core
 from .._api.paths import Path, is_url
 from .._results import refuse
+from .._values.classes import is_a
 from . import lightning_shards as shards
 from .holdings import Record
 from .lightning_files import CheckpointFiles
 from .lightning_fit import Fit
-from .lightning_hooks import is_a
 from .lightning_ranks import RECORD_KEY, gathered, own_part
 from .lightning_urls import FindsLastAtUrl, ListsWithOptions, listing_callbacks
 from .optimizers import SavedState

@@ -6,8 +6,9 @@ from torch.nn.utils import prune
 
 from .._entries.protocol import StateDict
 from .._results import warn
+from .._values.classes import is_a
 from .holdings import Holdings, Record
-from .lightning_hooks import is_a, split_by_labels
+from .lightning_hooks import split_by_labels
 from .lightning_metrics import Metrics
 from .options import Options
 

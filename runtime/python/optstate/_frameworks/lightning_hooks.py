@@ -6,15 +6,12 @@ from functools import partial
 from typing import Any
 
 from .._results import warn
+from .._values.classes import is_a
 from .takeover import do_nothing, replaced
 
 
 def owners_of(trainer: Any) -> list[Any]:
     return [*trainer.callbacks, trainer.lightning_module]
-
-
-def is_a(owner: object, class_name: str) -> bool:
-    return any(cls.__name__ == class_name for cls in type(owner).__mro__)
 
 
 def has_hook(owner: object, hook: str) -> bool:

@@ -12,8 +12,9 @@ from typing import Any
 
 from .._entries.global_generators import saved_generators
 from .._entries.protocol import StateDict
+from .._values.classes import is_a
 from .lightning_data import Data
-from .lightning_hooks import has_hook, is_a, split_by_labels
+from .lightning_hooks import has_hook, split_by_labels
 from .takeover import do_nothing, replaced
 
 _HOOKS = {

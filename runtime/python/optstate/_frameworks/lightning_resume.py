@@ -5,10 +5,11 @@ from typing import Any
 
 from .._entries.global_generators import generators_kept, load_generators
 from .._results import warn
+from .._values.classes import is_a
 from .holdings import Record
 from .lightning_data import Data
 from .lightning_holdings import Held
-from .lightning_hooks import has_hook, is_a, only_for, owners_of, split_by_labels
+from .lightning_hooks import has_hook, label_of, only_for, owners_of, split_by_labels
 from .lightning_loop import Position
 from .takeover import do_nothing, replaced
 
@@ -136,7 +137,7 @@ class Resume:
             savers = [each for each in self._uncalled if is_a(each, "ModelCheckpoint")]
             with only_for(trainer, stage, savers):
                 for saver in savers:
-                    self._position.called.append(f"[Callback]{saver.state_key}")
+                    self._position.called.append(label_of(saver, trainer))
                     index = epoch.batch_idx
                     saver.on_train_batch_end(trainer, trainer.lightning_module, None, None, index)
         elif stage == "on_validation_end":

@@ -42,10 +42,12 @@ def qualified_name(value: object) -> str:
     return ".".join(name_of(type(value)))
 
 
-def is_a(value: object, name: str, package: str) -> bool:
-    """By name, so that the package is not imported."""
-    classes = type(value).__mro__ if package in sys.modules else ()
-    return any(c.__name__ == name and c.__module__.split(".")[0] == package for c in classes)
+def is_a(value: object, name: str, package: str | None = None) -> bool:
+    """By name, so that the package is not imported. Without one, the class may be from any."""
+    classes = type(value).__mro__ if package is None or package in sys.modules else ()
+    return any(
+        c.__name__ == name and package in (None, c.__module__.split(".")[0]) for c in classes
+    )
 
 
 def is_numpy_generator(value: object) -> bool:
