@@ -41,7 +41,7 @@ class Checkpoint {
   /// - a module holder or a smart pointer to any of these. Each call uses what it then points to.
   ///
   /// The checkpoint takes over a temporary holder, smart pointer, vector of parts or Keyed. A
-  /// call throws Error for an entry that it can tell is gone, as docs/cpp.md lists.
+  /// call throws Error for an entry that it can tell is gone, as docs/reference/cpp.md lists.
   ///
   /// Those `options` that differ from their defaults apply to this entry in every load. Throws
   /// Error if the name is empty or taken, or for an option that concerns a whole load.

@@ -42,7 +42,7 @@ struct DirectoryOptions {
   Storage* storage = nullptr;
 
   /// A folder on each rank's node, such as one on a tmpfs or an SSD. Saves go there, and only some
-  /// are then copied to the directory's own path. See docs/tiers.md.
+  /// are then copied to the directory's own path. See docs/tasks/tiers.md.
   std::filesystem::path local{};
   /// How many other nodes get a copy of each save, as far as there are any. One by default.
   std::optional<std::int64_t> replicas{};
@@ -79,7 +79,7 @@ struct Resumed {
 };
 
 /// Manages the files in a directory that have names such as `step-NUMBER.optstate`
-/// (docs/format.md), and its record of them. An old checkpoint is removed only once a newer one is
+/// (docs/internals/format.md), and its record of them. An old checkpoint is removed only once a newer one is
 /// durable, and only if this run saved it and no writer has kept it for good. It is move-only, and
 /// only wait() is thread-safe.
 class CheckpointDirectory {

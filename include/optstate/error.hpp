@@ -10,12 +10,12 @@
 
 namespace optstate {
 
-/// docs/errors.md gives the causes and the cure of each.
+/// docs/reference/errors.md gives the causes and the cure of each.
 enum class Code : std::uint8_t {
   io,               ///< The operating system or the device refused.
   bad_format,       ///< Not a file that this version can read.
   damaged,          ///< Truncated, or a checksum differs.
-  limit,            ///< Past a cap in docs/guarantees.md.
+  limit,            ///< Past a cap in docs/reference/guarantees.md.
   wrong_optimizer,  ///< State of another kind of optimizer.
   wrong_version,    ///< A newer version, or an older one with no migration.
   missing,          ///< The target has a name or field that the source lacks.

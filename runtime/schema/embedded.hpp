@@ -1,4 +1,4 @@
-// A schema as a file carries it. docs/format.md describes the bytes.
+// A schema as a file carries it. docs/internals/format.md describes the bytes.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// Lossless compression of one chunk, as docs/format.md lays it out. Each object is for one thread
+// Lossless compression of one chunk, as docs/internals/format.md lays it out. Each object is for one thread
 // at a time.
 #pragma once
 

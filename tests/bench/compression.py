@@ -20,7 +20,7 @@ def trained():
 
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_pretrained(MODEL, use_kernels=False).train()
-    pages = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
+    pages = sorted((Path(__file__).parents[2] / "docs").rglob("*.md"))
     text = "\n".join(page.read_text() for page in pages)
     tokens = AutoTokenizer.from_pretrained(MODEL)(text, return_tensors="pt", verbose=False)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)

@@ -1,4 +1,4 @@
-"""Runs the benchmarks by the method in docs/performance.md, and prints their medians."""
+"""Runs the benchmarks by the method in docs/reference/performance.md, and prints their medians."""
 
 import argparse
 import json

@@ -49,7 +49,7 @@ def test_a_page_with_files_works_word_for_word(page):
 
 
 def test_the_rehearsal_fails_without_the_scheduler_as_the_page_says():
-    page = ROOT / "docs/resume.md"
+    page = ROOT / "docs/getting-started/resume.md"
     lines = files(page)["run.py"].splitlines()
     Path("run.py").write_text("\n".join(line for line in lines if "scheduler=" not in line))
     (command,) = [block for block in blocks(page, "sh") if "rehearse" in block]

@@ -46,16 +46,16 @@ def test_every_error_code_has_a_cause_and_a_cure():
     header = (ROOT / "include/optstate/error.hpp").read_text()
     enum = re.search(r"enum class Code .*?\n};", header, re.DOTALL)[0]
     codes = re.findall(r"^  (\w+),", enum, re.MULTILINE)
-    rows = re.findall(r"^\| `(\w+)` \| .+ \| .+ \|$", prose(ROOT / "docs/errors.md"), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \| .+ \| .+ \|$", prose(ROOT / "docs/reference/errors.md"), re.MULTILINE)
     assert "damaged" in codes
     assert sorted(rows) == sorted(codes)
 
 
 def test_every_option_is_described():
     options = {*optstate.SaveOptions.__annotations__, *optstate.LoadOptions.__annotations__}
-    assert options - set(re.findall(r"`(\w+)`", prose(ROOT / "docs/options.md"))) == set()
+    assert options - set(re.findall(r"`(\w+)`", prose(ROOT / "docs/reference/options.md"))) == set()
 
 
 def test_every_public_python_name_is_described():
-    described = re.findall(r"`(\w+)`", prose(ROOT / "docs/python.md"))
+    described = re.findall(r"`(\w+)`", prose(ROOT / "docs/reference/python.md"))
     assert set(optstate.__all__) - set(described) == {"__version__"}

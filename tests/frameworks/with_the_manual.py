@@ -1,4 +1,4 @@
-"""Runs the examples of docs/frameworks.md. ./dev frameworks runs it."""
+"""Runs the examples of docs/tasks/frameworks.md. ./dev frameworks runs it."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from processes import alone
 from runs import Module, tiny_gpt2, tokens
 
-PAGE = (ROOT / "docs/frameworks.md").read_text()
+PAGE = (ROOT / "docs/tasks/frameworks.md").read_text()
 
 
 @pytest.mark.parametrize("number", range(PAGE.count("```py\n")))

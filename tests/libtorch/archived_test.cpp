@@ -20,7 +20,7 @@ struct Counting : torch::data::Dataset<Counting> {
   std::optional<std::size_t> size() const override { return 22; }
 };
 
-// As docs/cpp.md has it.
+// As docs/reference/cpp.md has it.
 template <class Sampler>
 struct RestOfEpoch : Sampler {
   explicit RestOfEpoch(const Sampler& sampler) : Sampler(sampler) {}

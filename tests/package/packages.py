@@ -74,7 +74,7 @@ def test_pip_builds_a_wheel_for_the_pytorch_that_is_there_and_it_needs_nothing_e
 
     for page in ("quickstart-python", "resume", "tutorial"):
         with chdir(mkdtemp(dir=".")):
-            follow(ROOT / f"docs/{page}.md", user)
+            follow(ROOT / f"docs/getting-started/{page}.md", user)
     with chdir(mkdtemp(dir=".")):
         follow_the_quick_start_into_python(user)
 
@@ -90,7 +90,7 @@ def test_pip_install_with_no_pytorch_ends_with_a_matching_pair():
 def test_with_no_network_all_that_is_missing_is_named_at_once():
     hidden = ["-DCMAKE_IGNORE_PATH=/usr/include;/include", "-DIconv_IS_BUILT_IN=ON"]
     said = " ".join(run("cmake", "-S", ROOT, "-B", "build", *hidden, status=1).split())
-    manual = (ROOT / "docs/install.md").read_text()
+    manual = (ROOT / "docs/getting-started/install.md").read_text()
     (line,) = re.findall(r"^(?:sudo )?apt-get install .*", manual, re.MULTILINE)
     listed = re.search(r"apt-get install (.*) conda install -c conda-forge flatbuffers", said)[1]
     assert len(listed.split()) == 10
@@ -101,7 +101,7 @@ def test_with_no_network_all_that_is_missing_is_named_at_once():
 
 def test_fetch_content_with_pip_s_pytorch_and_no_dependency_on_the_system():
     project = write_tutorial()["CMakeLists.txt"]
-    page = (ROOT / "docs/install.md").read_text()
+    page = (ROOT / "docs/getting-started/install.md").read_text()
     (fetch,) = re.findall(r"^```cmake\n(include\(FetchContent.*?)^```", page, re.M | re.DOTALL)
     head = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     fetch = fetch.replace("REPOSITORY_URL", ROOT.as_uri()).replace("COMMIT", head)

@@ -8,7 +8,7 @@ from docs.reader import follow
 
 
 def follow_the_quick_start_into_python(programs, *find_package):
-    for page in ("quickstart-cpp.md", "python-and-cpp.md"):
+    for page in ("getting-started/quickstart-cpp.md", "tasks/python-and-cpp.md"):
         follow(ROOT / "docs" / page, programs, *find_package)
     # The pages' own comparisons would pass if no step changed the weights.
     said = run(programs / "optstate", "diff", "python-10.optstate", "cpp-20.optstate", status=1)
@@ -16,7 +16,7 @@ def follow_the_quick_start_into_python(programs, *find_package):
 
 
 def write_tutorial():
-    project = files(ROOT / "docs/tutorial.md")
+    project = files(ROOT / "docs/getting-started/tutorial.md")
     assert project.keys() == {"train.py", "lion.fbs", "main.cpp", "CMakeLists.txt"}
     for name, text in project.items():
         Path(name).write_text(text)

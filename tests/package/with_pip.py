@@ -30,4 +30,4 @@ def test_pip_installs_a_module_commands_and_a_library_that_need_no_sources(monke
     build_and_resume(
         "-Doptstate_DIR=" + run(user / "python", "-m", "optstate", "--cmake-dir").strip()
     )
-    follow(ROOT / "docs/quickstart-python.md", user)
+    follow(ROOT / "docs/getting-started/quickstart-python.md", user)

@@ -118,7 +118,7 @@ Value capture(const T& object, const Keepalive& owner = nullptr) {
   } else {
     static_assert(!DataLoader<T>,
                   "optstate: a data loader hides its position; add a sampler, as \"Resuming a data "
-                  "loader\" in docs/cpp.md shows");
+                  "loader\" in docs/reference/cpp.md shows");
     static_assert(
         DataLoader<T>,
         "optstate: a checkpoint cannot hold this type; add a module or an optimizer as an "

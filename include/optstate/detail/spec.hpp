@@ -1,5 +1,5 @@
 // A schema's fields as constant data, which optstatec emits. Each text member holds the attribute
-// of the same name (docs/schemas.md), or is empty.
+// of the same name (docs/reference/schemas.md), or is empty.
 #pragma once
 
 #include <cstddef>

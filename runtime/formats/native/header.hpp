@@ -1,4 +1,4 @@
-// The fixed start of an .optstate file. docs/format.md describes it byte by byte.
+// The fixed start of an .optstate file. docs/internals/format.md describes it byte by byte.
 #pragma once
 
 #include <array>

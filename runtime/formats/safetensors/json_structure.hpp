@@ -1,4 +1,4 @@
-// A document as JSON, with its tensors by reference. docs/interop.md describes the notation.
+// A document as JSON, with its tensors by reference. docs/reference/interop.md describes the notation.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// What the reader and the writer of safetensors agree on. docs/format.md describes it.
+// What the reader and the writer of safetensors agree on. docs/internals/format.md describes it.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Which rank's file holds what. docs/format.md describes how the manifest stores it.
+// Which rank's file holds what. docs/internals/format.md describes how the manifest stores it.
 #pragma once
 
 #include <memory>

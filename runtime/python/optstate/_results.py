@@ -13,7 +13,7 @@ class Problem:
     """One fault that a call found. `expected` and `found` are empty if nothing was compared."""
 
     code: str
-    """One of the codes in docs/errors.md, such as "wrong_shape"."""
+    """One of the codes in docs/reference/errors.md, such as "wrong_shape"."""
     path: tuple[str | int, ...]
     message: str
     expected: str = ""

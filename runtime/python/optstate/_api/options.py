@@ -46,7 +46,7 @@ class ReadOptions(_Reading, total=False):
 
 
 class SaveOptions(WriteOptions, _Collective, total=False):
-    """The keyword arguments of a save. docs/options.md describes each."""
+    """The keyword arguments of a save. docs/reference/options.md describes each."""
 
     groups: bool
     allow_replica_drift: bool
@@ -57,7 +57,7 @@ class SaveOptions(WriteOptions, _Collective, total=False):
 
 
 class ExportOptions(_Shared, _Collective, total=False):
-    """The keyword arguments of export(). docs/interop.md describes each."""
+    """The keyword arguments of export(). docs/reference/interop.md describes each."""
 
     dtype: torch.dtype | None
     max_shard_size: int | str
@@ -89,7 +89,7 @@ class EntryOptions(TypedDict, total=False):
 
 
 class LoadOptions(_Reading, EntryOptions, _Collective, total=False):
-    """The keyword arguments of a load. docs/options.md describes each."""
+    """The keyword arguments of a load. docs/reference/options.md describes each."""
 
     dry_run: bool
     skip: Sequence[str]
