@@ -1,5 +1,4 @@
 include(${CMAKE_CURRENT_LIST_DIR}/FindOrFetch.cmake)
-include(${CMAKE_CURRENT_LIST_DIR}/OptstateTorch.cmake)
 find_package(Threads REQUIRED)
 find_package(Iconv REQUIRED)
 set(missing_names "")
@@ -40,10 +39,11 @@ find_or_fetch(pfr OPTIONAL HEADER boost/pfr/core_name.hpp APT libboost-dev CONDA
   COMMIT 7aa41ed4f5aaa7e52570030e7b28f28cede4f9c1)  # Boost 1.90
 
 set(problems "")
+file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/torch_versions.txt oldest_torch LIMIT_COUNT 1)
 if(NOT TARGET torch)
   string(APPEND problems "PyTorch. Run `pip install torch`, or add an unpacked libtorch to CMAKE_PREFIX_PATH.\n")
-elseif(Torch_VERSION VERSION_LESS 2.9)
-  string(APPEND problems "libtorch 2.9 or later. The one that was found is ${Torch_VERSION}.\n")
+elseif(Torch_VERSION VERSION_LESS oldest_torch)
+  string(APPEND problems "libtorch ${oldest_torch} or later. The one that was found is ${Torch_VERSION}.\n")
 endif()
 if(OPTSTATE_PYTHON)
   find_package(Python3 3.11 QUIET COMPONENTS Interpreter Development.Module)

@@ -2,13 +2,14 @@ include(CMakePackageConfigHelpers)
 
 set(config_directory ${CMAKE_INSTALL_LIBDIR}/cmake/optstate)
 
-install(TARGETS optstate optstatec optstate_cli EXPORT optstate-targets)
+install(TARGETS optstate optstatec EXPORT optstate-targets)
+install(TARGETS optstate_cli EXPORT optstate-targets DESTINATION ${cli_directory})
 install(DIRECTORY include/optstate ${PROJECT_BINARY_DIR}/generated/optstate TYPE INCLUDE
         FILES_MATCHING PATTERN "*.hpp")
 # The public headers use these. A consumer has no way to find a fetched copy, nor any at all on a
 # machine that has only a wheel.
 foreach(name hana pfr)
-  if(${name}_INCLUDE AND (${name}_SOURCE OR SKBUILD))
+  if(${name}_INCLUDE AND (${name}_SOURCE OR OPTSTATE_SELF_CONTAINED))
     install(DIRECTORY "${${name}_INCLUDE}/boost/${name}"
             DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/optstate/third_party/boost)
   endif()

@@ -1,6 +1,6 @@
 """Finds the PyTorch that optstate will run with. As a program, it prints that package's folder.
 
-As a module, it gives a wheel its version and its pin on that PyTorch.
+As a module, it gives a build from source its version and its pin on that PyTorch.
 """
 
 import os
@@ -26,7 +26,8 @@ def torch_folder() -> "Path | None":
 
 
 def get_requires_for_dynamic_metadata(settings: Mapping[str, object]) -> list[str]:
-    return [] if torch_folder() else ["torch>=2.9"]
+    oldest = Path(__file__).with_name("torch_versions.txt").read_text().split()[0]
+    return [] if torch_folder() else [f"torch>={oldest}"]
 
 
 def dynamic_metadata(

@@ -15,12 +15,16 @@ add_custom_target(optstate_headers DEPENDS ${shipped_headers} ${manifest_header}
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      state/*.cpp schema/*.cpp storage/*.cpp device/*.cpp formats/*.cpp sharding/*.cpp
-     pipeline/*.cpp libtorch/*.cpp)
+     pipeline/*.cpp libtorch/*.cpp cli/*.cpp)
+# The program and the Python module both run the commands, so the library has them.
+list(FILTER sources EXCLUDE REGEX "/cli/main\\.cpp$")
 add_library(optstate SHARED ${sources})
 add_library(optstate::optstate ALIAS optstate)
 add_dependencies(optstate optstate_headers)
 # One unity file for each folder, so that a new source rebuilds only its neighbours.
-set_target_properties(optstate PROPERTIES UNITY_BUILD_MODE GROUP)
+if(CMAKE_UNITY_BUILD_BATCH_SIZE)
+  set_target_properties(optstate PROPERTIES UNITY_BUILD_MODE GROUP)
+endif()
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET folder FILENAME group)
@@ -43,11 +47,10 @@ endforeach()
 target_link_libraries(optstate
   PUBLIC torch
   PRIVATE optstate_frontend optstate_flatbuffers optstate_json optstate_libdeflate optstate_xxhash
-          optstate_zlib optstate_zstd Threads::Threads ${CMAKE_DL_LIBS})
-# libtorch has other versions of these libraries inside it, so neither may see the other's.
-file(CONFIGURE OUTPUT hidden.map CONTENT "{ local: *11flatbuffers*; *8nlohmann*; *3fmt*; };\n")
+          optstate_zlib optstate_zstd optstate_cli11 Iconv::Iconv Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(optstate PRIVATE LINKER:--exclude-libs,ALL
-                                     LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/hidden.map)
+                                     LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(optstate PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # It registers a handler with on_exit(), so it must stay loaded.
 target_link_options(optstate PRIVATE LINKER:-z,nodelete)
 # Otherwise a program built with -O0 would lend the library its slow copies of inline functions.
@@ -80,17 +83,7 @@ add_library(optstate_internals INTERFACE)
 target_include_directories(optstate_internals INTERFACE .)
 target_link_libraries(optstate_internals INTERFACE optstate optstate_expression)
 
-# The Python module has the commands too, and gives them its stores.
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
-add_library(optstate_commands STATIC ${cli_sources})
-set_target_properties(optstate_commands PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(optstate_commands PUBLIC optstate_internals PRIVATE optstate_cli11 optstate_json Iconv::Iconv)
-target_compile_definitions(optstate_commands PRIVATE OPTSTATE_VERSION="${PROJECT_VERSION}")
-target_compile_options(optstate_commands PRIVATE -O1)
-target_precompile_headers(optstate_commands PRIVATE <ATen/core/Tensor.h>)
-
 add_executable(optstate_cli cli/main.cpp)
 set_target_properties(optstate_cli PROPERTIES OUTPUT_NAME optstate EXPORT_NAME cli)
-target_link_libraries(optstate_cli PRIVATE optstate_commands)
+target_link_libraries(optstate_cli PRIVATE optstate_internals)
 target_compile_options(optstate_cli PRIVATE -O0)

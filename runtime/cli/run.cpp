@@ -9,6 +9,7 @@
 #include "expression/text.hpp"
 #include "formats/huggingface/folder_writer.hpp"
 #include "formats/registry.hpp"
+#include "optstate/detail/release.hpp"
 #include "optstate/load_schema.hpp"
 #include "state/failure.hpp"
 
@@ -93,7 +94,7 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
       "content. Nothing in a file is ever executed.",
       "optstate");
   app.require_subcommand(1);
-  app.set_version_flag("--version", OPTSTATE_VERSION);
+  app.set_version_flag("--version", OPTSTATE_RELEASE_TEXT);
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
     return detail::escaped(error.what()) + "\nRun with --help for more information.\n";
   });

@@ -8,12 +8,17 @@ file(GLOB python_sources CONFIGURE_DEPENDS binding/*.cpp)
 Python3_add_library(optstate_python MODULE WITH_SOABI ${python_sources})
 set(package ${PROJECT_BINARY_DIR}/python/optstate)
 set_target_properties(optstate_python PROPERTIES
-  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON
-  INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR};$ORIGIN/../torch/lib")
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}/${torch_build} UNITY_BUILD ON)
 target_include_directories(optstate_python SYSTEM PRIVATE ${OPTSTATE_PYBIND11_INCLUDE_DIR})
-target_link_libraries(optstate_python PRIVATE optstate_commands ${OPTSTATE_TORCH_PYTHON})
-# libtorch has another version of the commands' JSON library inside it.
-target_link_options(optstate_python PRIVATE LINKER:--exclude-libs,ALL)
+target_link_libraries(optstate_python PRIVATE optstate_internals ${OPTSTATE_TORCH_PYTHON})
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };\n")
+target_link_options(optstate_python PRIVATE LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+# pybind11 2 shares types, such as c10d's store, only between modules that name one compiler.
+file(STRINGS ${OPTSTATE_TORCH_PYTHON} torch_internals LIMIT_COUNT 1 REGEX "^__pybind11_internals_v")
+if(torch_internals MATCHES "_cxxabi[0-9]+")
+  target_compile_definitions(optstate_python PRIVATE PYBIND11_BUILD_ABI="${CMAKE_MATCH_0}"
+                             PYBIND11_COMPILER_TYPE="_gcc")
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # pybind11's types are hidden, and ours hold them.
   target_compile_options(optstate_python PRIVATE -Wno-attributes)
@@ -26,11 +31,11 @@ list(REMOVE_ITEM modules _build_info.py)
 foreach(module IN LISTS modules)
   configure_file(optstate/${module} ${package}/${module} COPYONLY)
 endforeach()
+configure_file(_optstate_builds.py ${package}/.. COPYONLY)
 
-# In a wheel, the package's folder is the install prefix.
 if(SKBUILD)
-  install(TARGETS optstate_python DESTINATION .)
-  install(FILES _optstate_commands.py DESTINATION ..)
+  install(TARGETS optstate_python DESTINATION ${torch_build})
+  install(FILES _optstate_builds.py _optstate_commands.py DESTINATION ..)
   install(DIRECTORY ${package}/ DESTINATION . FILES_MATCHING PATTERN "*.py*" PATTERN "py.typed"
-          PATTERN "__pycache__" EXCLUDE)
+          PATTERN "__pycache__" EXCLUDE PATTERN "lib" EXCLUDE)
 endif()

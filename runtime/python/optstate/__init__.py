@@ -1,6 +1,8 @@
 """Saves and restores optimizer state by parameter name."""
 
-from . import _torch  # noqa: F401  # isort: skip
+from ._build_info import BUILD as _BUILD
+
+__path__.append(str(_BUILD))  # It has `_core`, which the imports below need.
 
 from ._api.checkpoint import Checkpoint, load, save, save_async
 from ._api.directory import CheckpointDirectory

@@ -2,15 +2,15 @@
 
 import os
 import sys
-from pathlib import Path
 
 from . import _core
 from ._api.paths import located
+from ._build_info import BUILD
 from ._storage import Storage
 
 
 def _print_cmake_folder() -> int:
-    folder = Path(__file__).resolve().parent / "lib" / "cmake" / "optstate"
+    folder = BUILD.resolve() / "cmake" / "optstate"
     if not folder.is_dir():
         print("optstate: only a copy that pip installed has a CMake package", file=sys.stderr)
         return 1

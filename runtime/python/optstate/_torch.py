@@ -1,7 +1,4 @@
-"""Every use of PyTorch's private names, and every difference between its versions.
-
-Importing it refuses another PyTorch than the one built against, before symbols fail to resolve.
-"""
+"""Every use of PyTorch's private names, and every difference between its versions."""
 
 import dataclasses
 import sys
@@ -15,15 +12,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
-
-from ._build_info import TORCH_VERSION
-
-if torch.__version__.split(".")[:2] != TORCH_VERSION.split(".")[:2]:
-    raise ImportError(
-        f"optstate was built against PyTorch {TORCH_VERSION}, but {torch.__version__} is "
-        "installed. Build it again: pip install --force-reinstall --no-deps --no-cache-dir, with "
-        "its source"
-    )
 
 Hook = Callable[..., Any]
 
