@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(optstate VERSION 0.2.0 LANGUAGES C CXX
+project(optstate VERSION 0.3.0 LANGUAGES C CXX
         DESCRIPTION "Saves and restores PyTorch optimizer state by parameter name")
 
 option(OPTSTATE_DEVELOPER "Build tests, examples and benchmarks, with warnings as errors" OFF)

@@ -19,9 +19,11 @@ dependencies:
   - libdeflate=1.25
   - zlib=1.3
   - zstd=1.5
+  - indicators=2.3
   # The Python package
   - pybind11=3.0
   - pip=26.2
+  - tqdm=4.70
   - scikit-build-core=1.1
   # Tests and benchmarks
   - catch2=3.16

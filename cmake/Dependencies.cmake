@@ -37,6 +37,10 @@ find_or_fetch(hana HEADER boost/hana/tuple.hpp APT libboost-dev CONDA libboost-h
 find_or_fetch(pfr OPTIONAL HEADER boost/pfr/core_name.hpp APT libboost-dev CONDA libboost-headers
   REPOSITORY https://github.com/boostorg/pfr INCLUDE include
   COMMIT 7aa41ed4f5aaa7e52570030e7b28f28cede4f9c1)  # Boost 1.90
+# Without it, C++ and the command draw no progress bars. Debian does not have it.
+find_or_fetch(indicators OPTIONAL HEADER indicators/progress_bar.hpp APT indicators CONDA indicators
+  REPOSITORY https://github.com/p-ranav/indicators INCLUDE include
+  COMMIT 26d39ad8fb438f5f50fb16427f554045d8431030)  # 2.3
 
 set(problems "")
 file(STRINGS ${CMAKE_CURRENT_LIST_DIR}/torch_versions.txt oldest_torch LIMIT_COUNT 1)

@@ -38,7 +38,7 @@ def dynamic_metadata(
         sys.exit("optstate: install PyTorch first, or leave out --no-build-isolation")
     (minor,) = re.findall(r"__version__ = .(\d+\.\d+)", (folder / "version.py").read_text())
     (version,) = re.findall(r"optstate VERSION ([\d.]+)", Path("CMakeLists.txt").read_text())
-    return {"version": version, "dependencies": [f"torch=={minor}.*"]}
+    return {"version": version, "dependencies": [f"torch=={minor}.*", "tqdm>=4.60"]}
 
 
 def dynamic_wheel(settings: Mapping[str, object]) -> dict[str, bool]:

@@ -47,7 +47,8 @@ endforeach()
 target_link_libraries(optstate
   PUBLIC torch
   PRIVATE optstate_frontend optstate_flatbuffers optstate_json optstate_libdeflate optstate_xxhash
-          optstate_zlib optstate_zstd optstate_cli11 Iconv::Iconv Threads::Threads ${CMAKE_DL_LIBS})
+          optstate_zlib optstate_zstd optstate_cli11 optstate_indicators Iconv::Iconv
+          Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(optstate PRIVATE LINKER:--exclude-libs,ALL
                                      LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(optstate PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
@@ -63,6 +64,11 @@ target_precompile_headers(optstate PRIVATE
 file(RELATIVE_PATH prefix_from_library /prefix/${CMAKE_INSTALL_LIBDIR} /prefix)
 set_source_files_properties(schema/load_schema.cpp PROPERTIES COMPILE_DEFINITIONS
                             OPTSTATE_PREFIX_FROM_LIBRARY="${prefix_from_library}" SKIP_PRECOMPILE_HEADERS ON)
+
+if(indicators_INCLUDE)
+  set_source_files_properties(state/progress_bar.cpp PROPERTIES COMPILE_DEFINITIONS OPTSTATE_HAS_INDICATORS
+                              SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 # It includes the generated headers without the rest of the API, which no other source may see.
 set_source_files_properties(schema/registry.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

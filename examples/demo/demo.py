@@ -35,7 +35,7 @@ def run_until(command: list[str], last_step: int, stop: signal.Signals) -> dict[
 
 def demo(binaries: Path, work: Path) -> bool:
     text = work / "docs.txt"
-    text.write_bytes(b"".join(page.read_bytes() for page in sorted(ROOT.glob("docs/*.md"))))
+    text.write_bytes(b"".join(page.read_bytes() for page in sorted(ROOT.glob("docs/*/*.md"))))
     straight, interrupted = work / "straight", work / "interrupted"
 
     def trainer(file: Path, seed: int = 1, width: int = 48, order: str = "forward") -> list[str]:

@@ -66,7 +66,7 @@ class Checkpoint {
   }
 
   /// As optstate::save() and optstate::save_async().
-  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  SaveReport save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   SaveHandle save_async(const std::filesystem::path& path, const SaveOptions& options = {}) const;
 
   /// As optstate::load(). It loads all entries, or none. `allow_missing` and `allow_unexpected`

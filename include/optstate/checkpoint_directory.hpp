@@ -106,7 +106,7 @@ class CheckpointDirectory {
   /// These first wait for the previous background save. If that failed, they write this checkpoint
   /// and then throw that failure. The newest step may be saved again. A step below the newest
   /// undamaged one is refused, since the next resume() would pass it over.
-  void save(std::int64_t step, const Checkpoint& checkpoint, const SaveOptions& options = {});
+  SaveReport save(std::int64_t step, const Checkpoint& checkpoint, const SaveOptions& options = {});
   void save_async(std::int64_t step, const Checkpoint& checkpoint, const SaveOptions& options = {});
 
   /// Deletes the checkpoint that resume() would load for this step, whatever keeps it. It first
@@ -124,6 +124,10 @@ class CheckpointDirectory {
   bool due(std::int64_t step);
   /// Whether due() has said yes because of a signal.
   bool preempted() const;
+
+  /// Of this object's saves. A background save counts once a later call has waited for it. With
+  /// `local`, a save ends on the nodes, and the copies from there do not count.
+  SaveTotals totals() const;
 
   /// The steps that have a complete checkpoint that is not set aside, in rising order. Those that
   /// only the local tier has are left out.

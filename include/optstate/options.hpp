@@ -39,6 +39,10 @@ enum class OptionPolicy : std::uint8_t { take_saved, keep_live, require_equal };
 /// ranks or an earlier save, this gets its last counts again, or 0 of 1 if there were none.
 using Progress = std::function<bool(std::uint64_t done, std::uint64_t total)>;
 
+/// Draws a bar on stderr, if that is a terminal and the work takes long enough to need one. Each
+/// result serves one call at a time. It is empty if optstate was built without `indicators`.
+Progress progress_bar(std::string label);
+
 /// This process in a mesh: the ranks that differ in some respect, such as the data that they read.
 struct MeshRank {
   int rank = 0;

@@ -9,6 +9,22 @@
 
 namespace optstate {
 
+/// What a save cost this process.
+struct SaveReport {
+  /// Written to the checkpoint's files. Over all ranks, these add up to its size.
+  std::uint64_t bytes = 0;
+  /// From the call until the checkpoint was durable.
+  double seconds = 0;
+  /// Those for which training was held up: in the call, and in a step that waited for an
+  /// overlapped copy.
+  double seconds_blocked = 0;
+};
+
+/// The sums over the saves that succeeded.
+struct SaveTotals : SaveReport {
+  std::int64_t saves = 0;
+};
+
 /// What a load did, or in a dry run would do. From a Checkpoint or a Combined, each name starts
 /// with its entry, as in `model/fc.weight`.
 struct LoadReport {
@@ -35,7 +51,13 @@ struct LoadReport {
   /// Whether checksums covered every tensor byte that was loaded.
   bool payload_verified = false;
   bool dry_run = false;
+  /// Of the whole call.
+  double seconds = 0;
 };
+
+/// One line.
+std::string to_string(const SaveReport& report);
+std::ostream& operator<<(std::ostream& stream, const SaveReport& report);
 
 /// A summary of a few lines. Long lists are shortened.
 std::string to_string(const LoadReport& report);

@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "optstate/report.hpp"
+
 namespace optstate {
 
 namespace detail {
@@ -29,7 +31,7 @@ class [[nodiscard]] SaveHandle {
   ~SaveHandle();
 
   /// Returns once the file is durable, or throws the save's Error.
-  void wait();
+  SaveReport wait();
   /// Whether wait() would return or throw at once.
   bool done() const;
   /// Asks the save to stop and leave the old file. wait() then throws Code::cancelled, unless the
@@ -38,8 +40,10 @@ class [[nodiscard]] SaveHandle {
 
  private:
   friend struct detail::Access;
-  explicit SaveHandle(std::unique_ptr<detail::BackgroundSave> save) noexcept;
+  SaveHandle(std::unique_ptr<detail::BackgroundSave> save,
+             std::shared_ptr<const SaveReport> report) noexcept;
 
+  std::shared_ptr<const SaveReport> report_;  // The save fills it in before it ends.
   std::unique_ptr<detail::BackgroundSave> save_;
 };
 

@@ -14,9 +14,9 @@ namespace optstate {
 /// Durable and atomic: whatever happens, `path` holds the whole old file or the whole new one, and
 /// the new one once this returns. Changes nothing in the optimizer. Throws Error.
 /// A path that ends in `.pt`, `.pth` or `.safetensors` gets that format.
-void save(const std::filesystem::path& path, const Keyed& optimizer,
+SaveReport save(const std::filesystem::path& path, const Keyed& optimizer,
           const SaveOptions& options = {});
-void save(const std::filesystem::path& path, const Combined& optimizers,
+SaveReport save(const std::filesystem::path& path, const Combined& optimizers,
           const SaveOptions& options = {});
 
 /// As save(), but returns once the state has been copied, and writes in the background. With ranks,

@@ -18,7 +18,8 @@ inline constexpr int kWrongUsage = 2;
 
 struct Arguments {
   detail::Location input;
-  detail::Location second;  // diff's other file, or convert's output.
+  detail::Location second;  // diff's other file, or the output of convert and average.
+  std::vector<detail::Location> inputs;  // For average.
   std::string key;
   std::string kind;
   std::vector<Schema> schemas;
@@ -27,6 +28,10 @@ struct Arguments {
   FileFormat format = FileFormat::automatic;
   std::optional<at::ScalarType> dtype;
   std::optional<std::uint64_t> max_shard_size;
+  std::string field;
+  std::size_t top = 10;
+  /// Draws the JSON of a history. Empty unless a picture is wanted.
+  std::function<void(const std::string&)> plot;
   bool json = false;
   bool finite = false;
   bool stats = false;
@@ -38,6 +43,8 @@ int verify(const Arguments& arguments);
 int diff(const Arguments& arguments);
 int convert(const Arguments& arguments);
 int export_folder(const Arguments& arguments);
+int average(const Arguments& arguments);
+int history(const Arguments& arguments);
 
 /// A CheckpointDirectory's, which inspect and verify take as a whole.
 bool is_run_directory(const detail::Location& path);
@@ -59,10 +66,17 @@ struct Verdict {
 /// What verify finds in one checkpoint. Throws Error unless it is valid.
 Verdict verdict_on(const Arguments& arguments);
 
-/// Says where a checkpoint's name on the command line leads.
-using Locate = std::function<detail::Location(const std::string&)>;
+/// What the Python module can do for the commands, and the bare program cannot.
+struct Host {
+  /// Says where a checkpoint's name on the command line leads.
+  std::function<detail::Location(const std::string&)> locate = [](const std::string& path) {
+    return detail::Location(path);
+  };
+  /// Draws the JSON of a history into a file.
+  std::function<void(const std::string&, const std::filesystem::path&)> plot{};
+};
 
 /// The whole program. It prints its own errors.
-int run(int argc, const char* const* argv, const Locate& locate);
+int run(int argc, const char* const* argv, const Host& host);
 
 }  // namespace optstate::cli

@@ -1,9 +1,10 @@
 #include <algorithm>
-#include <cmath>
 #include <iostream>
 
 #include "cli/input.hpp"
-#include "cli/slices.hpp"
+#include "cli/json.hpp"
+#include "cli/tensor_difference.hpp"
+#include "device/checked_reads.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
 #include "state/compare.hpp"
@@ -16,34 +17,25 @@ namespace {
 
 using detail::Trail;
 
-// Of two dense tensors with one dtype and shape. Empty if their bits are equal.
-std::string tensor_difference(const Value& a, const Value& b) {
-  const detail::TensorInfo info = *detail::info_of(a);
-  bool same_bits = true;
-  double largest = 0;
-  std::int64_t count = 0;
-  for_each_slice(detail::Box::whole(info.shape), [&](const detail::Box& box) {
-    const at::Tensor part_a = slice_of(a, box);
-    const at::Tensor part_b = slice_of(b, box);
-    if (Value(part_a) == Value(part_b)) return;
-    same_bits = false;
-    if (!is_numeric(info.dtype)) return;
-    const at::Tensor x = widened(part_a);
-    const at::Tensor y = widened(part_b);
-    const at::Tensor equal = x.eq(y).logical_or(x.isnan().logical_and(y.isnan()));
-    count += equal.logical_not().sum().item<std::int64_t>();
-    const auto here = x.sub(y).abs().masked_fill(equal, 0).max().item<double>();
-    if (std::isnan(here) || here > largest) largest = here;
-  });
-  if (same_bits) return {};
-  if (!is_numeric(info.dtype)) return "the bits differ";
-  if (count == 0) return "equal as doubles, but not in their bits";
-  return c10::str(count, " of ", info.numel(), " elements differ, by at most ", largest);
-}
-
 class Differ {
  public:
-  std::size_t count() const { return count_; }
+  Differ(bool as_json, std::uint64_t bytes) : as_json_(as_json), bytes_(bytes) {}
+
+  /// Returns the exit status.
+  int finish() {
+    bar_ = {};
+    if (as_json_) {
+      std::cout << text_of({{"equal", found_.empty()}, {"differences", found_}}) << '\n';
+      return found_.empty() ? kFine : kBadInput;
+    }
+    for (const Json& each : found_) {
+      const std::string path = each["path"];
+      std::cout << (path.empty() ? "" : path + ": ") << each["message"].get<std::string>() << '\n';
+    }
+    std::cout << (found_.empty() ? "no differences" : detail::counted(found_.size(), "difference"))
+              << '\n';
+    return found_.empty() ? kFine : kBadInput;
+  }
 
   void entries(detail::Document& a, detail::Document& b) {
     both_sides(a, b, {}, [&](detail::Entry& x, detail::Entry& y, const Trail& trail) {
@@ -61,8 +53,7 @@ class Differ {
   void report(const Trail& trail, const std::string& what) {
     Path path = trail.path();
     if (!path.empty() && path.front().key == Key(detail::kRootEntry)) path.erase(path.begin());
-    std::cout << (path.empty() ? "" : to_string(path) + ": ") << what << '\n';
-    ++count_;
+    found_.push_back({{"path", to_string(path)}, {"message", what}});
   }
 
   template <class Entries, class Compare>
@@ -94,8 +85,7 @@ class Differ {
       return true;
     }
     if (are_comparable_tensors(a, b)) {
-      if (const std::string difference = tensor_difference(a, b); !difference.empty())
-        report(trail, difference);
+      tensors(a, b, trail);
       return true;
     }
     // A tensor that is still in its file equals no other.
@@ -103,6 +93,18 @@ class Differ {
       return Value(detail::fetch_now(tensor, false, 0));
     };
     return detail::info_of(a) && to_string(a) == to_string(b) && fetched(a) == fetched(b);
+  }
+
+  void tensors(const Value& a, const Value& b, const Trail& trail) {
+    const std::optional<TensorDifference> found =
+        tensor_difference(a, b, trail.path(), [&](std::uint64_t bytes) {
+          if (bar_) bar_(done_ += bytes, bytes_);
+        });
+    if (!found) return;
+    report(trail, found->text());
+    found_.back().update({{"elements", found->elements},
+                          {"differing", found->differing},
+                          {"largest_difference", found->largest}});
   }
 
   // Tensors of one element show their values instead.
@@ -152,7 +154,11 @@ class Differ {
 
   detail::Comparison walk_{std::bind_front(&Differ::takes_over, this),
                            std::bind_front(&Differ::show, this)};
-  std::size_t count_ = 0;
+  bool as_json_;
+  std::uint64_t bytes_;
+  std::uint64_t done_ = 0;
+  Progress bar_ = progress_bar("comparing");
+  Json found_ = Json::array();
 };
 
 // Each process seeds a generator anew, unless its program does. That counts only once it is used.
@@ -174,7 +180,9 @@ detail::Document read_side(const detail::Location& path, const Arguments& argume
   detail::Document document;
   detail::naming_action("cannot read " + path.text(), [&] {
     document = open_input(path, arguments).document;
-    map_tensors_in(document, progress_bar("reading"));
+    const detail::CheckedReads checked;
+    detail::replace_tensors(document,
+                            [&](const Value& tensor) { return checked.of(tensor, path.text()); });
     for (auto& [name, entry] : document) {
       if (auto* state = std::get_if<detail::StateTable>(&entry)) settle_kind(*state, arguments);
     }
@@ -197,12 +205,12 @@ int diff(const Arguments& arguments) {
   if (!b.contains(detail::kGeneratorsEntry)) a.erase(detail::kGeneratorsEntry);
   drop_unused_generators(a);
   drop_unused_generators(b);
-  Differ differ;
+  std::uint64_t bytes = 0;
+  detail::visit_tensors(
+      a, [&](const Trail&, const Value& tensor) { bytes += detail::info_of(tensor)->bytes(); });
+  Differ differ(arguments.json, bytes);
   differ.entries(a, b);
-  std::cout << (differ.count() == 0 ? "no differences"
-                                    : detail::counted(differ.count(), "difference"))
-            << '\n';
-  return differ.count() == 0 ? kFine : kBadInput;
+  return differ.finish();
 }
 
 }  // namespace optstate::cli

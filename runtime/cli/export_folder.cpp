@@ -3,6 +3,7 @@
 
 #include "cli/input.hpp"
 #include "cli/signals.hpp"
+#include "cli/weights.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "sharding/export.hpp"
 #include "state/address_index.hpp"
@@ -11,47 +12,6 @@
 
 namespace optstate::cli {
 namespace {
-
-bool is_dict_of_tensors(const detail::Entry& entry) {
-  const Value* const value = std::get_if<Value>(&entry);
-  const Map* const map = value != nullptr ? value->get_if<Map>() : nullptr;
-  return map != nullptr && !map->empty() && std::ranges::all_of(*map, [](const auto& item) {
-           return detail::info_of(item.second) ||
-                  detail::key_text(item.first).starts_with("optstate_");
-         });
-}
-
-// The whole of it, or else its only dict of tensors, or else the tensors at its top level.
-Map weights_in(const detail::Document& document) {
-  std::vector<std::string> candidates;
-  Map on_top;
-  for (const auto& [name, entry] : document) {
-    const Value* const value = std::get_if<Value>(&entry);
-    if (value != nullptr && detail::info_of(*value)) on_top.insert(name, *value);
-    if (!detail::is_implicit_entry(name) && is_dict_of_tensors(entry)) candidates.push_back(name);
-  }
-  const bool is_on_top = std::ranges::any_of(
-      on_top, [](const auto& item) { return item.first.name().find('.') != std::string::npos; });
-  if (is_on_top) {
-    std::cerr << "note: only the tensors at the top level are converted\n";
-    return on_top;
-  }
-  if (candidates.size() > 1)
-    detail::fail(Code::ambiguous,
-                 "choose the weights with --key: ", detail::last_ones_joined(candidates));
-  const Value* const found = std::get_if<Value>(
-      document.find(candidates.empty() ? detail::kRootEntry : candidates.front()));
-  if (found == nullptr || !found->is<Map>())
-    detail::fail(Code::missing, "it is no dict of tensors; name the weights with --key");
-  if (!candidates.empty() && !candidates.front().empty())
-    std::cerr << "note: only " << detail::escaped(candidates.front()) << " is converted\n";
-  Map weights;
-  for (const auto& [key, value] : found->as<Map>()) {
-    if (detail::info_of(value) || !detail::key_text(key).starts_with("optstate_"))
-      weights.insert(key, value);
-  }
-  return weights;
-}
 
 std::vector<detail::HeldWeight> with_ties(const Map& weights) {
   std::vector<detail::HeldWeight> held;

@@ -1,12 +1,8 @@
 #include "cli/input.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <chrono>
 #include <iostream>
 
-#include "device/damage.hpp"
 #include "device/transfer.hpp"
 #include "formats/layouts/select.hpp"
 #include "formats/layouts/wrapper_layout.hpp"
@@ -14,7 +10,6 @@
 #include "schema/identity.hpp"
 #include "schema/validate.hpp"
 #include "sharding/merge.hpp"
-#include "state/size_text.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::cli {
@@ -124,38 +119,12 @@ std::optional<Schema> check_rules(const std::string& key, const detail::StateTab
   return schema;
 }
 
-bool finish_reading(detail::Transfer& transfer, const Document& document, const Ruled& ruled) {
-  for (const detail::RuledTensor& each : ruled) transfer.check(each);
-  const std::vector<detail::Damage> damage = transfer.read();
-  detail::LabelledEntries entries;
-  for (const auto& [name, entry] : document) entries.emplace_back(name, &entry);
-  if (!damage.empty()) throw Error("", detail::name_damage(damage, entries));
-  return transfer.all_verified();
-}
-
 void verify_tensors(const Document& document, const Progress& progress, const Ruled& ruled) {
   detail::Transfer transfer(LoadMode::direct, /*verify=*/true, {.progress = progress});
   detail::visit_tensors(document, [&](const detail::Trail&, const Value& tensor) {
     if (const auto* stored = tensor.get_if<detail::Stored>()) transfer.verify(*stored);
   });
   finish_reading(transfer, document, ruled);
-}
-
-void map_tensors_in(Document& document, const Progress& progress) {
-  detail::Transfer transfer(LoadMode::map, /*verify=*/true, {.progress = progress});
-  Document mapped = document;
-  detail::replace_tensors(mapped, [&](const Value& tensor) -> Value {
-    const auto* const stored = tensor.get_if<detail::Stored>();
-    const detail::TensorInfo info = *detail::info_of(tensor);
-    const bool stays =
-        stored != nullptr && ((*stored)->pieces || (detail::is_remote(tensor) && !info.sparse &&
-                                                    info.bytes() > detail::kRequestGapBytes));
-    if (!stays) return transfer.place(tensor, {});
-    transfer.verify(*stored);
-    return tensor;
-  });
-  finish_reading(transfer, document);
-  document = std::move(mapped);
 }
 
 void fetch_remote_unless_row_major(Document& document) {
@@ -169,27 +138,6 @@ void fetch_remote_unless_row_major(Document& document) {
   });
   finish_reading(transfer, document);
   document = std::move(fetched);
-}
-
-Progress progress_bar(std::string label) {
-  if (::isatty(STDERR_FILENO) == 0) return {};
-  using Clock = std::chrono::steady_clock;
-  constexpr auto kPause = std::chrono::milliseconds(100);
-  return [label = std::move(label), next = Clock::now() + (2 * kPause), kPause](
-             std::uint64_t done, std::uint64_t total) mutable {
-    constexpr std::uint64_t kWidth = 30;
-    constexpr const char* kClearLine = "\r\033[K";
-    if (done >= total) {
-      std::cerr << kClearLine;
-    } else if (Clock::now() >= next) {
-      next = Clock::now() + kPause;
-      const std::uint64_t filled = done * kWidth / total;
-      std::cerr << kClearLine << label << " [" << std::string(filled, '#')
-                << std::string(kWidth - filled, '-') << "] " << detail::size_text(done) << " of "
-                << detail::size_text(total);
-    }
-    return true;
-  };
 }
 
 }  // namespace optstate::cli

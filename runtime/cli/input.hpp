@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cli/commands.hpp"
+#include "device/damage.hpp"
 #include "device/transfer.hpp"
 #include "formats/registry.hpp"
 #include "optstate/options.hpp"
@@ -39,19 +40,10 @@ Dict<detail::StateTable> optimizers_in(const detail::Document& document,
 std::optional<Schema> check_rules(const std::string& key, const detail::StateTable& state,
                                   detail::Findings& findings);
 
-/// Each verifies every checksum, and throws an Error that names damaged tensors. The second turns
-/// the tensors into views of a mapping, but for those that are in pieces, or large and remote.
+/// Verifies every checksum, and throws an Error that names damaged tensors.
 void verify_tensors(const detail::Document& document, const Progress& progress, const Ruled& ruled);
-void map_tensors_in(detail::Document& document, const Progress& progress);
 
 /// A writer may reorder their elements, and would then fetch each anew for every chunk.
 void fetch_remote_unless_row_major(detail::Document& document);
-
-/// Runs a transfer's first pass, and throws as those do. Returns whether all had checksums.
-bool finish_reading(detail::Transfer& transfer, const detail::Document& document,
-                    const Ruled& ruled = {});
-
-/// Draws a bar on stderr, if that is a terminal and the work takes long enough to need one.
-Progress progress_bar(std::string label);
 
 }  // namespace optstate::cli

@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include "cli/input.hpp"
-#include "cli/statistics.hpp"
+#include "cli/stats_tables.hpp"
 #include "optstate/tree.hpp"
 #include "schema/embedded.hpp"
 #include "state/pieces.hpp"
@@ -14,7 +13,6 @@
 namespace optstate::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using detail::counted;
 
 struct Sizes {
@@ -157,19 +155,6 @@ void print_optimizer(const std::string& key, const detail::StateTable& state) {
   print_indented(format_tree(state_dict_of(state)));
 }
 
-Json json_of(const std::vector<Statistics>& rows) {
-  Json out = Json::array();
-  for (const Statistics& row : rows) {
-    out.push_back({{"name", row.name},
-                   {"elements", row.elements},
-                   {"non_finite", row.non_finite},
-                   {"min", row.has_range() ? Json(row.min) : Json()},
-                   {"max", row.has_range() ? Json(row.max) : Json()},
-                   {"norm", row.has_range() ? Json(row.norm()) : Json()}});
-  }
-  return out;
-}
-
 }  // namespace
 
 std::uint64_t stored_size(const detail::Location& path) {
@@ -195,8 +180,9 @@ int inspect(const Arguments& arguments) {
   const detail::Labels labels =
       opened.format.holds_labels ? detail::labels_of(arguments.input) : detail::Labels();
   const std::optional<double> score = labels.score;
-  const AllStatistics statistics =
-      arguments.stats ? statistics_of(document, optimizers) : AllStatistics();
+  std::vector<detail::Surveyed> surveyed;
+  if (arguments.stats)
+    surveyed = detail::survey(document, optimizers, {.progress = progress_bar("reading")});
   if (arguments.json) {
     Json found = Json::array();
     for (const auto& [key, state] : optimizers) found.push_back(json_of(key, state));
@@ -208,10 +194,8 @@ int inspect(const Arguments& arguments) {
                 {"other", json_of(rest)}};
     if (labels.is_compressed) out["compressed"] = true;
     if (score) out["score"] = json_of(Value(*score));
-    if (arguments.stats)
-      out["stats"] = {{"fields", json_of(statistics.fields)},
-                      {"tensors", json_of(statistics.tensors)}};
-    std::cout << out.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
+    if (arguments.stats) out["stats"] = stats_as_json(surveyed);
+    std::cout << text_of(out) << '\n';
     return kFine;
   }
   std::cout << detail::escaped(arguments.input.text()) << ": " << format << ", "
@@ -220,7 +204,7 @@ int inspect(const Arguments& arguments) {
             << (score ? c10::str(", score ", *score) : "") << '\n';
   for (const auto& [key, state] : optimizers) print_optimizer(key, state);
   if (!others.empty()) std::cout << '\n' << format_tree(rest);
-  if (arguments.stats) print(statistics);
+  if (arguments.stats) print_stats(surveyed);
   return kFine;
 }
 

@@ -3,6 +3,5 @@
 #include "cli/commands.hpp"
 
 int main(int argc, char** argv) {
-  return optstate::cli::run(
-      argc, argv, [](const std::string& path) { return optstate::detail::Location(path); });
+  return optstate::cli::run(argc, argv, {});
 }

@@ -16,16 +16,20 @@
 namespace optstate::cli {
 namespace {
 
+void add_key_option(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("--key", arguments.key,
+                  "Use only what lies at this dotted path, such as model or model.layers.0")
+      ->type_name("PATH");
+}
+
 void add_shared_options(CLI::App& command, Arguments& arguments,
                         std::vector<std::string>& schemas) {
   command
       .add_option("--schema", schemas, "Check by this .fbs file, in place of the file's own schema")
       ->type_name("FILE")
       ->allow_extra_args(false);
-  command
-      .add_option("--key", arguments.key,
-                  "Use only what lies at this dotted path, such as optimizer_states.0")
-      ->type_name("PATH");
+  add_key_option(command, arguments);
   command
       .add_option("--optimizer", arguments.kind,
                   "The optimizer's class, where the file leaves doubt: " +
@@ -83,12 +87,12 @@ int verify_any(const Arguments& arguments) {
   return status;
 }
 
-int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
+int parse_and_run(int argc, const char* const* argv, const Host& host) {
   Arguments arguments;
   std::string first;
   std::string second;
   CLI::App app(
-      "Looks into, checks, compares and converts checkpoints. Reads optstate, torch.save, "
+      "Looks into, checks, compares, converts and averages checkpoints. Reads optstate, torch.save, "
       "torch::save and safetensors files, sharded optstate and DCP directories, and Hugging Face "
       "folders, told by "
       "content. Nothing in a file is ever executed.",
@@ -114,6 +118,28 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
   CLI::App* const comparing = app.add_subcommand("diff", "Compare names, options and tensors");
   comparing->add_option("A", first)->required();
   comparing->add_option("B", second)->required();
+  comparing->add_flag("--json", arguments.json, "Print JSON");
+
+  CLI::App* const following = app.add_subcommand(
+      "history", "Follow each field over a run's steps, and find what went bad or jumped");
+  following->add_option("RUN", first, "The folder of a CheckpointDirectory")->required();
+  following->add_option("--field", arguments.field, "Only this field, such as exp_avg_sq or value")
+      ->type_name("NAME");
+  following->add_option("--top", arguments.top, "How many tensors to name (10)")
+      ->check(CLI::Range(1, 1'000'000'000))
+      ->option_text("COUNT");
+  following->add_flag("--json", arguments.json, "Print JSON");
+  std::filesystem::path picture;
+  following->add_option("--plot", picture, "Draw it into this .png, .svg or .pdf file")
+      ->type_name("FILE");
+
+  CLI::App* const averaging = app.add_subcommand("average", "Write the mean of checkpoints' weights");
+  std::vector<std::string> inputs;
+  averaging->add_option("IN", inputs, "Two or more checkpoints")->required()->expected(2, -1);
+  averaging->add_option("-o,--output", second, "Ends in .optstate, .pt or .safetensors")
+      ->required()
+      ->type_name("OUT");
+  for (CLI::App* command : {following, averaging}) add_key_option(*command, arguments);
 
   CLI::App* const converting =
       app.add_subcommand("convert", "Write a checkpoint in another format");
@@ -150,8 +176,16 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
 
   try {
     app.parse(argc, argv);
-    arguments.input = locate(first);
-    if (!second.empty()) arguments.second = locate(second);
+    if (!averaging->parsed()) arguments.input = host.locate(first);
+    for (const std::string& each : inputs) arguments.inputs.push_back(host.locate(each));
+    if (averaging->parsed() && !detail::format_for(second))
+      throw CLI::ValidationError("-o", "it must end in .optstate, .pt or .safetensors");
+    if (following->count("--plot") > 0) {
+      if (!host.plot)
+        throw CLI::ValidationError("--plot", "Python draws it; run `python -m optstate history`");
+      arguments.plot = [&](const std::string& json) { host.plot(json, picture); };
+    }
+    if (!second.empty()) arguments.second = host.locate(second);
     if (to == "dcp") arguments.format = FileFormat::dcp;
     if (to == "libtorch") arguments.format = FileFormat::libtorch;
     if (converting->parsed() && to.empty() && !detail::format_for(arguments.second.path()))
@@ -176,6 +210,8 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
     return app.exit(error) == 0 ? kFine : kWrongUsage;
   }
   for (const std::string& file : schemas) arguments.schemas.push_back(load_schema(file));
+  if (following->parsed()) return history(arguments);
+  if (averaging->parsed()) return average(arguments);
   if (comparing->parsed()) return diff(arguments);
   if (verifying->parsed()) return verify_any(arguments);
   int status = kFine;
@@ -194,10 +230,10 @@ int parse_and_run(int argc, const char* const* argv, const Locate& locate) {
 
 }  // namespace
 
-int run(int argc, const char* const* argv, const Locate& locate) {
+int run(int argc, const char* const* argv, const Host& host) {
   int status = kBadInput;
   try {
-    status = parse_and_run(argc, argv, locate);
+    status = parse_and_run(argc, argv, host);
   } catch (const std::exception& error) {
     std::cerr << "optstate: " << expression::escaped(error.what(), "\n\t") << '\n';
   }

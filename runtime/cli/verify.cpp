@@ -3,8 +3,9 @@
 #include <iostream>
 
 #include "cli/input.hpp"
-#include "cli/slices.hpp"
 #include "formats/dcp/dcp_ranks.hpp"
+#include "pipeline/analysis/slices.hpp"
+#include "pipeline/analysis/statistics.hpp"
 #include "sharding/merge.hpp"
 #include "state/pieces.hpp"
 #include "state/walk.hpp"
@@ -20,14 +21,12 @@ class FiniteCheck {
     const Value values =
         detail::info_of(tensor)->sparse ? detail::sparse_parts(tensor).values : tensor;
     const detail::TensorInfo info = *detail::info_of(values);
-    if (!is_numeric(info.dtype) || c10::isIntegralType(info.dtype, true)) return;
+    if (!detail::is_numeric(info.dtype) || c10::isIntegralType(info.dtype, true)) return;
     Count& count = counts_.emplace_back(entry, trail.path(), info.numel());
     transfer.inspect(values, [&count](const at::Tensor& part) {
-      for_each_slice(detail::Box::whole(part.sizes()), [&](const detail::Box& box) {
-        const at::Tensor wide = widened(detail::view_of(part, box));
-        count.nans += wide.isnan().sum().item<std::int64_t>();
-        count.infinities += wide.isinf().sum().item<std::int64_t>();
-      });
+      const detail::Statistics found = detail::statistics_of(part);
+      count.nans += found.nans;
+      count.infinities += found.non_finite - found.nans;
     });
   }
 

@@ -48,4 +48,14 @@ Problems name_damage(const std::vector<Damage>& damage, const LabelledEntries& s
   return problems;
 }
 
+bool finish_reading(Transfer& transfer, const Document& document,
+                    std::span<const RuledTensor> ruled) {
+  for (const RuledTensor& each : ruled) transfer.check(each);
+  const std::vector<Damage> damage = transfer.read();
+  LabelledEntries entries;
+  for (const auto& [name, entry] : document) entries.emplace_back(name, &entry);
+  if (!damage.empty()) throw Error("", name_damage(damage, entries));
+  return transfer.all_verified();
+}
+
 }  // namespace optstate::detail

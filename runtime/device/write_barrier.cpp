@@ -10,6 +10,7 @@
 
 #include "state/interruption.hpp"
 #include "state/per_process.hpp"
+#include "state/stopwatch.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -20,6 +21,7 @@ struct Barriers {
   std::vector<const WriteBarrier*> all;
   std::atomic<bool> has_any = false;
   at::CallbackHandle watcher = 0;  // It slows every operator, so it is there only while needed.
+  std::optional<Stopwatch> waited;  // Since a thread first had to wait.
 
   bool cover(const c10::IValue& value) const {
     if (value.isList())
@@ -49,8 +51,11 @@ std::unique_ptr<at::ObserverContext> hold_back_writes(const at::RecordFunction& 
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!barriers.cover(inputs[i])) continue;
     if (!schema) schema = call.operator_schema();
-    if (schema && may_write(*schema, i))
-      barriers.lifted.wait(lock, [&] { return !barriers.cover(inputs[i]); });
+    if (!schema || !may_write(*schema, i)) continue;
+    while (barriers.cover(inputs[i])) {
+      if (!barriers.waited) barriers.waited.emplace();
+      barriers.lifted.wait(lock);
+    }
   }
   return nullptr;
 }
@@ -74,13 +79,15 @@ WriteBarrier::WriteBarrier(std::span<const at::Tensor> tensors) {
                                 .scopes({at::RecordScope::FUNCTION}));
 }
 
-void WriteBarrier::lift() {
+double WriteBarrier::lift() {
   auto& barriers = per_process<Barriers>();
   const std::scoped_lock lock(barriers.mutex);
-  if (std::erase(barriers.all, this) == 0) return;
+  if (std::erase(barriers.all, this) == 0) return 0;
   barriers.has_any = !barriers.all.empty();
   if (barriers.all.empty()) at::removeCallback(barriers.watcher);
   barriers.lifted.notify_all();
+  const std::optional<Stopwatch> waited = std::exchange(barriers.waited, {});
+  return waited ? waited->seconds() : 0;
 }
 
 bool WriteBarrier::covers(const at::Tensor& tensor) const {
@@ -97,6 +104,7 @@ void wait_for_write_barriers() {
   auto& barriers = per_process<Barriers>();
   while (barriers.has_any) {
     std::unique_lock lock(barriers.mutex);
+    if (!barriers.waited && !barriers.all.empty()) barriers.waited.emplace();
     barriers.lifted.wait_for(lock, std::chrono::milliseconds(50),
                              [&] { return barriers.all.empty(); });
     lock.unlock();

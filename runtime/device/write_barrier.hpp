@@ -19,8 +19,8 @@ class WriteBarrier {
   WriteBarrier& operator=(const WriteBarrier&) = delete;
   ~WriteBarrier() { lift(); }
 
-  /// From any thread, any number of times.
-  void lift();
+  /// From any thread, any number of times. Returns for how many seconds it has been waited for.
+  double lift();
   bool covers(const at::Tensor& tensor) const;
 
   /// Runs the copy itself, whose thread must not wait for it.

@@ -63,8 +63,8 @@ void Checkpoint::add_source(const std::string& name, detail::MemberSource source
   if (!kept_plan_) kept_plan_ = std::make_shared<detail::KeptPlan>();
 }
 
-void Checkpoint::save(const std::filesystem::path& path, const SaveOptions& options) const {
-  detail::save_file(path, run(), options);
+SaveReport Checkpoint::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  return detail::save_file(path, run(), options);
 }
 
 SaveHandle Checkpoint::save_async(const std::filesystem::path& path,

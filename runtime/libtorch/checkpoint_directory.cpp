@@ -29,9 +29,9 @@ Resumed CheckpointDirectory::resume(Checkpoint& checkpoint, const LoadOptions& o
   return in_use(rotation_).resume(detail::Access::run(checkpoint), options);
 }
 
-void CheckpointDirectory::save(std::int64_t step, const Checkpoint& checkpoint,
+SaveReport CheckpointDirectory::save(std::int64_t step, const Checkpoint& checkpoint,
                                const SaveOptions& options) {
-  in_use(rotation_).save(step, detail::Access::run(checkpoint), options, /*in_background=*/false);
+  return in_use(rotation_).save(step, detail::Access::run(checkpoint), options, /*in_background=*/false);
 }
 
 void CheckpointDirectory::save_async(std::int64_t step, const Checkpoint& checkpoint,
@@ -50,6 +50,8 @@ void CheckpointDirectory::close() {
 bool CheckpointDirectory::due(std::int64_t step) { return in_use(rotation_).due(step); }
 
 bool CheckpointDirectory::preempted() const { return in_use(rotation_).is_preempted(); }
+
+SaveTotals CheckpointDirectory::totals() const { return in_use(rotation_).totals(); }
 
 std::vector<std::int64_t> CheckpointDirectory::steps() const { return in_use(rotation_).steps(); }
 

@@ -7,13 +7,13 @@ namespace optstate {
 using detail::members_of;
 using detail::Selection;
 
-void save(const std::filesystem::path& path, const Keyed& optimizer, const SaveOptions& options) {
-  detail::save_file(path, members_of(optimizer), options);
+SaveReport save(const std::filesystem::path& path, const Keyed& optimizer, const SaveOptions& options) {
+  return detail::save_file(path, members_of(optimizer), options);
 }
 
-void save(const std::filesystem::path& path, const Combined& optimizers,
+SaveReport save(const std::filesystem::path& path, const Combined& optimizers,
           const SaveOptions& options) {
-  detail::save_file(path, members_of(optimizers), options);
+  return detail::save_file(path, members_of(optimizers), options);
 }
 
 SaveHandle save_async(const std::filesystem::path& path, const Keyed& optimizer,

@@ -182,7 +182,10 @@ void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build,
   const std::filesystem::path path = of_all_ranks(*first, ranks, {own.string()}).front();
   const auto remove_files =
       c10::make_scope_exit([&] { quietly([&] { remove_tree(Location(own, nullptr)); }); });
-  first->with_run([&](const Run& run) { save_file(path, run, {.ranks = ranks}); });
+  first->with_run([&](Run run) {
+    run.front_end.log = {};
+    save_file(path, run, {.ranks = ranks});
+  });
   const Rehearsed::Surroundings at_save = first->surroundings();
   const Digests causes = possible_causes(*first, at_save, ranks);
   std::vector<Digests> expected = {state_of(*first, ranks)};
@@ -198,6 +201,7 @@ void rehearse_with(const std::function<std::unique_ptr<Rehearsed>(bool)>& build,
     run.with_run([&](Run entries) {
       // Whether what a load warns of matters is about to be seen.
       entries.front_end.warn = [](const std::string&) {};
+      entries.front_end.log = {};
       const LoadOptions options{.ranks = entries.begin(ranks)};
       // A step shows better what a missing scheduler does.
       for (Member& member : entries.members) {

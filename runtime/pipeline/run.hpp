@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "pipeline/participant.hpp"
+#include "state/stopwatch.hpp"
 
 namespace optstate::detail {
 
@@ -24,6 +25,8 @@ struct FrontEnd {
   Language language = Language::cpp;
   /// Prints to stderr if it is empty.
   std::function<void(const std::string&)> warn{};
+  /// Gets a line for each save and load that succeeds, perhaps on another thread. May be empty.
+  std::function<void(const std::string&)> log{};
 
   /// The global generators' states by name: "torch", a device's name, "random" and "numpy". Each is
   /// a Map with its `state`, and perhaps `is_used`. Setting passes over a name that it does not
@@ -91,6 +94,8 @@ class Run {
   bool has_global_generators = false;
   /// Of a Checkpoint, from one save to the next.
   std::shared_ptr<KeptPlan> kept_plan;
+  /// A front end makes a run as its call starts.
+  Stopwatch since_call;
 
  private:
   void describe_members();

@@ -23,6 +23,15 @@ void add_lines(std::string& text, const char* label, const std::vector<Item>& it
 
 }  // namespace
 
+std::string to_string(const SaveReport& report) {
+  return c10::str(detail::size_text(report.bytes), " in ", detail::seconds_text(report.seconds),
+                  ", which held up training for ", detail::seconds_text(report.seconds_blocked));
+}
+
+std::ostream& operator<<(std::ostream& stream, const SaveReport& report) {
+  return stream << to_string(report);
+}
+
 std::string to_string(const LoadReport& report) {
   std::string text =
       (report.dry_run ? "would load " : "loaded ") + detail::counted(report.loaded.size(), "item");

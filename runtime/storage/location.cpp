@@ -1,5 +1,7 @@
 #include "storage/location.hpp"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 
 #include "state/failure.hpp"
@@ -7,6 +9,10 @@
 namespace optstate::detail {
 
 namespace fs = std::filesystem;
+
+namespace {
+thread_local std::uint64_t bytes_replaced = 0;
+}
 
 Location::Location(fs::path path, Storage* storage)
     : path_(std::move(path)), volume_(volume_of(storage)) {
@@ -36,13 +42,16 @@ void Location::replace(std::uint64_t size, const std::function<void(Output&)>& f
   const std::unique_ptr<Output> output = volume_->output(path_, size, Sized::exactly, role_);
   fill(*output);
   output->publish();
+  bytes_replaced += size;
 }
 
-bool Location::replace_up_to(std::uint64_t most, const std::function<void(Output&)>& fill) const {
+bool Location::replace_up_to(std::uint64_t most,
+                             const std::function<std::uint64_t(Output&)>& fill) const {
   const std::unique_ptr<Output> output = volume_->output(path_, most, Sized::at_most, role_);
   if (output == nullptr) return false;
-  fill(*output);
+  const std::uint64_t size = fill(*output);
   output->publish();
+  bytes_replaced += size;
   return true;
 }
 
@@ -63,6 +72,13 @@ std::vector<std::pair<std::string, bool>> Location::list_kinds(
     if (wanted(name)) kinds.emplace_back(name, kind ? *kind : (*this / name).is_directory());
   }
   return kinds;
+}
+
+std::uint64_t bytes_written_by(const std::function<void()>& body) {
+  const auto restore =
+      c10::make_scope_exit([outer = std::exchange(bytes_replaced, 0)] { bytes_replaced = outer; });
+  body();
+  return bytes_replaced;
 }
 
 void require_inside_directory(const std::string& name) {

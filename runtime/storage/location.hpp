@@ -47,8 +47,9 @@ class Location {
   /// Durably and atomically. `fill` writes all `size` bytes.
   void replace(std::uint64_t size, const std::function<void(Output&)>& fill) const;
   void replace(std::string_view bytes) const;
-  /// `fill` may end early. False, and nothing is done, if the storage must know the size ahead.
-  bool replace_up_to(std::uint64_t most, const std::function<void(Output&)>& fill) const;
+  /// `fill` may end early, and returns the size. False, and nothing is done, if the storage must
+  /// know the size ahead.
+  bool replace_up_to(std::uint64_t most, const std::function<std::uint64_t(Output&)>& fill) const;
   /// It may be gone already.
   void remove() const { volume_->remove(path_); }
   /// For a file that other code wrote.
@@ -73,6 +74,10 @@ class Location {
   FileRole role_ = FileRole::whole;
   std::shared_ptr<Volume> volume_;
 };
+
+/// Runs `body`, and returns the size of the files that it replaced on this thread. Those of a
+/// nested call count only for that.
+std::uint64_t bytes_written_by(const std::function<void()>& body);
 
 /// Refuses a name from a file that is absolute or goes up.
 void require_inside_directory(const std::string& name);

@@ -18,7 +18,7 @@ pack() {
   rm -rf "$bundle" && mkdir -p "$bundle"/{bin,include/boost,lib/cmake}
   "$root/dev" run python -m pip install --quiet --no-compile --target "$bundle/python" pytest
   cd "$root/.deps"
-  cp -RL include/{catch2,flatbuffers,nlohmann,CLI,fmt,xxhash.h,zlib.h,zconf.h,libdeflate.h,zstd*.h} "$bundle/include"
+  cp -RL include/{catch2,indicators,flatbuffers,nlohmann,CLI,fmt,xxhash.h,zlib.h,zconf.h,libdeflate.h,zstd*.h} "$bundle/include"
   cp -RL include/boost/{hana,pfr} "$bundle/include/boost"
   cp -RL lib/cmake/Catch2 "$bundle/lib/cmake"
   cp -L bin/flatc "$bundle/bin"

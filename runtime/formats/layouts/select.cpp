@@ -34,13 +34,26 @@ void for_each_child(const Value& value, Visit visit) {
   }
 }
 
-const Value* descend(const Value& value, std::string_view key) {
-  if (key.empty()) return &value;
-  const Value* found = nullptr;
+// The items whose dotted names start with `prefix`, under the rest of their names.
+template <class Items, class ValueOf>
+std::optional<Value> under_prefix(const Items& items, std::string_view prefix, ValueOf value_of) {
+  Map found;
+  for (const auto& [key, item] : items) {
+    const std::string name = key_text(key);
+    if (name.size() > prefix.size() && name.starts_with(prefix) && name[prefix.size()] == '.')
+      found.insert(name.substr(prefix.size() + 1), value_of(item));
+  }
+  return found.empty() ? std::nullopt : std::optional<Value>(std::move(found));
+}
+
+std::optional<Value> descend(const Value& value, std::string_view key) {
+  if (key.empty()) return value;
+  std::optional<Value> found;
   for_each_child(value, [&](const std::string& name, const Value& child) {
-    if (const auto rest = after(key, name); rest && found == nullptr) found = descend(child, *rest);
+    if (const auto rest = after(key, name); rest && !found) found = descend(child, *rest);
   });
-  return found;
+  if (found || !value.is<Map>()) return found;
+  return under_prefix(value.as<Map>(), key, std::identity());
 }
 
 // An optimizer's parts, under the paths that messages and `diff` give them.
@@ -99,10 +112,10 @@ Document select(Document document, const std::string& key) {
     Document selected;
     if (rest && value == nullptr && !rest->empty()) {
       const Value inside = by_printed_paths(std::get<StateTable>(entry));
-      if (const Value* found = descend(inside, *rest)) selected.insert(kRootEntry, *found);
+      if (const auto found = descend(inside, *rest)) selected.insert(kRootEntry, *found);
     }
     if (rest && value == nullptr && rest->empty()) selected.insert(kRootEntry, std::move(entry));
-    if (const Value* found = rest && value != nullptr ? descend(*value, *rest) : nullptr) {
+    if (const auto found = rest && value != nullptr ? descend(*value, *rest) : std::nullopt) {
       selected.insert(kRootEntry,
                       is_python_optimizer(*found) ? Entry(from_python(found->as<Map>())) : *found);
     }
@@ -110,6 +123,8 @@ Document select(Document document, const std::string& key) {
     if (name != kRootEntry && names.size() < 200)
       names += (names.empty() ? "; its top level has " : ", ") + name;
   }
+  const auto as_tree = [](const Entry& entry) { return root_of({{kRootEntry, entry}}); };
+  if (const auto found = under_prefix(document, key, as_tree)) return {{kRootEntry, *found}};
   fail(Code::missing, "it has nothing at the key '", key, "'", names);
 }
 
@@ -120,7 +135,7 @@ Value tree_at(Document document, const std::string& key) {
     if (!rest) continue;
     const auto* const state = std::get_if<StateTable>(&entry);
     const Value laid_out = state != nullptr ? as_class_saves(*state) : Value();
-    if (const Value* found = descend(state != nullptr ? laid_out : std::get<Value>(entry), *rest))
+    if (const auto found = descend(state != nullptr ? laid_out : std::get<Value>(entry), *rest))
       return *found;
   }
   // This also takes a parameter's name as a step, and says what there is if the key leads nowhere.

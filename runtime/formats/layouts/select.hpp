@@ -10,7 +10,8 @@
 namespace optstate::detail {
 
 /// What lies at the dotted path `key`, as the root entry; the whole document for an empty key.
-/// Names may have dots of their own, and a number also selects an item of a list.
+/// Names may have dots of their own, and a number also selects an item of a list. A key that ends
+/// inside dotted names gives a dict of the items that start with it, by the rest of their names.
 Document select(Document document, const std::string& key);
 
 /// The same part as a tree, in which optimizers are laid out as in Python.

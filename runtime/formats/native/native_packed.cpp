@@ -69,6 +69,7 @@ Header NativeImage::replace_packed(const Location& target, const WorkOptions& wo
   const auto in_one_pass = [&](Output& file) {
     write_chunks(file, work, /*is_front_sent=*/false);
     file.write_with(cache, 0, front);
+    return start + header.payload_size;
   };
   if (target.replace_up_to(size(), in_one_pass)) return header;
 

@@ -19,6 +19,7 @@ Value fitted_tensor(const Value& saved, const at::Tensor& live, const std::strin
                    live.is_sparse() ? "a sparse tensor" : "a dense tensor"));
   }
   if (info->shape != live.sizes() && load.resizes.policy_for(live) == OptionPolicy::require_equal) {
+    if (info->shape.size() == live.sizes().size()) load.cures.insert(kShapeCure);
     raise(mismatch(Code::wrong_shape, {}, "has shape", shape_text(info->shape),
                    shape_text(live.sizes())));
   }

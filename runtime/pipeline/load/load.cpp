@@ -1,4 +1,4 @@
-// The one load driver. Driver::run() is the whole of a load, from top to bottom.
+// The one load driver. Driver::load() is the whole of a load, from top to bottom.
 #include "pipeline/load/load.hpp"
 
 #include <ATen/core/grad_mode.h>
@@ -19,6 +19,7 @@
 #include "pipeline/whole/parts.hpp"
 #include "state/heap.hpp"
 #include "state/interruption.hpp"
+#include "state/size_text.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -59,6 +60,9 @@ class Driver {
       if (!options_.dry_run) finish();
     });
     for (const auto& [member, warning] : load_->warnings) run_.warn(*member, warning);
+    load_->report.seconds = run_.since_call.seconds();
+    if (run_.front_end.log && !path_.empty() && !options_.dry_run)
+      run_.front_end.log("loaded " + escaped(path_.string()) + ": " + cost_of(load_->report));
     return std::move(load_->report);
   }
 
@@ -226,6 +230,11 @@ class Driver {
 };
 
 }  // namespace
+
+std::string cost_of(const LoadReport& report) {
+  return size_text(report.bytes_copied + report.bytes_mapped) + " in " +
+         seconds_text(report.seconds);
+}
 
 LoadReport load_document(const std::string& action, const std::function<Document()>& open, Run run,
                          Selection selection, const LoadOptions& options) {

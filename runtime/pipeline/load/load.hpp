@@ -17,4 +17,7 @@ LoadReport load_document(const std::string& action, const std::function<Document
 LoadReport load_file(const std::filesystem::path& path, Run run, Selection selection,
                      const LoadOptions& options);
 
+/// "1.5 MB in 0.012 s"
+std::string cost_of(const LoadReport& report);
+
 }  // namespace optstate::detail

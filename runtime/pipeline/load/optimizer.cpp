@@ -233,6 +233,7 @@ class Stager {
   void check_param_itself(const StateTable::Layout& saved, const at::Tensor& param,
                           const std::string& name) {
     if (saved.shape && param.sizes() != at::IntArrayRef(*saved.shape)) {
+      if (saved.shape->size() == param.sizes().size()) load_.cures.insert(kShapeCure);
       load_.add(mismatch(Code::wrong_shape, {name}, "was saved with shape",
                          shape_text(*saved.shape), shape_text(param.sizes())));
     } else if (saved.dtype && *saved.dtype != param.scalar_type() && !load_.options.allow_casts) {

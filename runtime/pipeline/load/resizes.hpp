@@ -14,6 +14,10 @@ class Load;
 /// The part that two shapes have in common. Throws Error if their ranks differ.
 Box overlap_of(at::IntArrayRef saved, at::IntArrayRef live);
 
+inline constexpr const char* kShapeCure =
+    "if a shape changed on purpose, name the tensor in the option shape_policies: keep_live loads "
+    "the part that fits, and take_saved resizes it";
+
 class Resizes {
  public:
   /// Adds a problem for each policy whose name no member has.

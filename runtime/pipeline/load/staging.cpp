@@ -194,6 +194,7 @@ void Load::require_no_problems() {
   }
   if (problems_.empty()) return;
   if (hint.empty()) hint = rename_hint(name_matches, options, report, run.front_end.language);
+  if (hint.empty()) hint = c10::Join("\n", cures);
   for (const auto& [label, text] : schema_differences) {
     if (std::ranges::count(problems_, label, &Problem::entry) > 0)
       hint += (hint.empty() ? "" : "\n") + text;

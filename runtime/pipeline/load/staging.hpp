@@ -115,6 +115,8 @@ class Load {
   std::vector<std::pair<const Member*, std::string>> warnings;
   LoadReport report;
   std::string hint;
+  /// Options that would let the load through, if nothing better explains its problems.
+  std::set<std::string> cures;
   /// By entry. One is shown if its entry has a problem.
   Dict<std::string> schema_differences;
   std::vector<Commit> commits;

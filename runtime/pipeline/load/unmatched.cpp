@@ -36,6 +36,10 @@ void report_unmatched(const std::vector<std::string>& missing,
                       const std::string& target, bool suggest, Load& load) {
   const bool refuse_missing = !load.options.allow_missing && !missing.empty();
   const bool refuse_unexpected = !load.options.allow_unexpected && !unexpected.empty();
+  if (refuse_missing)
+    load.cures.insert("to keep the live values of what the file lacks, use the option allow_missing");
+  if (refuse_unexpected)
+    load.cures.insert("to skip what only the file has, use the option allow_unexpected");
   if (suggest)
     load.name_matches.push_back({load.current().label, load.current().saved, missing, unexpected});
   // A rule pairs names only if it explains all of one side.

@@ -211,7 +211,19 @@ Resumed Rotation::resume(Run run, LoadOptions options) {
     run.skip(options.skip);
     options.ranks = begin(run, options.ranks, options.storage);
   });
-  if (const auto step = std::exchange(options.step, {})) return resume_step(*step, run, options);
+  const auto log = std::exchange(run.front_end.log, {});  // One line, however many are tried.
+  const std::optional<std::int64_t> step = std::exchange(options.step, {});
+  Resumed resumed = step ? resume_step(*step, run, options) : resume_newest(run, options);
+  resumed.report.seconds = run.since_call.seconds();
+  if (!log || options.dry_run) return resumed;
+  const std::string place = escaped(files().directory().text());
+  log(resumed ? c10::str("resumed step ", *resumed.step, " from ", place, ": ",
+                         cost_of(resumed.report))
+              : "found no checkpoint in " + place + ", so the run starts afresh");
+  return resumed;
+}
+
+Resumed Rotation::resume_newest(Run& run, const LoadOptions& options) {
   constexpr int kMostAttempts = 1000;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const Listing listed = listing_to_resume();

@@ -139,7 +139,7 @@ SaveTarget Rotation::local_target(std::int64_t step, Run& run, SaveOptions& opti
   return target;
 }
 
-void Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background) {
+SaveReport Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background) {
   options.compress = options.compress || options_.compress;
   const Ranks alone({}, 0, 1);
   Generation target{step};
@@ -155,16 +155,28 @@ void Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool
                    : durable_target(step, run, options, target, alone);
   });
   if (!in_background) {
-    save_file(place.path, run, options, place.hooks);
-    return note_saved(target);
+    const SaveReport report = save_file(place.path, run, options, place.hooks);
+    const std::scoped_lock lock(mutex_);
+    note_saved(target, report);
+    return report;
   }
   auto started = std::make_shared<Pending>(
       Pending{save_file_async(place.path, run, options, place.hooks), target, ::getpid()});
   const std::scoped_lock lock(mutex_);
   pending_.swap(started);
+  return {};
 }
 
-void Rotation::note_saved(const Generation& saved) {
+SaveTotals Rotation::totals() const {
+  const std::scoped_lock lock(mutex_);
+  return totals_;
+}
+
+void Rotation::note_saved(const Generation& saved, const SaveReport& report) {
+  ++totals_.saves;
+  totals_.bytes += report.bytes;
+  totals_.seconds += report.seconds;
+  totals_.seconds_blocked += report.seconds_blocked;
   newest_ = std::max(newest_.value_or(saved.step), saved.step);
   passed_over_.erase(saved.step);
   // Rank 0 has just listed the directory.
@@ -190,7 +202,7 @@ void Rotation::remove(std::int64_t step) {
   });
 }
 
-void Rotation::save(std::int64_t step, Run run, SaveOptions options, bool in_background) {
+SaveReport Rotation::save(std::int64_t step, Run run, SaveOptions options, bool in_background) {
   const std::shared_ptr<void> paused = pause_clock();
   Problems problems = as_earlier_failure(finish_pending());
   if (problems.empty()) return start_save(step, run, std::move(options), in_background);
@@ -211,16 +223,18 @@ std::exception_ptr Rotation::finish_pending() {
   const std::shared_ptr<Pending> pending = pending_;
   lock.unlock();
   std::exception_ptr failure;
+  SaveReport report;
   const bool is_own = pending != nullptr && pending->process == ::getpid();
   try {
-    if (is_own) pending->handle.wait();
+    if (is_own) report = pending->handle.wait();
   } catch (const std::exception&) {
     if (!pending->handle.done()) throw;
     failure = std::current_exception();
   }
   lock.lock();
-  if (is_own && !failure) note_saved(pending->target);
-  if (pending_ == pending) pending_.reset();
+  if (pending_ != pending) return failure;  // Another thread has waited for it too.
+  if (is_own && !failure) note_saved(pending->target, report);
+  pending_.reset();
   return failure;
 }
 

@@ -33,7 +33,8 @@ class Rotation {
   ~Rotation();
 
   Resumed resume(Run run, LoadOptions options);
-  void save(std::int64_t step, Run run, SaveOptions options, bool in_background);
+  /// The report of a save in the background is empty.
+  SaveReport save(std::int64_t step, Run run, SaveOptions options, bool in_background);
   void remove(std::int64_t step);
   void wait();
   void close();
@@ -41,6 +42,7 @@ class Rotation {
   void abandon();
   bool due(std::int64_t step);
   bool is_preempted() const;
+  SaveTotals totals() const;
 
   std::vector<std::int64_t> steps() const { return files().list().complete; }
   std::map<std::int64_t, double> scores() const;
@@ -64,6 +66,7 @@ class Rotation {
   // In resume.cpp.
   std::string resuming() const { return "cannot resume from " + files().directory().text(); }
   Listing listing_to_resume() const;
+  Resumed resume_newest(Run& run, const LoadOptions& options);
   Resumed resume_step(std::int64_t step, Run& run, const LoadOptions& options);
   /// These give rank 0 the `account` of what they load.
   LoadReport load_if_healthy(std::int64_t step, Run& run, const LoadOptions& options,
@@ -79,7 +82,7 @@ class Rotation {
   void continue_from(const Generation& resumed, const Account& account, const Listing& listed,
                      const Run& run);
 
-  void start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background);
+  SaveReport start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background);
   void set_later_ones_aside();
   /// These two say where a save goes, and point its options there.
   SaveTarget durable_target(std::int64_t step, Run& run, SaveOptions& options, Generation& target,
@@ -87,7 +90,7 @@ class Rotation {
   SaveTarget local_target(std::int64_t step, Run& run, SaveOptions& options);
   void require_savable(std::int64_t step) const;
   Generation target_for(std::int64_t step, const Run& run, const SaveOptions& options);
-  void note_saved(const Generation& saved);
+  void note_saved(const Generation& saved, const SaveReport& report);
   /// Waits for the background save, and returns what it threw.
   std::exception_ptr finish_pending();
   /// The steps of either tier, in rising order.
@@ -106,7 +109,8 @@ class Rotation {
   mutable std::int64_t highest_ = -1;    // No later step has any file.
   std::optional<Generation> went_back_;  // The later ones have yet to be set aside.
   std::set<std::int64_t> passed_over_;
-  std::mutex mutex_;  // Several threads may wait().
+  mutable std::mutex mutex_;  // Several threads may wait().
+  SaveTotals totals_;
   std::shared_ptr<Pending> pending_;
 
   std::shared_ptr<Tiers> tiers_;      // Null without `local`.

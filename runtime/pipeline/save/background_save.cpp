@@ -166,9 +166,13 @@ class BackgroundSave {
 };
 
 SaveHandle write_in_background(Write write, std::unique_ptr<SaveTicket> ticket,
-                               const SaveOptions& options) {
+                               const SaveOptions& options, std::shared_ptr<const SaveReport> report) {
   return Access::make<SaveHandle>(std::make_unique<BackgroundSave>(
-      std::move(write), std::move(ticket), WorkOptions{options.max_threads, options.progress}));
+      std::move(write), std::move(ticket), WorkOptions{options.max_threads, options.progress}), std::move(report));
+}
+
+SaveHandle finished_save(std::shared_ptr<const SaveReport> report) {
+  return Access::make<SaveHandle>(nullptr, std::move(report));
 }
 
 void finish_background_saves() {
@@ -220,14 +224,15 @@ Problems as_earlier_failure(const std::exception_ptr& failure) {
 }  // namespace detail
 
 SaveHandle::SaveHandle() noexcept = default;
-SaveHandle::SaveHandle(std::unique_ptr<detail::BackgroundSave> save) noexcept
-    : save_(std::move(save)) {}
+SaveHandle::SaveHandle(std::unique_ptr<detail::BackgroundSave> save, std::shared_ptr<const SaveReport> report) noexcept
+    : report_(std::move(report)), save_(std::move(save)) {}
 SaveHandle::SaveHandle(SaveHandle&& other) noexcept = default;
 SaveHandle& SaveHandle::operator=(SaveHandle&& other) noexcept = default;
 SaveHandle::~SaveHandle() = default;
 
-void SaveHandle::wait() {
+SaveReport SaveHandle::wait() {
   if (save_) save_->wait();
+  return report_ ? *report_ : SaveReport();
 }
 
 bool SaveHandle::done() const { return !save_ || save_->done(); }

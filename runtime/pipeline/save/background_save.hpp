@@ -10,9 +10,13 @@
 
 namespace optstate::detail {
 
-/// Runs `write` on a thread of its own, and then gives up its place in the queue.
+/// Runs `write` on a thread of its own, and then gives up its place in the queue. The handle's
+/// wait() returns `report`, as `write` has left it.
 SaveHandle write_in_background(Write write, std::unique_ptr<SaveTicket> ticket,
-                               const SaveOptions& options);
+                               const SaveOptions& options,
+                               std::shared_ptr<const SaveReport> report = nullptr);
+/// For a save that has ended already.
+SaveHandle finished_save(std::shared_ptr<const SaveReport> report);
 
 /// For the process's exit. An interruption cancels those that still run.
 void finish_background_saves();

@@ -93,7 +93,7 @@ class Overlap {
     barrier_.emplace(aliases_);
   }
 
-  void copy(const Detach& detach, WorkOptions work) noexcept {
+  double copy(const Detach& detach, WorkOptions work) noexcept {
     if (!streams_.empty() && work.max_threads == 0) work.max_threads = kOverlappedDeviceThreads;
     try {
       WriteBarrier::passing([&] {
@@ -105,10 +105,11 @@ class Overlap {
       failure_ = std::current_exception();
     }
     // First, since a tensor's last owner may need Python's GIL, and a writer may be holding that.
-    barrier_->lift();
+    const double waited = barrier_->lift();
     sums_.clear();
     aliases_.clear();
     document_ = {};
+    return waited;
   }
 
   void write(const WorkOptions& work) const {
@@ -155,7 +156,7 @@ class Overlap {
 SaveSteps overlapped(Document document, const std::vector<Member>& members, const WorkOptions& work,
                      Detach detach) {
   const auto save = std::make_shared<Overlap>(std::move(document), members, work);
-  return {[save, work, detach = std::move(detach)] { save->copy(detach, work); },
+  return {[save, work, detach = std::move(detach)] { return save->copy(detach, work); },
           [save](const WorkOptions& later) { save->write(later); }};
 }
 

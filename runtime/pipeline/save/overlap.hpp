@@ -14,8 +14,9 @@ using Detach = std::function<Write(Document, const WorkOptions&)>;
 
 /// The two halves of a save, for one thread to call in order.
 struct SaveSteps {
-  /// May be empty. It never throws: a failure is left to `write`.
-  std::function<void()> copy{};
+  /// May be empty. It never throws: a failure is left to `write`. Returns the seconds for which
+  /// training waited for it.
+  std::function<double()> copy{};
   Write write{};
 };
 

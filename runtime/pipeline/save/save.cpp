@@ -1,5 +1,6 @@
 #include "pipeline/save/save.hpp"
 
+#include <cmath>
 #include <set>
 
 #include "device/scalars.hpp"
@@ -212,9 +213,17 @@ std::string queue_of(const Location& target, const SaveOptions& options) {
 
 struct Prepared {
   std::unique_ptr<SaveTicket> ticket;
-  /// Waits for the turn by itself.
+  /// Waits for the turn by itself, and completes the report.
   Write write;
+  std::shared_ptr<SaveReport> report = std::make_shared<SaveReport>();
 };
+
+// A directory's record and a node's replicas are no part of the checkpoint.
+template <class... Arguments>
+std::function<void(Arguments...)> uncounted(const std::function<void(Arguments...)>& hook) {
+  if (!hook) return {};
+  return [hook](Arguments... arguments) { bytes_written_by([&] { hook(arguments...); }); };
+}
 
 Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
                  const SaveHooks& hooks) {
@@ -236,13 +245,19 @@ Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
       const bool may_be_overtaken = !options.progress && !options.ranks;
       prepared.ticket = std::make_unique<SaveTicket>(queue_of(target, options), may_be_overtaken);
     });
-    SaveSteps steps =
-        (options.ranks ? prepare_sharded : prepare_single)(target, run, options, when, hooks);
-    prepared.write = [action, steps = std::move(steps),
-                      &ticket = *prepared.ticket](const WorkOptions& work) {
-      if (steps.copy) steps.copy();
+    SaveSteps steps = (options.ranks ? prepare_sharded : prepare_single)(
+        target, run, options, when,
+        {uncounted(hooks.starting), uncounted(hooks.committed), uncounted(hooks.spread),
+         uncounted(hooks.finished)});
+    prepared.write = [action, path, steps = std::move(steps), &ticket = *prepared.ticket,
+                      report = prepared.report, since_call = run.since_call,
+                      log = run.front_end.log](const WorkOptions& work) {
+      if (steps.copy) report->seconds_blocked += steps.copy();
       ticket.wait();
-      naming_action(action, [&] { steps.write(work); });
+      naming_action(action, [&] { report->bytes = bytes_written_by([&] { steps.write(work); }); });
+      report->seconds = since_call.seconds();
+      report->seconds_blocked = std::min(report->seconds_blocked, report->seconds);
+      if (log) log(c10::str("saved ", escaped(path.string()), ": ", *report));
     };
   });
   return prepared;
@@ -250,6 +265,7 @@ Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
 
 void write_now(const Prepared& prepared, const WorkOptions& work) {
   struct Superseded {};
+  prepared.report->seconds_blocked = HUGE_VAL;  // However long it takes.
   const StopCheck check = [&](Activity) {
     if (prepared.ticket->is_superseded()) throw Superseded();
   };
@@ -270,10 +286,13 @@ SaveHandle save_then_report(const fs::path& path, Run& run, const SaveOptions& o
     if (prepared.ticket->is_superseded()) return;
     if (when == When::later && !prepared.ticket->overtakes() && !has_unreported_failures()) {
       prepared.ticket->hand_over();
-      handle = write_in_background(std::move(prepared.write), std::move(prepared.ticket), options);
+      prepared.report->seconds_blocked = run.since_call.seconds();
+      handle = write_in_background(std::move(prepared.write), std::move(prepared.ticket), options,
+                                   prepared.report);
       return;
     }
     write_now(prepared, {options.max_threads, watch.progress()});
+    if (prepared.report->seconds > 0) handle = finished_save(prepared.report);
     if (Problems earlier = take_unreported_failures(); !earlier.empty())
       throw Error(path.string() + " was saved", std::move(earlier));
   });
@@ -310,8 +329,8 @@ Document capture_all(Run& run, const SaveOptions& options) {
   return document;
 }
 
-void save_file(const fs::path& path, Run run, const SaveOptions& options, const SaveHooks& hooks) {
-  save_then_report(path, run, options, When::now, hooks).wait();
+SaveReport save_file(const fs::path& path, Run run, const SaveOptions& options, const SaveHooks& hooks) {
+  return save_then_report(path, run, options, When::now, hooks).wait();
 }
 
 SaveHandle save_file_async(const fs::path& path, Run run, const SaveOptions& options,

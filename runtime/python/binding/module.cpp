@@ -18,6 +18,7 @@
 #include "pipeline/save/kept_plan.hpp"
 #include "pipeline/save/save.hpp"
 #include "pipeline/whole/gradients.hpp"
+#include "python/binding/commands.hpp"
 #include "python/binding/folders.hpp"
 #include "python/binding/options.hpp"
 #include "python/binding/run.hpp"
@@ -32,10 +33,10 @@ namespace fs = std::filesystem;
 using detail::Run;
 
 // Several threads may raise one failure, which pybind11's own translation cannot.
-template <class T, void (T::*kWait)() = &T::wait>
-void wait_for(T& waited) {
+template <class T, auto kWait = &T::wait>
+auto wait_for(T& waited) {
   try {
-    watching_signals([&] { (waited.*kWait)(); });
+    return without_gil([&] { return (waited.*kWait)(); });
   } catch (const py::error_already_set&) {
     throw detail::Interrupted{std::current_exception()};
   }
@@ -65,7 +66,8 @@ void bind_ranks(py::module_& module) {
 
 void bind_files(py::module_& module) {
   py::class_<SaveHandle, Waiting<SaveHandle>>(module, "SaveHandle", py::module_local())
-      .def("wait", wait_for<SaveHandle>)
+      .def(py::init<>())
+      .def("wait", [](SaveHandle& handle) { return python_report(wait_for(handle)); })
       .def("done", &SaveHandle::done)
       .def("cancel", &SaveHandle::cancel);
   module.def("finish_background_saves", [] { watching_signals(detail::finish_background_saves); });
@@ -80,8 +82,8 @@ void bind_files(py::module_& module) {
     const auto options = options_from<SaveOptions>(keywords, storage);
     return PythonRun(run).call([&](const Run& whole) {
       if (in_background) return detail::save_file_async(path, whole, options);
-      detail::save_file(path, whole, options);
-      return SaveHandle();
+      return detail::finished_save(
+          std::make_shared<SaveReport>(detail::save_file(path, whole, options)));
     });
   });
   module.def("load", [](const fs::path& path, const py::object& storage, py::handle run,
@@ -155,11 +157,14 @@ void bind_rotation(py::module_& module) {
            [](Rotation& rotation, std::int64_t step, py::handle run, const py::dict& keywords,
               bool in_background) {
              const auto options = options_from<SaveOptions>(keywords, py::none());
-             PythonRun(run).call([&](const Run& whole) {
-               rotation.save(step, whole, options, in_background);
-               return None();
-             });
+             return python_report(PythonRun(run).call([&](const Run& whole) {
+               return rotation.save(step, whole, options, in_background);
+             }));
            })
+      .def("totals", [](const Rotation& rotation) {
+        const SaveTotals totals = without_gil([&] { return rotation.totals(); });
+        return py::make_tuple(totals.bytes, totals.seconds, totals.seconds_blocked, totals.saves);
+      })
       .def("remove", [](Rotation& rotation,
                         std::int64_t step) { without_gil([&] { rotation.remove(step); }); })
       .def("wait", wait_for<Rotation>)
@@ -210,9 +215,9 @@ void bind_protocol(py::module_& module) {
   });
   module.add_object("ATTRIBUTES_KEY", py::str(detail::kAttributesKey));
   module.def(
-      "connect", [](py::object error, py::object problem, py::object report, py::object saved,
+      "connect", [](py::object error, py::object problem, py::object report, py::object save_report, py::object saved,
                     py::object warn, py::object describe, py::object rebuild) {
-        package() = {std::move(error), std::move(problem),  std::move(report), std::move(saved),
+        package() = {std::move(error), std::move(problem),  std::move(report), std::move(save_report), std::move(saved),
                      std::move(warn),  std::move(describe), std::move(rebuild)};
       });
 }
@@ -241,6 +246,7 @@ PYBIND11_MODULE(_core, module) {
   bind_files(module);
   bind_rotation(module);
   bind_storage(module);
+  bind_commands(module);
   bind_folders(module);
   bind_protocol(module);
   bind_tools(module);

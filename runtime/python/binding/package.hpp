@@ -12,6 +12,7 @@ struct Package {
   py::object error;
   py::object problem;
   py::object report;
+  py::object save_report;
   py::object saved;
   py::object warn;
   py::object describe;

@@ -84,6 +84,11 @@ Error error_from_python(const py::object& exception) {
   return {"", {{.code = first.code, .message = first.message}}, py::str(exception.attr("hint"))};
 }
 
+py::object python_report(const SaveReport& report) {
+  return package().save_report(report.bytes, report.seconds, report.seconds_blocked,
+                               lenient(to_string(report)));
+}
+
 py::object python_report(const LoadReport& report) {
   py::dict renamed;
   for (const auto& [from, to] : report.renamed) renamed[lenient(from)] = lenient(to);
@@ -93,7 +98,7 @@ py::object python_report(const LoadReport& report) {
   return package().report(all_lenient(report.loaded), all_lenient(report.missing),
                           all_lenient(report.unexpected), renamed, changed,
                           all_lenient(report.notes), report.bytes_mapped, report.bytes_copied,
-                          report.payload_verified, report.dry_run, lenient(to_string(report)));
+                          report.payload_verified, report.dry_run, report.seconds, lenient(to_string(report)));
 }
 
 }  // namespace optstate::python

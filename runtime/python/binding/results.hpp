@@ -25,5 +25,6 @@ py::object python_error(const Error& error);
 /// One of that class keeps its code. Any other exception gets Code::io.
 Error error_from_python(const py::object& exception);
 py::object python_report(const LoadReport& report);
+py::object python_report(const SaveReport& report);
 
 }  // namespace optstate::python

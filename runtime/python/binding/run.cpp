@@ -71,6 +71,10 @@ PythonRun::PythonRun(py::handle run) {
   }
   front_end.language = detail::Language::python;
   front_end.warn = [this](const std::string& warning) { warnings_.push_back(warning); };
+  if (const py::object log = run.attr("logger")(); !log.is_none())
+    front_end.log = [held = share(log)](const std::string& line) {
+      with_gil([&] { (*held)(lenient(line)); });
+    };
   add_generators(run, front_end);
   std::tie(front_end.place.rank, front_end.place.size) =
       run.attr("place")().cast<std::pair<int, int>>();

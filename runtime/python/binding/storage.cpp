@@ -3,26 +3,11 @@
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
-#include "cli/commands.hpp"
 #include "python/binding/results.hpp"
 #include "state/interruption.hpp"
 
 namespace optstate::python {
 namespace {
-
-// Runs `call` with the GIL, and turns what Python raises into an Error.
-template <class Call>
-auto asking_python(const Call& call) {
-  return with_gil([&] {
-    try {
-      return call();
-    } catch (const py::error_already_set& error) {
-      pass_on_signal(error);
-      detail::poll_interruption(detail::Activity::working);  // It may have heeded should_stop().
-      throw error_from_python(error.value());
-    }
-  });
-}
 
 // For a destructor. A failure to tidy up must not hide the call's own outcome.
 void call_quietly(const py::object& object, const char* method) noexcept {
@@ -139,22 +124,6 @@ bool should_stop() {
   }
 }
 
-int run_command(const std::vector<std::filesystem::path>& arguments, const py::function& locate) {
-  std::vector<const char*> argv;
-  argv.reserve(arguments.size());
-  for (const std::filesystem::path& argument : arguments) argv.push_back(argument.c_str());
-  const cli::Locate with_stores = [&](const std::string& text) {
-    return asking_python([&] {
-      const py::tuple found = locate(py::module_::import("os").attr("fsdecode")(py::bytes(text)));
-      return detail::Location(found[0].cast<std::filesystem::path>(), storage_of(found[1]).get());
-    });
-  };
-  int status = 0;
-  watching_signals(
-      [&] { status = cli::run(static_cast<int>(argv.size()), argv.data(), with_stores); });
-  return status;
-}
-
 }  // namespace
 
 std::shared_ptr<Storage> storage_of(const py::object& storage) {
@@ -167,7 +136,6 @@ void bind_storage(py::module_& module) {
     watching_signals([&] { check_storage(*checked, directory); });
   });
   module.def("should_stop", should_stop);
-  module.def("main", run_command);
 }
 
 }  // namespace optstate::python

@@ -16,8 +16,9 @@ from ._build_info import VERSION as __version__
 from ._core import release_snapshot_memory
 from ._entries.schema import Schema
 from ._frameworks import attach
-from ._results import Error, LoadReport, Problem, Rename, Resumed
+from ._results import Error, LoadReport, Problem, Rename, Resumed, SaveReport, SaveTotals
 from ._tools.flat import flatten, unflatten
+from ._tools.history import history
 from ._tools.infer import infer_schema
 from ._tools.rehearse import rehearse
 from ._tools.replace import replace
@@ -35,12 +36,15 @@ __all__ = [
     "Resumed",
     "SaveHandle",
     "SaveOptions",
+    "SaveReport",
+    "SaveTotals",
     "Schema",
     "WriteOptions",
     "__version__",
     "attach",
     "export",
     "flatten",
+    "history",
     "infer_schema",
     "load",
     "load_schema",

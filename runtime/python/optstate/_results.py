@@ -51,6 +51,32 @@ def warn(message: str) -> None:
 
 
 @dataclass(frozen=True)
+class SaveReport:
+    """What a save cost this process."""
+
+    bytes: int
+    """Written to the checkpoint's files. Over all ranks, these add up to its size."""
+    seconds: float
+    """From the call until the checkpoint was durable."""
+    seconds_blocked: float
+    """Those for which training was held up: in the call, and in a step that waited for a copy."""
+    _summary: str = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return self._summary
+
+
+@dataclass(frozen=True)
+class SaveTotals:
+    """The sums of the SaveReports of the saves that succeeded, and their number."""
+
+    bytes: int
+    seconds: float
+    seconds_blocked: float
+    saves: int
+
+
+@dataclass(frozen=True)
 class LoadReport:
     """What a load did, or in a dry run would do. In a Checkpoint, names start with the entry."""
 
@@ -65,6 +91,8 @@ class LoadReport:
     bytes_copied: int
     payload_verified: bool
     dry_run: bool
+    seconds: float = field(compare=False)
+    """Of the whole call."""
     _summary: str = field(repr=False, compare=False)
 
     def __str__(self) -> str:

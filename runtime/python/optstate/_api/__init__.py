@@ -2,7 +2,7 @@
 
 from .. import _core
 from .._entries.protocol import Saved
-from .._results import Error, LoadReport, Problem, warn
+from .._results import Error, LoadReport, Problem, SaveReport, warn
 from .._values.registry import describe, rebuild
 
-_core.connect(Error, Problem, LoadReport, Saved, warn, describe, rebuild)
+_core.connect(Error, Problem, LoadReport, SaveReport, Saved, warn, describe, rebuild)

@@ -9,7 +9,7 @@ from .. import _core
 from .._entries.optimizer_names import NamedParameters, list_names
 from .._entries.registry import Added, entry_for
 from .._entries.schema import Kind
-from .._results import LoadReport
+from .._results import LoadReport, SaveReport
 from .._storage import FileObjectStorage
 from .handle import SaveHandle
 from .options import EntryOptions, LoadOptions, SaveOptions, for_core
@@ -75,9 +75,9 @@ class Checkpoint:
         self._objects[name] = entry
         return self
 
-    def save(self, path: Location, **options: Unpack[SaveOptions]) -> None:
+    def save(self, path: Location, **options: Unpack[SaveOptions]) -> SaveReport:
         """Saves all entries durably and atomically, or raises Error."""
-        _save(path, self._run(), options, in_background=False)
+        return _save(path, self._run(), options, in_background=False).wait()
 
     def save_async(self, path: Location, **options: Unpack[SaveOptions]) -> SaveHandle:
         """As save(), but returns once the state has been copied."""
@@ -115,12 +115,12 @@ def _save(path: Location, run: Run, options: SaveOptions, in_background: bool) -
     place = place_of(path, options.get("storage_options"), for_writing=True)
     if not isinstance(place[1], FileObjectStorage):
         run = run.with_job_store()
-    return _core.save(*place, run, for_core(options), in_background)
+    return _core.save(*place, run, for_core(options, "saving"), in_background)
 
 
 def _load(path: Location, run: Run, options: LoadOptions, selection: _core.Selection) -> LoadReport:
     place = place_of(path, options.get("storage_options"), for_writing=False)
-    return _core.load(*place, run, for_core(options), selection)
+    return _core.load(*place, run, for_core(options, "loading"), selection)
 
 
 def _lone(optimizer: Optimizer, named_parameters: NamedParameters | None, kind: Kind) -> Run:
@@ -138,14 +138,14 @@ def save(
     *,
     kind: Kind = None,
     **options: Unpack[SaveOptions],
-) -> None:
+) -> SaveReport:
     """Saves durably and atomically, or raises Error.
 
     `named_parameters` may be left out if the optimizer was built from them. `kind` describes a
     class from outside torch.optim. It is the result of load_schema(), a shipped kind such as
     "lion", or the qualified name that a class with no schema had when it saved.
     """
-    _save(path, _lone(optimizer, named_parameters, kind), options, in_background=False)
+    return _save(path, _lone(optimizer, named_parameters, kind), options, in_background=False).wait()
 
 
 def save_async(

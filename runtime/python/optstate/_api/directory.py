@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
 from .. import _core
-from .._results import Resumed
+from .._results import Resumed, SaveReport, SaveTotals
 from .checkpoint import Checkpoint
 from .handle import close_at_exit, exiting
 from .options import LoadOptions, SaveOptions, for_core
@@ -66,6 +66,7 @@ class CheckpointDirectory:
         name, storage = located(path, storage_options)
         self._is_local = storage is None
         self._was_preempted = False
+        self._last_totals = SaveTotals(0, 0, 0, 0)
         self._core: _core.Rotation | None = _core.Rotation(
             name,
             storage,
@@ -92,11 +93,11 @@ class CheckpointDirectory:
         aside: they are never removed or overwritten, and only their own `step` loads them.
         """
         _refuse_storage_options(options)
-        return Resumed(*self._open().resume(checkpoint._run(), for_core(options)))
+        return Resumed(*self._open().resume(checkpoint._run(), for_core(options, "loading")))
 
-    def save(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
+    def save(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> SaveReport:
         """Saves the step, and then removes the checkpoints that are no longer to be kept."""
-        self._save(step, checkpoint, options, in_background=False)
+        return self._save(step, checkpoint, options, in_background=False)
 
     def save_async(self, step: int, checkpoint: Checkpoint, **options: Unpack[SaveOptions]) -> None:
         """Returns once the state has been copied. The next call first waits for this one."""
@@ -118,6 +119,10 @@ class CheckpointDirectory:
     def preempted(self) -> bool:
         """Whether due() has said yes because of a signal."""
         return self._was_preempted if self._core is None else self._core.preempted()
+
+    def totals(self) -> SaveTotals:
+        """Of this object's saves. A background save counts once a later call has waited for it."""
+        return self._last_totals if self._core is None else SaveTotals(*self._core.totals())
 
     def steps(self) -> list[int]:
         """The steps that have a durable checkpoint that is not set aside, in rising order."""
@@ -152,14 +157,16 @@ class CheckpointDirectory:
 
     def _save(
         self, step: int, checkpoint: Checkpoint, options: SaveOptions, in_background: bool
-    ) -> None:
+    ) -> SaveReport:
         _refuse_storage_options(options)
         if not isinstance(checkpoint, Checkpoint):
             raise TypeError(f"pass the step and then a Checkpoint, not {type(checkpoint).__name__}")
         close_at_exit(self)  # This may be a forked child.
-        self._open().save(step, checkpoint._run(), for_core(options), in_background)
+        keywords = for_core(options, "saving")
+        report = self._open().save(step, checkpoint._run(), keywords, in_background)
         if exiting.is_set():
             self.wait()
+        return report
 
     def _open(self) -> _core.Rotation:
         if self._core is None:
@@ -167,7 +174,7 @@ class CheckpointDirectory:
         return self._core
 
     def _close(self) -> None:
-        self._was_preempted = self.preempted
+        self._was_preempted, self._last_totals = self.preempted, self.totals()
         if self._core is not None and hasattr(sys, "last_value"):  # An exception ended the program.
             self._core.abandon()
         self._core = None

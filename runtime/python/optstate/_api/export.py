@@ -34,7 +34,7 @@ def export(
     else:
         raise TypeError(f"expected modules or a dict of tensors, got {type(model).__name__}")
     place = located(folder, options.get("storage_options"))
-    _core.export(*place, Run([member]).with_job_store(), facts | for_core(options))
+    _core.export(*place, Run([member]).with_job_store(), facts | for_core(options, "exporting"))
 
 
 def _facts_of(module: Any) -> dict[str, object]:

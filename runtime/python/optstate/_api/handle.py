@@ -9,6 +9,7 @@ from typing import Protocol
 from weakref import WeakSet
 
 from .. import _core
+from .._results import SaveReport
 
 
 class _Closable(Protocol):
@@ -64,24 +65,22 @@ class SaveHandle:
     """
 
     def __init__(self, core: _core.SaveHandle) -> None:
-        self._core: _core.SaveHandle | None = core
+        self._core = core
         close_at_exit(self)
         if exiting.is_set():
             core.wait()
 
-    def wait(self) -> None:
+    def wait(self) -> SaveReport:
         """Returns once the checkpoint is durable, or raises the save's Error."""
-        if self._core is not None:
-            self._core.wait()
+        return self._core.wait()
 
     def done(self) -> bool:
         """Whether wait() would return or raise at once."""
-        return self._core is None or self._core.done()
+        return self._core.done()
 
     def cancel(self) -> None:
         """Asks the save to stop and leave the old checkpoint; wait() says whether it did."""
-        if self._core is not None:
-            self._core.cancel()
+        self._core.cancel()
 
     def _close(self) -> None:
-        self._core = None
+        self._core = _core.SaveHandle()

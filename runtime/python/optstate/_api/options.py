@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .._results import Rename
 from .paths import StorageOptions
+from .progress_bar import ProgressBar
 from .ranks import Ranks
 
 _Policy = Literal["take_saved", "keep_live", "require_equal"]
@@ -15,8 +16,8 @@ _Policy = Literal["take_saved", "keep_live", "require_equal"]
 
 class _Shared(TypedDict, total=False):
     max_threads: int
-    progress: Callable[[int, int], bool | None] | None
-    """Gets bytes done and in all. Returning False cancels."""
+    progress: bool | Callable[[int, int], bool | None] | None
+    """True draws a bar. A function gets the bytes done and in all, and cancels by returning False."""
     storage_options: StorageOptions
     """For a URL: the arguments of its fsspec file system, such as credentials."""
 
@@ -97,9 +98,11 @@ class LoadOptions(_Reading, EntryOptions, _Collective, total=False):
     """Only for CheckpointDirectory.resume(): the step to load, in place of the newest."""
 
 
-def for_core(options: Mapping[str, Any]) -> dict[str, object]:
+def for_core(options: Mapping[str, Any], bar_label: str = "optstate") -> dict[str, object]:
     """With this package's classes in the forms that the engine takes. It checks all the rest."""
     result = dict(options)
+    if isinstance(wants_bar := options.get("progress"), bool):
+        result["progress"] = ProgressBar(bar_label) if wants_bar else None
     if isinstance(ranks := options.get("ranks"), Ranks):
         result["ranks"] = ranks._core
     if isinstance(score := options.get("score"), Tensor):

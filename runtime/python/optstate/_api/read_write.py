@@ -14,10 +14,10 @@ def read(path: Location, **options: Unpack[ReadOptions]) -> Any:
     joined. None of the file's code is run.
     """
     place = place_of(path, options.get("storage_options"), for_writing=False)
-    return _core.read(*place, for_core(options))
+    return _core.read(*place, for_core(options, "reading"))
 
 
 def write(path: Location, tree: object, **options: Unpack[WriteOptions]) -> None:
     """The inverse of read(). It writes durably and atomically, or raises Error."""
     place = place_of(path, options.get("storage_options"), for_writing=True)
-    _core.write(*place, tree, for_core(options))
+    _core.write(*place, tree, for_core(options, "writing"))

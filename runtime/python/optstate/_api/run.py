@@ -1,5 +1,6 @@
 """What the engine gets for one save or load. runtime/pipeline/run.hpp is its other side."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,12 @@ def _place() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if is_in_job else (0, 1)
 
 
+def _logger() -> Callable[[str], None] | None:
+    """None if nobody listens, so that a background save need not take the GIL."""
+    logger = logging.getLogger("optstate")
+    return logger.info if logger.isEnabledFor(logging.INFO) else None
+
+
 class Run(NamedTuple):
     members: Sequence[Member]
     is_checkpoint: bool = False
@@ -37,6 +44,7 @@ class Run(NamedTuple):
     kept_plan: _core.KeptPlan | None = None
 
     place: Callable[[], tuple[int, int]] = _place
+    logger: Callable[[], Callable[[str], None] | None] = _logger
     get_generators: Callable[[], StateDict] = saved_generators
     set_generators: Callable[[StateDict], None] = load_generators
     remember_generators: Callable[[], Callable[[], None]] = remember_generators

@@ -1,0 +1,40 @@
+#include "pipeline/analysis/average.hpp"
+
+#include <iostream>
+
+#include "cli/input.hpp"
+#include "cli/signals.hpp"
+#include "cli/weights.hpp"
+#include "state/failure.hpp"
+
+namespace optstate::cli {
+
+int average(const Arguments& arguments) {
+  const detail::Location target = arguments.second.absolute();
+  std::vector<detail::WeightsOf> inputs;
+  for (const detail::Location& path : arguments.inputs) {
+    detail::naming_action("cannot read " + path.text(), [&] {
+      const detail::Document document = open_input(path, arguments, Unmerged::first_rank).document;
+      inputs.push_back({path.text(), weights_in(document, /*is_quiet=*/!inputs.empty())});
+    });
+  }
+  std::vector<std::string> taken_from_last;
+  detail::naming_action("cannot average into " + arguments.second.text(), [&] {
+    for (const detail::Location& path : arguments.inputs) {
+      if (path.absolute().identity() == target.identity())
+        detail::fail(Code::usage, "it is one of the inputs, which would be lost");
+    }
+    const detail::Write write = detail::writer_for(
+        detail::format_for(target.path()).value(), target,
+        {{detail::kRootEntry, Value(detail::average_of(inputs, taken_from_last))}});
+    tidying_up_on_signal([&] { write({.progress = progress_bar("averaging")}); });
+  });
+  if (!taken_from_last.empty())
+    std::cerr << "note: these have no mean, and are those of "
+              << detail::escaped(inputs.back().checkpoint + ": " +
+                                 detail::last_ones_joined(taken_from_last))
+              << '\n';
+  return kFine;
+}
+
+}  // namespace optstate::cli
