@@ -1,6 +1,15 @@
 """Picks the build that fits a PyTorch. It lies outside the package, whose import loads torch."""
 
+import importlib.util
 from pathlib import Path
+
+
+def folder_of(package: str) -> Path:
+    """Without importing it."""
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ImportError(f"{package} is not installed; run `pip install {package}`")
+    return Path(spec.origin).parent
 
 
 def build_for(torch_version: str, package: Path) -> Path:

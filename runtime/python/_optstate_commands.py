@@ -1,15 +1,11 @@
 """The two commands of a wheel. This lies outside the package, whose import would load torch."""
 
-import importlib.util
 import os
 import runpy
 import sys
-from pathlib import Path
 from typing import NoReturn
 
-from _optstate_builds import build_for
-
-_PACKAGE = Path(__file__).parent / "optstate"
+from _optstate_builds import build_for, folder_of
 
 
 def _needs_python(argument: str) -> bool:
@@ -18,22 +14,20 @@ def _needs_python(argument: str) -> bool:
 
 
 def optstate() -> NoReturn:
-    torch = importlib.util.find_spec("torch")
-    if torch is None or torch.origin is None:
-        sys.exit("optstate: it needs PyTorch; run `pip install torch`")
-    folder = Path(torch.origin).parent
     try:
-        build = build_for(runpy.run_path(str(folder / "version.py"))["__version__"], _PACKAGE)
+        torch = folder_of("torch")
+        version = runpy.run_path(str(torch / "version.py"))["__version__"]
+        build = build_for(version, folder_of("optstate"))
     except ImportError as error:
         sys.exit(f"optstate: {error}")
     if any(map(_needs_python, sys.argv[1:])):
         from optstate.__main__ import main
 
         sys.exit(main())
-    folders = [str(folder / "lib"), os.environ.get("LD_LIBRARY_PATH")]
+    folders = [str(torch / "lib"), os.environ.get("LD_LIBRARY_PATH")]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
     os.execv(build / "optstate", ["optstate", *sys.argv[1:]])
 
 
 def optstatec() -> NoReturn:
-    os.execv(_PACKAGE / "bin/optstatec", ["optstatec", *sys.argv[1:]])
+    os.execv(folder_of("optstate") / "bin/optstatec", ["optstatec", *sys.argv[1:]])
