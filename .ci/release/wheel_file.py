@@ -69,7 +69,9 @@ def main(work: Path, versions: list[str]) -> None:
         ThreadPoolExecutor(int(os.environ["CMAKE_BUILD_PARALLEL_LEVEL"])) as pool,
     ):
         scratch = Path(folder)
-        wheels = list(pool.map(partial(build_one, work, toolchain.prepare(work), scratch), versions))
+        wheels = list(
+            pool.map(partial(build_one, work, toolchain.prepare(work), scratch), versions)
+        )
         wheel = tag_as_manylinux(join(wheels, versions[0], scratch), scratch)
         if (size := wheel.stat().st_size) >= MOST_BYTES:
             sys.exit(f"wheel: it has {size} bytes, and must stay under {MOST_BYTES}")

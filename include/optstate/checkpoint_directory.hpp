@@ -79,9 +79,9 @@ struct Resumed {
 };
 
 /// Manages the files in a directory that have names such as `step-NUMBER.optstate`
-/// (docs/internals/format.md), and its record of them. An old checkpoint is removed only once a newer one is
-/// durable, and only if this run saved it and no writer has kept it for good. It is move-only, and
-/// only wait() is thread-safe.
+/// (docs/internals/format.md), and its record of them. An old checkpoint is removed only once a
+/// newer one is durable, and only if this run saved it and no writer has kept it for good. It is
+/// move-only, and only wait() is thread-safe.
 class CheckpointDirectory {
  public:
   /// Creates the directory, locks it until destruction, and removes killed saves' temporary files.

@@ -15,9 +15,9 @@ namespace optstate {
 /// the new one once this returns. Changes nothing in the optimizer. Throws Error.
 /// A path that ends in `.pt`, `.pth` or `.safetensors` gets that format.
 SaveReport save(const std::filesystem::path& path, const Keyed& optimizer,
-          const SaveOptions& options = {});
+                const SaveOptions& options = {});
 SaveReport save(const std::filesystem::path& path, const Combined& optimizers,
-          const SaveOptions& options = {});
+                const SaveOptions& options = {});
 
 /// As save(), but returns once the state has been copied, and writes in the background. With ranks,
 /// it returns once all have copied theirs. Errors that need no writing, such as a parameter with no

@@ -18,7 +18,7 @@ inline constexpr int kWrongUsage = 2;
 
 struct Arguments {
   detail::Location input;
-  detail::Location second;  // diff's other file, or the output of convert and average.
+  detail::Location second;               // diff's other file, or the output of convert and average.
   std::vector<detail::Location> inputs;  // For average.
   std::string key;
   std::string kind;

@@ -22,8 +22,8 @@ std::span<const Event> first_of(const std::vector<Event>& events, std::size_t mo
 }
 
 std::string norm_cell(const Series& field, std::int64_t step) {
-  const auto point = std::ranges::lower_bound(field.points, step, {},
-                                              [](const auto& each) { return each.first; });
+  const auto point =
+      std::ranges::lower_bound(field.points, step, {}, [](const auto& each) { return each.first; });
   if (point == field.points.end() || point->first != step) return "-";
   const detail::Statistics& found = point->second;
   return (found.has_range() ? fmt::format("{:.4g}", found.norm()) : "-") +

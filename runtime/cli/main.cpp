@@ -2,6 +2,4 @@
 
 #include "cli/commands.hpp"
 
-int main(int argc, char** argv) {
-  return optstate::cli::run(argc, argv, {});
-}
+int main(int argc, char** argv) { return optstate::cli::run(argc, argv, {}); }

@@ -92,7 +92,8 @@ int parse_and_run(int argc, const char* const* argv, const Host& host) {
   std::string first;
   std::string second;
   CLI::App app(
-      "Looks into, checks, compares, converts and averages checkpoints. Reads optstate, torch.save, "
+      "Looks into, checks, compares, converts and averages checkpoints. Reads optstate, "
+      "torch.save, "
       "torch::save and safetensors files, sharded optstate and DCP directories, and Hugging Face "
       "folders, told by "
       "content. Nothing in a file is ever executed.",
@@ -133,7 +134,8 @@ int parse_and_run(int argc, const char* const* argv, const Host& host) {
   following->add_option("--plot", picture, "Draw it into this .png, .svg or .pdf file")
       ->type_name("FILE");
 
-  CLI::App* const averaging = app.add_subcommand("average", "Write the mean of checkpoints' weights");
+  CLI::App* const averaging =
+      app.add_subcommand("average", "Write the mean of checkpoints' weights");
   std::vector<std::string> inputs;
   averaging->add_option("IN", inputs, "Two or more checkpoints")->required()->expected(2, -1);
   averaging->add_option("-o,--output", second, "Ends in .optstate, .pt or .safetensors")

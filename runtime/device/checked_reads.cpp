@@ -41,7 +41,9 @@ class CheckedInput final : public Input {
  public:
   CheckedInput(std::shared_ptr<Payload> payload, std::shared_ptr<RecentBlocks> recent,
                std::string checkpoint)
-      : payload_(std::move(payload)), recent_(std::move(recent)), checkpoint_(std::move(checkpoint)) {}
+      : payload_(std::move(payload)),
+        recent_(std::move(recent)),
+        checkpoint_(std::move(checkpoint)) {}
 
   std::uint64_t size() const override { return payload_->file->size(); }
 
@@ -50,8 +52,8 @@ class CheckedInput final : public Input {
     for (auto block = std::ranges::upper_bound(blocks, offset, {}, &Block::end); !out.empty();) {
       // No tensor lies between the blocks.
       const bool is_gap = block == blocks.end() || offset < block->offset;
-      const std::uint64_t end = block == blocks.end() ? offset + out.size()
-                                                      : (is_gap ? block->offset : block->end());
+      const std::uint64_t end =
+          block == blocks.end() ? offset + out.size() : (is_gap ? block->offset : block->end());
       const std::span<std::byte> part = out.first(std::min(out.size(), end - offset));
       if (is_gap) std::ranges::fill(part, std::byte());
       if (!is_gap) naming_file(checkpoint_, [&] { read_in(*block++, cache, offset, part); });
@@ -109,23 +111,26 @@ class CheckedReads::Shared : public std::enable_shared_from_this<Shared> {
     auto copy = std::make_shared<StoredTensor>(*tensor);
     if (tensor->payload) copy->payload = payload_for(tensor->payload, name);
     if (const auto& parts = tensor->sparse)
-      copy->sparse = std::make_shared<StoredSparse>(
-          StoredSparse{checked(parts->indices, name), checked(parts->values, name), parts->coalesced});
+      copy->sparse = std::make_shared<StoredSparse>(StoredSparse{
+          checked(parts->indices, name), checked(parts->values, name), parts->coalesced});
     if (!tensor->pieces) return copy;
     std::vector<Piece> pieces = *tensor->pieces;
     for (Piece& piece : pieces)
-      piece.open = [self = shared_from_this(), open = piece.open, name] { return self->checked(open(), name); };
+      piece.open = [self = shared_from_this(), open = piece.open, name] {
+        return self->checked(open(), name);
+      };
     copy->pieces = std::make_shared<const std::vector<Piece>>(std::move(pieces));
     return copy;
   }
 
  private:
-  std::shared_ptr<Payload> payload_for(const std::shared_ptr<Payload>& given, const std::string& name) {
+  std::shared_ptr<Payload> payload_for(const std::shared_ptr<Payload>& given,
+                                       const std::string& name) {
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<Payload>& made = payloads_[given.get()];
     if (!made)
-      made = std::make_shared<Payload>(
-          Payload{std::make_shared<CheckedInput>(given, recent_, name), Checksum::none, given->blocks});
+      made = std::make_shared<Payload>(Payload{std::make_shared<CheckedInput>(given, recent_, name),
+                                               Checksum::none, given->blocks});
     return made;
   }
 

@@ -20,7 +20,7 @@ struct Barriers {
   std::condition_variable lifted;
   std::vector<const WriteBarrier*> all;
   std::atomic<bool> has_any = false;
-  at::CallbackHandle watcher = 0;  // It slows every operator, so it is there only while needed.
+  at::CallbackHandle watcher = 0;   // It slows every operator, so it is there only while needed.
   std::optional<Stopwatch> waited;  // Since a thread first had to wait.
 
   bool cover(const c10::IValue& value) const {

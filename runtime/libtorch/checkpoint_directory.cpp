@@ -30,8 +30,9 @@ Resumed CheckpointDirectory::resume(Checkpoint& checkpoint, const LoadOptions& o
 }
 
 SaveReport CheckpointDirectory::save(std::int64_t step, const Checkpoint& checkpoint,
-                               const SaveOptions& options) {
-  return in_use(rotation_).save(step, detail::Access::run(checkpoint), options, /*in_background=*/false);
+                                     const SaveOptions& options) {
+  return in_use(rotation_).save(step, detail::Access::run(checkpoint), options,
+                                /*in_background=*/false);
 }
 
 void CheckpointDirectory::save_async(std::int64_t step, const Checkpoint& checkpoint,

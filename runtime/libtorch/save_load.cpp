@@ -7,12 +7,13 @@ namespace optstate {
 using detail::members_of;
 using detail::Selection;
 
-SaveReport save(const std::filesystem::path& path, const Keyed& optimizer, const SaveOptions& options) {
+SaveReport save(const std::filesystem::path& path, const Keyed& optimizer,
+                const SaveOptions& options) {
   return detail::save_file(path, members_of(optimizer), options);
 }
 
 SaveReport save(const std::filesystem::path& path, const Combined& optimizers,
-          const SaveOptions& options) {
+                const SaveOptions& options) {
   return detail::save_file(path, members_of(optimizers), options);
 }
 

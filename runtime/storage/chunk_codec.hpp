@@ -1,5 +1,5 @@
-// Lossless compression of one chunk, as docs/internals/format.md lays it out. Each object is for one thread
-// at a time.
+// Lossless compression of one chunk, as docs/internals/format.md lays it out. Each object is for
+// one thread at a time.
 #pragma once
 
 #include <memory>

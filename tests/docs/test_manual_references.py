@@ -46,7 +46,9 @@ def test_every_error_code_has_a_cause_and_a_cure():
     header = (ROOT / "include/optstate/error.hpp").read_text()
     enum = re.search(r"enum class Code .*?\n};", header, re.DOTALL)[0]
     codes = re.findall(r"^  (\w+),", enum, re.MULTILINE)
-    rows = re.findall(r"^\| `(\w+)` \| .+ \| .+ \|$", prose(ROOT / "docs/reference/errors.md"), re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(\w+)` \| .+ \| .+ \|$", prose(ROOT / "docs/reference/errors.md"), re.MULTILINE
+    )
     assert "damaged" in codes
     assert sorted(rows) == sorted(codes)
 

@@ -1,4 +1,5 @@
-// A document as JSON, with its tensors by reference. docs/reference/interop.md describes the notation.
+// A document as JSON, with its tensors by reference. docs/reference/interop.md describes the
+// notation.
 #pragma once
 
 #include <functional>

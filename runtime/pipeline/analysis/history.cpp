@@ -43,8 +43,7 @@ std::vector<Surveyed> survey_of_checkpoint(const Location& path, const WorkOptio
 
 bool is_followed(const TensorPlace& place, bool is_floating) {
   const bool is_counter = place.field == "step" || place.field.ends_with(".step");
-  return !is_counter && is_floating &&
-         place.entry != kGeneratorsEntry;
+  return !is_counter && is_floating && place.entry != kGeneratorsEntry;
 }
 
 // A field that is a list, such as `q[0]`, also goes by its first name.
@@ -101,9 +100,9 @@ History read_history(const Location& directory, const HistoryOptions& options) {
       // A writer may be rotating the directory.
       const bool is_gone = std::ranges::count(files.list().complete, step) == 0;
       if (!is_gone && !is_damage(error)) throw;
-      history.notes.push_back(
-          c10::str("step ", step, " is left out: ",
-                   is_gone ? "it was removed" : to_string(error.problems().front())));
+      history.notes.push_back(c10::str(
+          "step ", step,
+          " is left out: ", is_gone ? "it was removed" : to_string(error.problems().front())));
     }
   }
   if (history.tensors.empty()) refuse_empty_history(history, options, fields);

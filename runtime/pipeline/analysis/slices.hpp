@@ -10,8 +10,7 @@ namespace optstate::detail {
 /// The part of a strided tensor in `box`. It verifies nothing; see checked_on_read().
 inline at::Tensor slice_of(const Value& tensor, const Box& box) {
   const Value part = window(tensor, box);
-  return part.is<at::Tensor>() ? part.as<at::Tensor>()
-                               : fetch_now(part, /*verify=*/false, 1);
+  return part.is<at::Tensor>() ? part.as<at::Tensor>() : fetch_now(part, /*verify=*/false, 1);
 }
 
 /// Calls `visit` on boxes that tile `box`, each small enough to hold and to widen.

@@ -37,7 +37,8 @@ void report_unmatched(const std::vector<std::string>& missing,
   const bool refuse_missing = !load.options.allow_missing && !missing.empty();
   const bool refuse_unexpected = !load.options.allow_unexpected && !unexpected.empty();
   if (refuse_missing)
-    load.cures.insert("to keep the live values of what the file lacks, use the option allow_missing");
+    load.cures.insert(
+        "to keep the live values of what the file lacks, use the option allow_missing");
   if (refuse_unexpected)
     load.cures.insert("to skip what only the file has, use the option allow_unexpected");
   if (suggest)

@@ -217,9 +217,9 @@ Resumed Rotation::resume(Run run, LoadOptions options) {
   resumed.report.seconds = run.since_call.seconds();
   if (!log || options.dry_run) return resumed;
   const std::string place = escaped(files().directory().text());
-  log(resumed ? c10::str("resumed step ", *resumed.step, " from ", place, ": ",
-                         cost_of(resumed.report))
-              : "found no checkpoint in " + place + ", so the run starts afresh");
+  log(resumed
+          ? c10::str("resumed step ", *resumed.step, " from ", place, ": ", cost_of(resumed.report))
+          : "found no checkpoint in " + place + ", so the run starts afresh");
   return resumed;
 }
 

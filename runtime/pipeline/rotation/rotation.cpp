@@ -139,7 +139,8 @@ SaveTarget Rotation::local_target(std::int64_t step, Run& run, SaveOptions& opti
   return target;
 }
 
-SaveReport Rotation::start_save(std::int64_t step, Run& run, SaveOptions options, bool in_background) {
+SaveReport Rotation::start_save(std::int64_t step, Run& run, SaveOptions options,
+                                bool in_background) {
   options.compress = options.compress || options_.compress;
   const Ranks alone({}, 0, 1);
   Generation target{step};

@@ -166,9 +166,12 @@ class BackgroundSave {
 };
 
 SaveHandle write_in_background(Write write, std::unique_ptr<SaveTicket> ticket,
-                               const SaveOptions& options, std::shared_ptr<const SaveReport> report) {
-  return Access::make<SaveHandle>(std::make_unique<BackgroundSave>(
-      std::move(write), std::move(ticket), WorkOptions{options.max_threads, options.progress}), std::move(report));
+                               const SaveOptions& options,
+                               std::shared_ptr<const SaveReport> report) {
+  return Access::make<SaveHandle>(
+      std::make_unique<BackgroundSave>(std::move(write), std::move(ticket),
+                                       WorkOptions{options.max_threads, options.progress}),
+      std::move(report));
 }
 
 SaveHandle finished_save(std::shared_ptr<const SaveReport> report) {
@@ -224,7 +227,8 @@ Problems as_earlier_failure(const std::exception_ptr& failure) {
 }  // namespace detail
 
 SaveHandle::SaveHandle() noexcept = default;
-SaveHandle::SaveHandle(std::unique_ptr<detail::BackgroundSave> save, std::shared_ptr<const SaveReport> report) noexcept
+SaveHandle::SaveHandle(std::unique_ptr<detail::BackgroundSave> save,
+                       std::shared_ptr<const SaveReport> report) noexcept
     : report_(std::move(report)), save_(std::move(save)) {}
 SaveHandle::SaveHandle(SaveHandle&& other) noexcept = default;
 SaveHandle& SaveHandle::operator=(SaveHandle&& other) noexcept = default;

@@ -329,7 +329,8 @@ Document capture_all(Run& run, const SaveOptions& options) {
   return document;
 }
 
-SaveReport save_file(const fs::path& path, Run run, const SaveOptions& options, const SaveHooks& hooks) {
+SaveReport save_file(const fs::path& path, Run run, const SaveOptions& options,
+                     const SaveHooks& hooks) {
   return save_then_report(path, run, options, When::now, hooks).wait();
 }
 

@@ -13,7 +13,7 @@ namespace optstate::detail {
 Document capture_all(Run& run, const SaveOptions& options);
 
 SaveReport save_file(const std::filesystem::path& path, Run run, const SaveOptions& options,
-               const SaveHooks& hooks = {});
+                     const SaveHooks& hooks = {});
 
 SaveHandle save_file_async(const std::filesystem::path& path, Run run, const SaveOptions& options,
                            const SaveHooks& hooks = {});

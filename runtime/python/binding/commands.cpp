@@ -46,11 +46,10 @@ py::list history_rows(const std::filesystem::path& path, const py::object& stora
     const py::str own_field = lenient(place.field);
     for (const auto& [step, found] : points) {
       const bool has_range = found.has_range();
-      by_step[step].append(py::dict("step"_a = step, "entry"_a = entry, "name"_a = name,
-                                    "field"_a = own_field, "norm"_a = has_range ? found.norm() : NAN,
-                                    "min"_a = has_range ? found.min : NAN,
-                                    "max"_a = has_range ? found.max : NAN,
-                                    "non_finite"_a = found.non_finite));
+      by_step[step].append(
+          py::dict("step"_a = step, "entry"_a = entry, "name"_a = name, "field"_a = own_field,
+                   "norm"_a = has_range ? found.norm() : NAN, "min"_a = has_range ? found.min : NAN,
+                   "max"_a = has_range ? found.max : NAN, "non_finite"_a = found.non_finite));
     }
   }
   py::list rows;

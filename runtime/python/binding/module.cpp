@@ -161,10 +161,12 @@ void bind_rotation(py::module_& module) {
                return rotation.save(step, whole, options, in_background);
              }));
            })
-      .def("totals", [](const Rotation& rotation) {
-        const SaveTotals totals = without_gil([&] { return rotation.totals(); });
-        return py::make_tuple(totals.bytes, totals.seconds, totals.seconds_blocked, totals.saves);
-      })
+      .def("totals",
+           [](const Rotation& rotation) {
+             const SaveTotals totals = without_gil([&] { return rotation.totals(); });
+             return py::make_tuple(totals.bytes, totals.seconds, totals.seconds_blocked,
+                                   totals.saves);
+           })
       .def("remove", [](Rotation& rotation,
                         std::int64_t step) { without_gil([&] { rotation.remove(step); }); })
       .def("wait", wait_for<Rotation>)
@@ -214,12 +216,12 @@ void bind_protocol(py::module_& module) {
     }
   });
   module.add_object("ATTRIBUTES_KEY", py::str(detail::kAttributesKey));
-  module.def(
-      "connect", [](py::object error, py::object problem, py::object report, py::object save_report, py::object saved,
-                    py::object warn, py::object describe, py::object rebuild) {
-        package() = {std::move(error), std::move(problem),  std::move(report), std::move(save_report), std::move(saved),
-                     std::move(warn),  std::move(describe), std::move(rebuild)};
-      });
+  module.def("connect", [](py::object error, py::object problem, py::object report,
+                           py::object save_report, py::object saved, py::object warn,
+                           py::object describe, py::object rebuild) {
+    package() = {std::move(error), std::move(problem), std::move(report),   std::move(save_report),
+                 std::move(saved), std::move(warn),    std::move(describe), std::move(rebuild)};
+  });
 }
 
 }  // namespace

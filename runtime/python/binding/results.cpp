@@ -95,10 +95,10 @@ py::object python_report(const LoadReport& report) {
   py::dict changed;
   for (const auto& [option, before, after] : report.changed)
     changed[lenient(option)] = py::make_tuple(shown(before), shown(after));
-  return package().report(all_lenient(report.loaded), all_lenient(report.missing),
-                          all_lenient(report.unexpected), renamed, changed,
-                          all_lenient(report.notes), report.bytes_mapped, report.bytes_copied,
-                          report.payload_verified, report.dry_run, report.seconds, lenient(to_string(report)));
+  return package().report(
+      all_lenient(report.loaded), all_lenient(report.missing), all_lenient(report.unexpected),
+      renamed, changed, all_lenient(report.notes), report.bytes_mapped, report.bytes_copied,
+      report.payload_verified, report.dry_run, report.seconds, lenient(to_string(report)));
 }
 
 }  // namespace optstate::python

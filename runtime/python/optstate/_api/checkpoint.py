@@ -145,7 +145,9 @@ def save(
     class from outside torch.optim. It is the result of load_schema(), a shipped kind such as
     "lion", or the qualified name that a class with no schema had when it saved.
     """
-    return _save(path, _lone(optimizer, named_parameters, kind), options, in_background=False).wait()
+    return _save(
+        path, _lone(optimizer, named_parameters, kind), options, in_background=False
+    ).wait()
 
 
 def save_async(
