@@ -12,7 +12,6 @@
 #include "storage/location.hpp"
 
 namespace optstate::detail {
-namespace {
 
 // The blocks of which only a part was wanted. Their other parts are likely to be next.
 class RecentBlocks {
@@ -36,6 +35,8 @@ class RecentBlocks {
   std::mutex mutex_;
   std::deque<Kept> kept_;
 };
+
+namespace {
 
 class CheckedInput final : public Input {
  public:

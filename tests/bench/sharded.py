@@ -1,4 +1,4 @@
-"""Saves, loads and exports of DTensors on Gloo ranks, by the method in docs/reference/performance.md.
+"""Saves, loads and exports of DTensors on Gloo ranks. See docs/reference/performance.md.
 
 usage: ./dev bench sharded [--rounds N] [--scale FRACTION] [--only PATTERN]
 """

@@ -1,4 +1,4 @@
-"""Measures saves and loads against an S3 server on loopback, and prints docs/tasks/storage.md's table.
+"""Measures saves and loads against an S3 server on loopback, for docs/tasks/storage.md.
 
 Each measurement runs in a process of its own, which has connected before the clock starts.
 """

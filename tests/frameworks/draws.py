@@ -1,6 +1,6 @@
 """Random training runs, each with a checkpoint to resume from. The oracle is stock code's run.
 
-usage: ./dev frameworks draws [COUNT [FRAMEWORK...]]   prints the figures of docs/tasks/frameworks.md
+usage: ./dev frameworks draws [COUNT [FRAMEWORK...]]   the figures of docs/tasks/frameworks.md
 """
 
 import contextlib

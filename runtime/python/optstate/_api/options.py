@@ -17,7 +17,7 @@ _Policy = Literal["take_saved", "keep_live", "require_equal"]
 class _Shared(TypedDict, total=False):
     max_threads: int
     progress: bool | Callable[[int, int], bool | None] | None
-    """True draws a bar. A function gets the bytes done and in all, and cancels by returning False."""
+    """True draws a bar. A function gets the bytes done and in all. Returning False cancels."""
     storage_options: StorageOptions
     """For a URL: the arguments of its fsspec file system, such as credentials."""
 
