@@ -29,3 +29,4 @@ dependencies:
   - auditwheel=6.6
   - patchelf
   - unzip
+  - uv=0.12

@@ -36,8 +36,9 @@ def prepare(work: Path) -> dict[str, str]:
     specs = static.with_name("specs")
     specs.write_text(specs.read_text().replace(f"-rpath {PREFIX}/lib", ""))
     small = "-ffunction-sections -fdata-sections"
+    linking = "-Wl,--gc-sections,--exclude-libs,ALL,--allow-shlib-undefined"
     return os.environ | {
         "CFLAGS": small,
         "CXXFLAGS": f"{small} -fvisibility-inlines-hidden -ffile-prefix-map={ROOT}=.",
-        "LDFLAGS": f"-L{work / 'link'} -Wl,--gc-sections,--exclude-libs,ALL,--allow-shlib-undefined",
+        "LDFLAGS": f"-L{work / 'link'} {linking}",
     }

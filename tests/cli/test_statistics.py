@@ -25,7 +25,7 @@ def expected(name, *tensors):
         "elements": len(values),
         "non_finite": len(values) - len(finite),
         **{
-            key: None if number is None else pytest.approx(number.item())
+            key: None if number is None else pytest.approx(number.item(), abs=0)
             for key, number in zip(("min", "max", "norm"), ranges, strict=True)
         },
     }
@@ -67,9 +67,30 @@ def test_views_count_their_own_elements_and_a_tied_tensor_counts_once(tmp_path):
     tree = {"a": base[:, 1:3], "b": base[1].expand(3, 6), "c": base, "d": base}
     torch.save({"views": tree, "huge": {"x": huge}}, tmp_path / "a.pt")
     found = json.loads(inspect(tmp_path / "a.pt", "--json").stdout)["stats"]
-    assert found["tensors"][:4] == [expected(f"views.{key}", view) for key, view in tree.items()]
+    assert all(expected(f"views.{key}", view) in found["tensors"] for key, view in tree.items())
     assert found["fields"][0] == expected("views", tree["a"], tree["b"], base)
     assert found["fields"][1]["norm"] == pytest.approx(2e200)
+
+
+def test_what_is_not_finite_comes_first_and_then_what_lies_far_above_its_field(tmp_path):
+    scales = {"small": 0.01, "usual": 1, "large": 50, "also_usual": 1.1, "bad": math.nan}
+    tensors = {name: torch.full((len(name),), float(scale)) for name, scale in scales.items()}
+    others = {"huge_as_all_others": torch.full((3,), 1e9), "ids": torch.arange(10**6, 10**6 + 9)}
+    optstate.write(tmp_path / "a.optstate", {"other": others, "model": tensors})
+    found = json.loads(inspect(tmp_path / "a.optstate", "--json").stdout)["stats"]
+    order = ["model.bad", "model.large", "model.also_usual", "other.huge_as_all_others"]
+    assert [row["name"] for row in found["tensors"]][:4] == order
+    lines = inspect(tmp_path / "a.optstate").stdout.splitlines()
+    assert [line.split()[-2] for line in lines if line.endswith("model.large")] == ["50"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.bfloat16, torch.half])
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_a_norm_neither_vanishes_nor_overflows(tmp_path, dtype, scale):
+    values = (torch.randn(301, 1001, generator=torch.manual_seed(0)) * scale).to(dtype).T
+    torch.save({"x": values}, tmp_path / "a.pt")
+    (row,) = json.loads(inspect(tmp_path / "a.pt", "--json").stdout)["stats"]["tensors"]
+    assert row == expected("x", values)
 
 
 def test_damage_is_reported_in_place_of_statistics(tmp_path):

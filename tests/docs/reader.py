@@ -17,12 +17,13 @@ def assert_prints_what_the_page_shows(page, printed):
             assert line in printed.splitlines(), printed
 
 
-def follow(page, programs, find_package=FIND_PIP_PACKAGE):
+def follow(page, programs, find_package=FIND_PIP_PACKAGE, path=None):
     """Writes the page's files and runs its commands, which it takes from the folder `programs`.
 
-    `find_package` tells CMake where optstate is, if pip did not install it.
+    `find_package` tells CMake where optstate is, if pip did not install it. `path` has the only
+    other folders with programs.
     """
-    path = [str(programs), str(Path(sys.executable).parent), os.environ["PATH"]]
+    path = map(str, [programs, *(path or [Path(sys.executable).parent, os.environ["PATH"]])])
     environment = {**os.environ, **LOOPBACK, "PATH": os.pathsep.join(path)}
     printed = ""
     for block in all_blocks(page):

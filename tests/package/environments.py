@@ -40,8 +40,8 @@ def venv_with_torch(folder):
     return Path(folder).resolve() / "bin"
 
 
-def assert_module_and_commands_work(folder):
-    alone = {"PATH": str(folder)}  # So no compiler.
+def assert_module_and_commands_work(folder, **variables):
+    alone = {"PATH": str(folder), **variables}  # So no compiler.
     module = Path(run(folder / "python", "-c", RESUME, env=alone).splitlines()[-1])
     assert module.is_relative_to(folder.parent)
     assert module.with_name("py.typed").exists()

@@ -46,24 +46,25 @@ def test_pip_builds_a_wheel_for_the_pytorch_that_is_there_and_it_needs_nothing_e
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         metadata = archive.read(next(n for n in names if n.endswith("/METADATA"))).decode()
-    assert re.findall(r"Requires-Dist: ([^;\n]*)$", metadata, re.M) == [f"torch=={MINOR}.*"]
+    assert re.findall(r"Requires-Dist: ([^;\n]*)$", metadata, re.M) == [f"torch=={MINOR}.*", "tqdm>=4.60"]
     licensed = {name.split("/")[-2] for name in names if "share/optstate/licenses/" in name}
     assert licensed >= set(NAMES) - {"pfr"}
 
     shutil.rmtree("builder")
     user = venv_with_torch("user")
-    run(user / "pip", "install", "--no-index", wheel)
+    run(user / "pip", "install", wheel)
     package = assert_module_and_commands_work(user)
-    for binary in [*package.glob("bin/*"), *package.rglob("*.so")]:
+    build = package / f"lib/torch{MINOR}"
+    for binary in [*package.glob("bin/*"), build / "optstate", *package.rglob("*.so")]:
         dynamic = run("readelf", "--dynamic", binary)
         for needed in re.findall(r"NEEDED.*\[(.*)\]", dynamic):
-            is_carried = (package / "lib" / needed).exists()
+            is_carried = (build / needed).exists()
             assert is_carried or re.match(rf"lib(torch|c10)|{PLATFORM}", needed), binary
         for folders in re.findall(r"R(?:UN)?PATH.*\[(.*)\]", dynamic):
             assert all(folder.startswith("$ORIGIN") for folder in folders.split(":")), binary
-    loaded = run("ldd", package / "lib/liboptstate.so", package / "bin/optstatec")
+    loaded = run("ldd", build / "liboptstate.so", package / "bin/optstatec")
     assert re.findall(r"lib(?:flatbuffers|deflate|z|zstd)\.so\S* => /(?:usr/)?lib", loaded) == []
-    exported = run("nm", "--dynamic", "--defined-only", package / "lib/liboptstate.so")
+    exported = run("nm", "--dynamic", "--defined-only", build / "liboptstate.so")
     assert (
         re.findall(r" (?:libdeflate_|inflate|crc32|XXH|ZSTD|\S*flatbuffers|\S*nlohmann)", exported)
         == []
@@ -87,6 +88,22 @@ def test_pip_install_with_no_pytorch_ends_with_a_matching_pair():
     shutil.rmtree("empty")
 
 
+def test_uv_builds_the_source_distribution_as_the_manual_says(monkeypatch):
+    user = venv_with_torch("user")
+    run(user / "pip", "install", "uv")
+    run(ROOT / "dev", "sdist")
+    sdist = max(ROOT.glob("dist/optstate-*[0-9].tar.gz"), key=lambda path: path.stat().st_mtime)
+    Path("sources").mkdir()
+    run("tar", "-xzf", sdist, "-C", "sources", "--strip-components=1")
+    manual = (ROOT / "docs/getting-started/install.md").read_text()
+    (line,) = re.findall(r"^uv pip install .*no-build-isolation.*", manual, re.MULTILINE)
+    monkeypatch.setenv("VIRTUAL_ENV", str(user.parent))
+    monkeypatch.setenv("PATH", f"{user}:{os.environ['PATH']}")
+    run("bash", "-ec", line, cwd="sources")
+    shutil.rmtree("sources")
+    assert_module_and_commands_work(user)
+
+
 def test_with_no_network_all_that_is_missing_is_named_at_once():
     hidden = ["-DCMAKE_IGNORE_PATH=/usr/include;/include", "-DIconv_IS_BUILT_IN=ON"]
     said = " ".join(run("cmake", "-S", ROOT, "-B", "build", *hidden, status=1).split())
@@ -104,7 +121,7 @@ def test_fetch_content_with_pip_s_pytorch_and_no_dependency_on_the_system():
     page = (ROOT / "docs/getting-started/install.md").read_text()
     (fetch,) = re.findall(r"^```cmake\n(include\(FetchContent.*?)^```", page, re.M | re.DOTALL)
     head = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-    fetch = fetch.replace("REPOSITORY_URL", ROOT.as_uri()).replace("COMMIT", head)
+    fetch = fetch.replace("SOURCE_DIR ${CMAKE_SOURCE_DIR}/optstate", f"GIT_REPOSITORY {ROOT.as_uri()} GIT_TAG {head}")
     Path("CMakeLists.txt").write_text(project.replace("find_package(optstate REQUIRED)", fetch))
     hidden = ["-DCMAKE_IGNORE_PATH=/usr/include;/include", "-DIconv_IS_BUILT_IN=ON"]
     build_and_resume(*hidden, *local_repositories(Path("sources")))

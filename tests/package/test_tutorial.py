@@ -1,9 +1,11 @@
 """Builds the manual's C++ projects outside the checkout, against an install."""
 
+import re
 import sys
 from pathlib import Path
 
-from conftest import BUILD, run
+from conftest import BUILD, ROOT, run
+from docs.extract import blocks
 from tutorial import build_and_resume, follow_the_quick_start_into_python, write_tutorial
 
 
@@ -27,6 +29,13 @@ def test_the_tutorial_builds_and_resumes_against_an_install_that_was_moved():
     run(command, "diff", "continued.optstate", "step-20.optstate")
     run(command, "diff", "continued.optstate", "step-10.optstate", status=1)
     assert "my_lion, 1 group" in run(command, "inspect", "lion.optstate", "--schema", "lion.fbs")
+
+    # The README's optimizer takes the place of the tutorial's.
+    (schema,), (step,) = (blocks(ROOT / "README.md", language) for language in ("fbs", "c++"))
+    Path("lion.fbs").write_text('include "optstate.fbs";\n' + schema)
+    own = re.compile(r"^struct Lion .*?^};", re.MULTILINE | re.DOTALL)
+    Path("main.cpp").write_text(own.sub(step + "using Lion = MyOptimizer;", files["main.cpp"]))
+    build_and_resume()
 
     # The header follows a schema that the listed one includes.
     Path("more.fbs").write_text("table More { first: long = 1; }")

@@ -54,3 +54,20 @@ def test_a_hint_offers_a_pattern_that_works():
     assert 'Rename.pattern("h.*.attn.c_attn", "h.*.attn.c_attn.base_layer")' in caught.value.hint
     rule = optstate.Rename.pattern("h.*.attn.c_attn", "h.*.attn.c_attn.base_layer")
     assert len(optstate.load("run", target, renames=[rule]).renamed) == 3
+
+
+def test_hints_name_the_options_for_added_dropped_and_resized_layers():
+    def checkpoint_of(**widths):
+        model = torch.nn.ModuleDict({name: torch.nn.Linear(2, n) for name, n in widths.items()})
+        return optstate.Checkpoint(model=model, optimizer=torch.optim.Adam(model.parameters()))
+
+    checkpoint_of(a=2, b=2).save("run")
+    for changed, option, value in [
+        (checkpoint_of(a=2, b=2, c=2), "allow_missing", True),
+        (checkpoint_of(a=2), "allow_unexpected", True),
+        (checkpoint_of(a=2, b=3), "shape_policies", {"b.weight": "keep_live", "b.bias": "keep_live"}),
+    ]:
+        with pytest.raises(optstate.Error) as raised:
+            changed.load("run")
+        assert option in raised.value.hint and "\n" not in raised.value.hint
+        assert "model/a.weight" in changed.load("run", **{option: value}).loaded
