@@ -97,7 +97,8 @@ Value cast(const Value& tensor, at::ScalarType dtype) {
 
 bool can_cast(at::ScalarType from, at::ScalarType to) {
   const auto is_float = [](at::ScalarType t) {
-    return c10::isFloatingType(t) && t != at::ScalarType::Float4_e2m1fn_x2;
+    static const auto packed = find_dtype("float4_e2m1fn_x2");  // PyTorch 2.7 lacks it.
+    return c10::isFloatingType(t) && t != packed;
   };
   const auto is_integer = [](at::ScalarType t) { return c10::isIntegralType(t, false); };
   return (is_float(from) && is_float(to)) || (c10::isComplexType(from) && c10::isComplexType(to)) ||

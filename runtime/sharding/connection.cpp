@@ -24,6 +24,15 @@ auto in_store(Call call) {
   }
 }
 
+// Null for a user's store that cannot be cloned, and for any store of PyTorch 2.7.
+c10::intrusive_ptr<c10d::Store> own_client_of(auto& store) {
+  try {
+    if constexpr (requires { store.clone(); }) return store.clone();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  return {};
+}
+
 }  // namespace
 
 struct Connection::Client {
@@ -113,10 +122,7 @@ c10::intrusive_ptr<c10d::Store> Connection::store_under(const std::string& name)
 
 // Each rank offers a random word, and takes the prefix only from an answer to that word.
 void Connection::join() {
-  try {
-    if (auto own = client_->given->clone()) client_->store = std::move(own);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a user's store may lack it.
-  }
+  if (auto own = own_client_of(*client_->given)) client_->store = std::move(own);
   const std::string word = random_suffix();
   if (rank != 0) {
     in_store([&] { client_->store->set(c10::str(prefix_, "hello/", rank), word); });

@@ -46,7 +46,10 @@ def test_pip_builds_a_wheel_for_the_pytorch_that_is_there_and_it_needs_nothing_e
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         metadata = archive.read(next(n for n in names if n.endswith("/METADATA"))).decode()
-    assert re.findall(r"Requires-Dist: ([^;\n]*)$", metadata, re.M) == [f"torch=={MINOR}.*", "tqdm>=4.60"]
+    assert re.findall(r"Requires-Dist: ([^;\n]*)$", metadata, re.M) == [
+        f"torch=={MINOR}.*",
+        "tqdm>=4.60",
+    ]
     licensed = {name.split("/")[-2] for name in names if "share/optstate/licenses/" in name}
     assert licensed >= set(NAMES) - {"pfr"}
 
@@ -121,7 +124,9 @@ def test_fetch_content_with_pip_s_pytorch_and_no_dependency_on_the_system():
     page = (ROOT / "docs/getting-started/install.md").read_text()
     (fetch,) = re.findall(r"^```cmake\n(include\(FetchContent.*?)^```", page, re.M | re.DOTALL)
     head = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-    fetch = fetch.replace("SOURCE_DIR ${CMAKE_SOURCE_DIR}/optstate", f"GIT_REPOSITORY {ROOT.as_uri()} GIT_TAG {head}")
+    fetch = fetch.replace(
+        "SOURCE_DIR ${CMAKE_SOURCE_DIR}/optstate", f"GIT_REPOSITORY {ROOT.as_uri()} GIT_TAG {head}"
+    )
     Path("CMakeLists.txt").write_text(project.replace("find_package(optstate REQUIRED)", fetch))
     hidden = ["-DCMAKE_IGNORE_PATH=/usr/include;/include", "-DIconv_IS_BUILT_IN=ON"]
     build_and_resume(*hidden, *local_repositories(Path("sources")))

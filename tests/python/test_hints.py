@@ -65,7 +65,11 @@ def test_hints_name_the_options_for_added_dropped_and_resized_layers():
     for changed, option, value in [
         (checkpoint_of(a=2, b=2, c=2), "allow_missing", True),
         (checkpoint_of(a=2), "allow_unexpected", True),
-        (checkpoint_of(a=2, b=3), "shape_policies", {"b.weight": "keep_live", "b.bias": "keep_live"}),
+        (
+            checkpoint_of(a=2, b=3),
+            "shape_policies",
+            {"b.weight": "keep_live", "b.bias": "keep_live"},
+        ),
     ]:
         with pytest.raises(optstate.Error) as raised:
             changed.load("run")

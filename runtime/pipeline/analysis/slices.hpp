@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "device/transfer.hpp"
+#include "schema/check_tensor.hpp"
 #include "state/pieces.hpp"
 
 namespace optstate::detail {
@@ -32,8 +33,7 @@ void for_each_slice(Box box, const Visit& visit, std::int64_t most_elements = 1 
 
 /// Whether ATen can compute with the dtype's values, as opposed to only carrying its bits.
 inline bool is_numeric(at::ScalarType dtype) {
-  return c10::isComplexType(dtype) ||
-         (c10::isFloatingType(dtype) && dtype != at::ScalarType::Float4_e2m1fn_x2) ||
+  return c10::isComplexType(dtype) || can_cast(dtype, at::kDouble) ||
          c10::isIntegralType(dtype, /*includeBool=*/true);
 }
 
