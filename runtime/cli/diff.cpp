@@ -50,10 +50,14 @@ class Differ {
   }
 
  private:
-  void report(const Trail& trail, const std::string& what) {
+  static Path path_of(const Trail& trail) {
     Path path = trail.path();
     if (!path.empty() && path.front().key == Key(detail::kRootEntry)) path.erase(path.begin());
-    found_.push_back({{"path", to_string(path)}, {"message", what}});
+    return path;
+  }
+
+  void report(const Trail& trail, const std::string& what) {
+    found_.push_back({{"path", to_string(path_of(trail))}, {"message", what}});
   }
 
   template <class Entries, class Compare>
@@ -97,7 +101,7 @@ class Differ {
 
   void tensors(const Value& a, const Value& b, const Trail& trail) {
     const std::optional<TensorDifference> found =
-        tensor_difference(a, b, trail.path(), [&](std::uint64_t bytes) {
+        tensor_difference(a, b, path_of(trail), [&](std::uint64_t bytes) {
           if (bar_) bar_(done_ += bytes, bytes_);
         });
     if (!found) return;
@@ -209,7 +213,9 @@ int diff(const Arguments& arguments) {
   detail::visit_tensors(
       a, [&](const Trail&, const Value& tensor) { bytes += detail::info_of(tensor)->bytes(); });
   Differ differ(arguments.json, bytes);
-  differ.entries(a, b);
+  detail::naming_action(
+      "cannot compare " + arguments.input.text() + " with " + arguments.second.text(),
+      [&] { differ.entries(a, b); });
   return differ.finish();
 }
 

@@ -106,9 +106,9 @@ def test_a_field_and_a_key_select_whole_names():
 
 
 def test_a_damaged_step_is_left_out_and_named_and_nothing_changes():
-    train()
+    weight = train()[20, "model", "layers.0.weight", "value"].numpy().tobytes()
     damaged = Path("run/step-000000020.optstate")
-    damaged.write_bytes(damaged.read_bytes()[:-1] + b"\x7f")
+    damaged.write_bytes(damaged.read_bytes().replace(weight, bytes(len(weight))))
     before = {path: path.read_bytes() for path in Path("run").iterdir()}
     with pytest.warns(UserWarning, match="step 20 is left out.*damaged"):
         assert {row["step"] for row in optstate.history("run")} == set(STEPS) - {20}

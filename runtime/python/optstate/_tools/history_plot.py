@@ -25,10 +25,17 @@ def _line(rows: list[_Row]) -> list[tuple[float, float]]:
     return [(row["step"], row["norm"] or math.nan) for row in rows]
 
 
+def _names_in(field: tuple[str, str], rows: list[_Row]) -> list[str]:
+    return [row["name"] for row in rows if (row["entry"], row["field"]) == field]
+
+
 def _draw_field(axes: Any, tensors: dict[str, list[_Row]], named: list[str]) -> None:
     lines = _matplotlib("collections").LineCollection(map(_line, tensors.values()))
     lines.set(color="0.75", linewidth=0.6)
-    axes.set_yscale("log")
+    norms = [row["norm"] for rows in tensors.values() for row in rows if row["norm"]]
+    if norms and max(norms) > 100 * min(norms):
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
     axes.add_collection(lines)
     for name in named:
         (line,) = axes.plot(*zip(*_line(tensors[name]), strict=True), marker=".", label=name)
@@ -54,10 +61,9 @@ def plot(history_json: str, file: Path) -> None:
         figure = _matplotlib("figure").Figure((10, 0.6 + 2.4 * len(shown)), layout="constrained")
         panels = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
         for axes, field in zip(panels, (each for each in fields if each in shown), strict=True):
-            names = [row["name"] for row in found if (row["entry"], row["field"]) == field]
+            # A NaN soon spreads to all layers, which must not crowd out the jumps.
+            names = _names_in(field, history["first_bad"])[:2] + _names_in(field, history["jumps"])
             _draw_field(axes, fields[field], list(dict.fromkeys(names))[:_MOST_NAMED])
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter("")
             axes.set_title(": ".join(field), loc="left")
             axes.set_ylabel("norm")
             for row in history["first_bad"][:1]:
