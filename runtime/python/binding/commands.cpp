@@ -1,11 +1,11 @@
 #include "python/binding/commands.hpp"
 
 #include <pybind11/stl.h>
-#include <pybind11/stl/filesystem.h>
 
 #include "cli/commands.hpp"
 #include "pipeline/analysis/history.hpp"
 #include "python/binding/options.hpp"
+#include "python/binding/paths.hpp"
 #include "python/binding/run.hpp"
 #include "python/binding/storage.hpp"
 

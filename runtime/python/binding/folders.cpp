@@ -1,13 +1,13 @@
 #include "python/binding/folders.hpp"
 
 #include <pybind11/stl.h>
-#include <pybind11/stl/filesystem.h>
 
 #include "formats/folder/file_list.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "pipeline/load/load.hpp"
 #include "pipeline/save/save.hpp"
 #include "python/binding/options.hpp"
+#include "python/binding/paths.hpp"
 #include "python/binding/run.hpp"
 #include "sharding/folder_save.hpp"
 #include "state/failure.hpp"

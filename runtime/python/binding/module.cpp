@@ -1,7 +1,6 @@
 // optstate._core. The package's Python files are its only callers; _core.pyi has its types.
 #include <pybind11/chrono.h>
 #include <pybind11/stl.h>
-#include <pybind11/stl/filesystem.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -21,6 +20,7 @@
 #include "python/binding/commands.hpp"
 #include "python/binding/folders.hpp"
 #include "python/binding/options.hpp"
+#include "python/binding/paths.hpp"
 #include "python/binding/run.hpp"
 #include "python/binding/schemas.hpp"
 #include "python/binding/storage.hpp"

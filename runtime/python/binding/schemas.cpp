@@ -1,9 +1,9 @@
 #include "python/binding/schemas.hpp"
 
 #include <pybind11/stl.h>
-#include <pybind11/stl/filesystem.h>
 
 #include "formats/layouts/python_layout.hpp"
+#include "python/binding/paths.hpp"
 #include "schema/carry.hpp"
 #include "schema/load_schema.hpp"
 #include "schema/open_schema.hpp"

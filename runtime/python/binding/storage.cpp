@@ -1,8 +1,8 @@
 #include "python/binding/storage.hpp"
 
 #include <pybind11/stl.h>
-#include <pybind11/stl/filesystem.h>
 
+#include "python/binding/paths.hpp"
 #include "python/binding/results.hpp"
 #include "state/interruption.hpp"
 
