@@ -15,8 +15,9 @@ target_link_libraries(optstatec PRIVATE optstate_codegen optstate_cli11)
 target_compile_definitions(optstatec PRIVATE OPTSTATE_VERSION="${PROJECT_VERSION}")
 
 # The generator runs for milliseconds, so optimizing it would only slow the build.
+set(OPTSTATE_GENERATOR_OPTIMIZATION -O0 CACHE STRING "A release uses -Os, since each of its builds has a copy")
 foreach(target optstate_frontend optstate_codegen optstatec)
-  target_compile_options(${target} PRIVATE -O0)
+  target_compile_options(${target} PRIVATE ${OPTSTATE_GENERATOR_OPTIMIZATION})
 endforeach()
 
 # It finds the prelude relative to itself, as it does in an install.

@@ -9,7 +9,11 @@ from pathlib import Path
 from torch_files import ROOT
 
 PREFIX = Path(sys.prefix)
-CMAKE_OPTIONS = {"CMAKE_UNITY_BUILD_BATCH_SIZE": "0", "OPTSTATE_SELF_CONTAINED": "ON"}
+CMAKE_OPTIONS = {
+    "CMAKE_UNITY_BUILD_BATCH_SIZE": "0",
+    "OPTSTATE_SELF_CONTAINED": "ON",
+    "OPTSTATE_GENERATOR_OPTIMIZATION": "-Os",
+}
 
 
 def _gather_licences() -> None:
