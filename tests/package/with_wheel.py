@@ -46,7 +46,8 @@ def wheel():
 
 @pytest.fixture(autouse=True)
 def leaves_no_gigabytes(tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        monkeypatch.delenv(name, raising=False)
     yield
     shutil.rmtree(tmp_path)
 

@@ -31,7 +31,7 @@ TEST_CASE("a directory keeps the last N and every Kth, and resumes from the newe
     if (directory.resume(run.checkpoint).step) throw std::logic_error("it was not empty");
     for (std::int64_t step = 1; step <= 10; ++step) {
       in_background ? directory.save_async(step, run.at(step).checkpoint)
-                    : directory.save(step, run.at(step).checkpoint);
+                    : void(directory.save(step, run.at(step).checkpoint));
     }
   };
   size == 0 ? train_in(nullptr) : on_all_ranks(size, [&](Ranks& ranks) { train_in(&ranks); });
@@ -170,7 +170,7 @@ TEST_CASE("after a failed background save, the next one is written and then repo
   directory.save_async(5, run.at(5).checkpoint, {.progress = [](auto, auto) { return false; }});
   const Error error = error_of([&, in_background = GENERATE(false, true)] {
     in_background ? directory.save_async(3, run.at(3).checkpoint)
-                  : directory.save(3, run.at(3).checkpoint);
+                  : void(directory.save(3, run.at(3).checkpoint));
   });
   CHECK(error.code() == Code::cancelled);
   CHECK_THAT(error.what(), ContainsSubstring("step 3 was saved"));

@@ -30,7 +30,7 @@ TEST_CASE("after 200 SIGKILLs at random moments, every resume is exact", "[forks
         for (run.at(run.step + 1);;) {
           ++*saves_begun;
           in_background ? directory.save_async(run.step, run.checkpoint)
-                        : directory.save(run.step, run.checkpoint);
+                        : void(directory.save(run.step, run.checkpoint));
           run.at(run.step + 1);
           directory.wait();
           if (ranks == nullptr || ranks->rank() == 0) *returned = run.step - 1;

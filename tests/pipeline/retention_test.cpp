@@ -50,7 +50,7 @@ TEST_CASE("the best checkpoints stay across restarts, and so does the newest") {
       directory.resume(run.checkpoint);
       const SaveOptions options{.score = scores[step]};
       in_background ? directory.save_async(step, run.at(step).checkpoint, options)
-                    : directory.save(step, run.at(step).checkpoint, options);
+                    : void(directory.save(step, run.at(step).checkpoint, options));
       directory.wait();
     });
     CHECK(place.reader().steps() == kept[step]);

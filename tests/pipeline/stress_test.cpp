@@ -94,7 +94,7 @@ class RandomTrainer {
         .progress = [](auto, auto) { return !was_signalled.exchange(false); }};
     const bool has_returned = settle([&] {
       in_background ? directory_.save_async(step, checkpoint, options)
-                    : directory_.save(step, checkpoint, options);
+                    : void(directory_.save(step, checkpoint, options));
     });
     if (has_returned && in_background) pending_ = step;
     if (has_returned && !in_background) *model_.promised = step;

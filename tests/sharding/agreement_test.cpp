@@ -53,7 +53,7 @@ TEST_CASE("ranks that open different checkpoints load neither") {
   const bool sharded = GENERATE(true, false);
   for (const int steps : {1, 2}) {
     const fs::path path = dir / std::to_string(steps - 1);
-    sharded ? save_rows(path, 2, steps) : save(path, Trainer(table(), steps).handle);
+    sharded ? save_rows(path, 2, steps) : void(save(path, Trainer(table(), steps).handle));
   }
   const Names thrown = on_ranks(2, [&](Ranks& ranks) {
     Trainer local(own_rows(ranks));
@@ -118,7 +118,7 @@ TEST_CASE("a rank that never comes gives a timeout that names it") {
       [&](Ranks& ranks) {
         if (ranks.rank() == dead) return;
         Trainer local(own_rows(ranks), 1);
-        saving ? save(dir / "run", local.handle, {.ranks = &ranks})
+        saving ? void(save(dir / "run", local.handle, {.ranks = &ranks}))
                : void(load(dir / "run", local.handle, {.ranks = &ranks}));
       },
       1000ms);

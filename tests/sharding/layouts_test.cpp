@@ -88,7 +88,7 @@ TEST_CASE("values that differ between ranks return to the same ranks only") {
     std::int64_t& seed = seeds.at(ranks.rank()) = saving ? 100 + ranks.rank() : 0;
     Checkpoint checkpoint;
     checkpoint.add("step", step).add("seed", seed);
-    if (saving) return checkpoint.save(dir / "run", {.ranks = &ranks});
+    if (saving) return void(checkpoint.save(dir / "run", {.ranks = &ranks}));
     checkpoint.load(dir / "run", {.allow_first_rank_values = allow_first, .ranks = &ranks});
     seed += step;
   };

@@ -68,7 +68,7 @@ void save_layout(const std::filesystem::path& path, const Trainer<>& whole, cons
     Weights weights{local.params};
     Checkpoint checkpoint;
     checkpoint.add("model", weights).add("optimizer", local.handle);
-    if (!in_background) return checkpoint.save(path, {.ranks = &ranks});
+    if (!in_background) return void(checkpoint.save(path, {.ranks = &ranks}));
     SaveHandle pending = checkpoint.save_async(path, {.ranks = &ranks});
     train(local.optimizer, local.params, 0, 1);
     pending.wait();

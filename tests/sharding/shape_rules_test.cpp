@@ -107,7 +107,7 @@ TEST_CASE("LBFGS loads only with the layout that saved it") {
         return loss;
       });
       saved.at(ranks.rank()) = frozen(optimizer);
-      return save(dir / "run", optimizer, {.ranks = &ranks});
+      return void(save(dir / "run", optimizer, {.ranks = &ranks}));
     }
     load(dir / "run", optimizer, {.ranks = &ranks});
     if (frozen(optimizer) != saved.at(ranks.rank())) throw std::logic_error("the state differs");

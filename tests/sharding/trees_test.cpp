@@ -64,7 +64,7 @@ TEST_CASE("a value for each rank of a mesh follows that mesh, or is dealt out an
       if (saves) places[ranks.rank()] = 10 + options.per->rank;
       Checkpoint checkpoint;
       checkpoint.add("place", places[ranks.rank()], options);
-      if (saves) return checkpoint.save(dir / "run", {.ranks = &ranks});
+      if (saves) return void(checkpoint.save(dir / "run", {.ranks = &ranks}));
       checkpoint.load(dir / "run", {.ranks = &ranks});
     });
     return places;
