@@ -11,7 +11,8 @@ install(DIRECTORY include/optstate ${PROJECT_BINARY_DIR}/generated/optstate TYPE
 foreach(name hana pfr)
   if(${name}_INCLUDE AND (${name}_SOURCE OR OPTSTATE_SELF_CONTAINED))
     install(DIRECTORY "${${name}_INCLUDE}/boost/${name}"
-            DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/optstate/third_party/boost)
+            DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/optstate/third_party/boost
+            REGEX "/(struct_macros|define_struct|adapt_struct|adapt_adt)\\.hpp$" EXCLUDE)  # Unused, and up to 15 MB.
   endif()
 endforeach()
 # optstatec looks for these at ../share from its own folder.
