@@ -1,4 +1,4 @@
-"""Peak extra memory of DCP with many small values. The target for the parameters is 250 MiB.
+"""Peak extra memory of DCP with many small values.
 
 usage: ./dev run python tests/bench/dcp_memory.py
 """

@@ -8,7 +8,7 @@ from ._api.checkpoint import Checkpoint, load, save, save_async
 from ._api.directory import CheckpointDirectory
 from ._api.export import export
 from ._api.handle import SaveHandle
-from ._api.options import LoadOptions, ReadOptions, SaveOptions, WriteOptions
+from ._api.options import ExportOptions, LoadOptions, ReadOptions, SaveOptions, WriteOptions
 from ._api.ranks import Ranks
 from ._api.read_write import read, write
 from ._api.schema import load_schema
@@ -27,6 +27,7 @@ __all__ = [
     "Checkpoint",
     "CheckpointDirectory",
     "Error",
+    "ExportOptions",
     "LoadOptions",
     "LoadReport",
     "Problem",
