@@ -63,15 +63,17 @@ void print_jumps(const std::vector<Event>& jumps, std::size_t top) {
             << fmt::format("{:>10} {:>11} {:>11} {:>11}  tensor\n", "step", "factor", "from", "to");
   for (const Event& jump : first_of(jumps, top))
     std::cout << fmt::format("{:>10} {:>11.4g} {:>11.4g} {:>11.4g}  {}\n", jump.step(), jump.factor,
-                             jump.before().norm(), jump.after().norm(), jump.series->place.path());
+                             jump.from, jump.after().norm(), jump.series->place.path());
 }
 
-void print_first_bad(const std::vector<Event>& bad, std::size_t top) {
+void print_first_bad(const History& history, std::size_t top) {
+  const std::vector<Event> bad = history.first_bad();
   if (bad.empty()) {
     std::cout << "\nNo tensor gained a NaN or an inf.\n";
     return;
   }
-  std::cout << "\nThe first NaN or inf is at step " << bad.front().step() << ", in "
+  std::cout << "\nThe first NaN or inf is at step " << bad.front().step()
+            << (bad.front().step() == history.steps.front() ? " or before" : "") << ", in "
             << counted(bad.size(), "tensor") << ":\n\n"
             << fmt::format("{:>10} {:>11}  tensor\n", "non-finite", "elements");
   for (const Event& event : first_of(bad, top))
@@ -128,7 +130,7 @@ int history(const Arguments& arguments) {
               << counted(found.tensors.size(), "tensor") << '\n';
     print_norms(found);
     print_jumps(found.jumps(), arguments.top);
-    print_first_bad(found.first_bad(), arguments.top);
+    print_first_bad(found, arguments.top);
   }
   if (arguments.plot) {
     std::ostringstream json;

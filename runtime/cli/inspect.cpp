@@ -155,6 +155,23 @@ void print_optimizer(const std::string& key, const detail::StateTable& state) {
   print_indented(format_tree(state_dict_of(state)));
 }
 
+// A part of an optimizer has its fields only in the whole file, so a key that can filters that.
+std::vector<detail::Surveyed> survey_of(const detail::Document& selected,
+                                        const Dict<detail::StateTable>& optimizers,
+                                        const Arguments& arguments) {
+  const detail::WorkOptions work{.progress = progress_bar("reading")};
+  if (!arguments.key.empty() && optimizers.empty()) {
+    const detail::Document whole = open_input(arguments.input, {}).document;
+    const auto is_under_key = [&](const detail::TensorPlace& place, bool /*is_floating*/) {
+      return detail::starts_with_segments(place.path(), arguments.key);
+    };
+    std::vector<detail::Surveyed> rows =
+        survey(whole, optimizers_in(whole, {}), work, is_under_key);
+    if (!rows.empty()) return rows;
+  }
+  return survey(selected, optimizers, work);
+}
+
 }  // namespace
 
 std::uint64_t stored_size(const detail::Location& path) {
@@ -165,7 +182,11 @@ std::uint64_t stored_size(const detail::Location& path) {
 }
 
 int inspect(const Arguments& arguments) {
-  if (is_run_directory(arguments.input)) return inspect_run(arguments);
+  if (is_run_directory(arguments.input)) {
+    if (arguments.stats)
+      detail::fail(Code::usage, "--stats takes one checkpoint; for a run, use `optstate history`");
+    return inspect_run(arguments);
+  }
   const detail::Opened opened = open_input(arguments.input, arguments);
   const detail::Document& document = opened.document;
   const std::string_view format = opened.format.name;
@@ -180,9 +201,9 @@ int inspect(const Arguments& arguments) {
   const detail::Labels labels =
       opened.format.holds_labels ? detail::labels_of(arguments.input) : detail::Labels();
   const std::optional<double> score = labels.score;
-  std::vector<detail::Surveyed> surveyed;
-  if (arguments.stats)
-    surveyed = detail::survey(document, optimizers, {.progress = progress_bar("reading")});
+  const std::vector<detail::Surveyed> surveyed = arguments.stats
+                                                     ? survey_of(document, optimizers, arguments)
+                                                     : std::vector<detail::Surveyed>();
   if (arguments.json) {
     Json found = Json::array();
     for (const auto& [key, state] : optimizers) found.push_back(json_of(key, state));

@@ -185,6 +185,11 @@ int parse_and_run(int argc, const char* const* argv, const Host& host) {
     if (following->count("--plot") > 0) {
       if (!host.plot)
         throw CLI::ValidationError("--plot", "Python draws it; run `python -m optstate history`");
+      const std::filesystem::path type = picture.extension();
+      if (type != ".png" && type != ".svg" && type != ".pdf")
+        throw CLI::ValidationError("--plot", "it must end in .png, .svg or .pdf");
+      if (!is_directory(absolute(picture).parent_path()))
+        throw CLI::ValidationError("--plot", "its folder does not exist");
       arguments.plot = [&](const std::string& json) { host.plot(json, picture); };
     }
     if (!second.empty()) arguments.second = host.locate(second);

@@ -18,6 +18,19 @@ bool is_dict_of_tensors(const detail::Entry& entry) {
          });
 }
 
+// The dotted paths of the dicts of tensors directly inside entries, such as `app.model`.
+std::string inner_candidates(const detail::Document& document) {
+  std::vector<std::string> paths;
+  for (const auto& [name, entry] : document) {
+    const Value* const value = std::get_if<Value>(&entry);
+    if (value == nullptr || !value->is<Map>() || detail::is_implicit_entry(name)) continue;
+    for (const auto& [key, item] : value->as<Map>()) {
+      if (is_dict_of_tensors(item)) paths.push_back(name + "." + detail::key_text(key));
+    }
+  }
+  return paths.empty() ? "" : ": " + detail::last_ones_joined(paths);
+}
+
 }  // namespace
 
 Map weights_in(const detail::Document& document, bool is_quiet) {
@@ -40,7 +53,8 @@ Map weights_in(const detail::Document& document, bool is_quiet) {
   const Value* const found = std::get_if<Value>(
       document.find(candidates.empty() ? detail::kRootEntry : candidates.front()));
   if (found == nullptr || !found->is<Map>())
-    detail::fail(Code::missing, "it is no dict of tensors; name the weights with --key");
+    detail::fail(Code::missing, "it is no dict of tensors; name the weights with --key",
+                 inner_candidates(document));
   if (!is_quiet && !candidates.empty() && !candidates.front().empty())
     std::cerr << "note: only " << detail::escaped(candidates.front()) << " is used\n";
   Map weights;

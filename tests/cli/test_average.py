@@ -23,6 +23,7 @@ def weights(seed):
         "in": tied,
         "out": tied,
         "mask": torch.arange(6) > 2,
+        "causal": torch.tensor([0, -torch.inf]),
         "batches": torch.tensor(seed),
     }
 
@@ -75,6 +76,8 @@ def test_a_run_s_average_loads_into_its_model():
         ({"large": None}, "large: is missing, but a.pt has it"),
         ({"in": torch.ones(3, 7)}, "in: is float32[3, 7], but float32[7, 3] in a.pt"),
         ({"brain": torch.ones(33, 5)}, "brain: is float32[33, 5], but bfloat16[33, 5]"),
+        ({"scalar": torch.tensor(torch.nan)}, "scalar: is not finite in b.pt"),
+        ({"scalar": torch.tensor(torch.inf)}, "scalar: is not finite in b.pt"),
         ({"mask": torch.arange(6) > 3}, "mask: differs in b.pt, and bool values have no mean"),
     ],
 )
@@ -100,6 +103,26 @@ def test_a_damaged_input_is_named_with_its_tensor(arguments, extension, elements
     said = command(*arguments, *names, status=1)
     assert f"w: in {names[1]}, " in said and "is damaged" in said
     assert not Path("mean.pt").exists()
+
+
+def test_weights_inside_an_entry_are_pointed_to_and_never_merely_copied():
+    for seed, name in enumerate(("a.pt", "b.pt")):
+        torch.save({"app": {"model": weights(seed), "epoch": 1}}, name)
+    assert "--key: app.model" in command("average", "a.pt", "b.pt", "-o", "m.pt", status=1)
+    said = command("average", "a.pt", "b.pt", "-o", "m.pt", "--key", "app", status=1)
+    assert "model: holds tensors of its own" in said
+
+
+def test_a_checkpoint_that_its_run_gave_up_is_refused():
+    checkpoint = optstate.Checkpoint(model={"w": torch.ones(2)})
+    with optstate.CheckpointDirectory("run") as directory:
+        for step in (1, 3):
+            directory.save(step, checkpoint)
+        directory.resume(checkpoint, step=1)
+        directory.save(2, checkpoint)
+    *kept, given_up = sorted(Path("run").glob("step-*.optstate"))
+    assert "set it aside" in command("average", *kept, given_up, "-o", "m.pt", status=1)
+    command("average", *kept, "-o", "m.pt")
 
 
 def test_an_input_is_never_overwritten_and_one_is_too_few():

@@ -94,6 +94,39 @@ def test_a_run_that_is_bad_from_its_first_checkpoint_says_so():
     assert {row["step"] for row in as_json()["first_bad"]} == {10}
 
 
+def save_steps(*states):
+    with optstate.CheckpointDirectory("run", keep_last=99) as directory:
+        model = {}
+        checkpoint = optstate.Checkpoint(model=model)
+        for step, state in enumerate(states, len(directory.steps())):
+            model.update({name: torch.tensor(values) for name, values in state.items()})
+            directory.save(step, checkpoint)
+
+
+def test_a_buffer_that_overflowed_before_the_oldest_checkpoint_is_named():
+    state = {"running_var": [math.inf, 1], "mask": [-math.inf, 0], "best": math.inf}
+    save_steps(state, state)
+    assert [row["name"] for row in as_json()["first_bad"]] == ["running_var"]
+    assert "at step 0 or before" in command("history", "run")
+
+
+def test_a_tensor_that_was_zero_or_absent_is_measured_against_its_field():
+    start = {"w": [3.0, 4.0], "bias": [0.0], "usual": [0.0]}
+    save_steps(start, {"bias": [500.0], "usual": [0.1], "new": [50.0]})
+    assert [(row["name"], row["factor"]) for row in as_json()["jumps"]] == [
+        ("bias", 100),
+        ("new", 10),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:.*did not resume from")
+def test_the_step_at_which_another_run_took_over_is_noted():
+    save_steps({"w": [1.0]}, {"w": [1.0]})
+    assert as_json()["notes"] == []
+    save_steps({"w": [9.0]})
+    assert "step 2 was saved by another run" in command("history", "run")
+
+
 def test_a_field_and_a_key_select_whole_names():
     train()
     rows = optstate.history("run", field="exp_avg", key="optimizer.layers.1")
@@ -123,6 +156,12 @@ def test_what_is_no_run_is_refused():
         optstate.history("absent")
 
 
+def test_a_healthy_run_s_picture_has_room_for_its_legend():
+    train(nan=None)
+    said = run(sys.executable, "-m", "optstate", "history", "run", "--plot", "run.png")
+    assert "Warning" not in said and Path("run.png").exists()
+
+
 def test_the_picture_names_the_layers_that_stand_out():
     train()
     Path("matplotlibrc").write_text("svg.fonttype: none")
@@ -132,4 +171,5 @@ def test_the_picture_names_the_layers_that_stand_out():
     picture = Path("run.svg").read_text()
     assert all(text in picture for text in ("layers.1.weight", "layers.2.bias", "first NaN"))
     assert "layers.0" not in picture
+    assert "must end in" in run(sys.executable, "-m", "optstate", *arguments[:-1], "a", status=2)
     assert "python -m optstate" in command(*arguments, status=2)

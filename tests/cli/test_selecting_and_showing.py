@@ -30,13 +30,19 @@ def test_a_key_selects_the_names_that_start_with_its_whole_segments(name, is_fla
     assert "nothing at the key" in command("inspect", name, "--key", "model.lay", status=1)
 
 
-def test_a_key_selects_a_layer_s_optimizer_state():
+@pytest.mark.parametrize("entry", ["optimizer", "app.optimizer"])
+def test_a_key_selects_a_layer_s_optimizer_state(entry):
     model = layered()
-    optimizer = torch.optim.Adam(model.parameters())
+    optimizer = torch.optim.Adam(model.named_parameters())
     sum(param.sum() for param in model.parameters()).backward()
     optimizer.step()
-    optstate.Checkpoint(model=model, optimizer=optimizer).save("a.optstate")
-    found = json.loads(command("inspect", "a.optstate", "--key", "optimizer.layers.1", "--json"))
+    optstate.Checkpoint(optimizer=optimizer).save("optimizer")
+    torch.save({"app": {"optimizer": optimizer.state_dict()}}, "app.optimizer")
+    found = json.loads(command("inspect", entry, "--key", f"{entry}.layers.1", "--json", "--stats"))
+    assert {row["name"]: row["elements"] for row in found["stats"]["fields"]} == {
+        f"{entry}.*.{field}": count
+        for field, count in {"step": 2, "exp_avg": 6, "exp_avg_sq": 6}.items()
+    }
     assert found["other"].keys() == {"weight", "bias"}
     assert found["other"]["bias"]["exp_avg"]["shape"] == [2]
 

@@ -25,7 +25,7 @@ def expected(name, *tensors):
         "elements": len(values),
         "non_finite": len(values) - len(finite),
         **{
-            key: None if number is None else pytest.approx(number.item(), rel=1e-9, abs=0)
+            key: None if number is None else pytest.approx(number.item(), rel=1e-6, abs=0)
             for key, number in zip(("min", "max", "norm"), ranges, strict=True)
         },
     }

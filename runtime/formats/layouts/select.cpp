@@ -46,16 +46,6 @@ std::optional<Value> under_prefix(const Items& items, std::string_view prefix, V
   return found.empty() ? std::nullopt : std::optional<Value>(std::move(found));
 }
 
-std::optional<Value> descend(const Value& value, std::string_view key) {
-  if (key.empty()) return value;
-  std::optional<Value> found;
-  for_each_child(value, [&](const std::string& name, const Value& child) {
-    if (const auto rest = after(key, name); rest && !found) found = descend(child, *rest);
-  });
-  if (found || !value.is<Map>()) return found;
-  return under_prefix(value.as<Map>(), key, std::identity());
-}
-
 // An optimizer's parts, under the paths that messages and `diff` give them.
 Value by_printed_paths(const StateTable& state) {
   List groups;
@@ -66,6 +56,18 @@ Value by_printed_paths(const StateTable& state) {
   parts.insert("param_groups", std::move(groups));
   parts.insert("global", state.global);
   return parts;
+}
+
+std::optional<Value> descend(const Value& value, std::string_view key) {
+  if (key.empty()) return value;
+  std::optional<Value> found;
+  for_each_child(value, [&](const std::string& name, const Value& child) {
+    if (const auto rest = after(key, name); rest && !found) found = descend(child, *rest);
+  });
+  if (found || !value.is<Map>()) return found;
+  if (is_python_optimizer(value))
+    return descend(by_printed_paths(from_python(value.as<Map>())), key);
+  return under_prefix(value.as<Map>(), key, std::identity());
 }
 
 bool is_optimizer(const Value& value) {

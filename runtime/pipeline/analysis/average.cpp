@@ -25,8 +25,10 @@ void in_lanes(std::size_t count, const Visit& visit) {
   for (; at < count; ++at) visit(at);
 }
 
+// Returns an input that has a NaN, or an infinity that another lacks.
 template <class T, class Sum = double>
-void write_mean(std::size_t inputs, const Runs& run_of, std::span<std::byte> out) {
+std::optional<std::size_t> write_mean(std::size_t inputs, const Runs& run_of,
+                                      std::span<std::byte> out) {
   const std::size_t count = out.size() / sizeof(T);
   std::vector<Sum> storage(count, -0.0);  // The only zero that keeps the sign of either.
   Sum* const sums = storage.data();
@@ -37,6 +39,20 @@ void write_mean(std::size_t inputs, const Runs& run_of, std::span<std::byte> out
   auto* const means = reinterpret_cast<T*>(out.data());
   const auto divisor = static_cast<Sum>(inputs);
   in_lanes(count, [&](std::size_t i) { means[i] = static_cast<T>(sums[i] / divisor); });
+  const auto is_finite = [](auto number) { return std::isfinite(static_cast<Sum>(number)); };
+  if (std::ranges::all_of(storage, is_finite)) return std::nullopt;
+  std::optional<std::size_t> with_non_finite;
+  bool is_one_mask = true;
+  for (std::size_t input = 0; input < inputs; ++input) {
+    const auto* const numbers = reinterpret_cast<const T*>(run_of(input).data());
+    for (std::size_t i = 0; i < count; ++i) {
+      if (is_finite(sums[i])) continue;
+      if (std::isnan(static_cast<Sum>(numbers[i]))) return input;
+      is_one_mask = is_one_mask && static_cast<Sum>(numbers[i]) == sums[i];
+      if (!is_finite(numbers[i])) with_non_finite = input;
+    }
+  }
+  return is_one_mask ? std::nullopt : with_non_finite;
 }
 
 struct Term {
@@ -70,13 +86,18 @@ class MeanInput final : public Input {
     };
     const std::size_t inputs = terms_.size();
     std::vector<std::byte> mean(out.size());  // `out` may not be aligned for the dtype.
+    std::optional<std::size_t> bad;
     switch (c10::toRealValueType(dtype_)) {
-      case at::kHalf: write_mean<at::Half>(inputs, run_of, mean); break;
-      case at::kBFloat16: write_mean<at::BFloat16>(inputs, run_of, mean); break;
-      case at::kFloat: write_mean<float>(inputs, run_of, mean); break;
-      case at::kDouble: write_mean<double, long double>(inputs, run_of, mean); break;
+      case at::kHalf: bad = write_mean<at::Half>(inputs, run_of, mean); break;
+      case at::kBFloat16: bad = write_mean<at::BFloat16>(inputs, run_of, mean); break;
+      case at::kFloat: bad = write_mean<float>(inputs, run_of, mean); break;
+      case at::kDouble: bad = write_mean<double, long double>(inputs, run_of, mean); break;
       default: read_common(run_of, mean);
     }
+    if (bad)
+      raise({.code = Code::bad_value,
+             .path = {name_},
+             .message = "is not finite in " + *terms_[*bad].checkpoint + "; leave that one out"});
     std::ranges::copy(mean, out.begin());
   }
 
@@ -141,6 +162,9 @@ void require_one_layout(const std::vector<WeightsOf>& inputs) {
         add(Code::wrong_shape, key,
             c10::str("is ", layout_of(value), ", but ", layout_of(expected.at(key)), " in ",
                      inputs.front().checkpoint));
+      } else if (!info_of(value) && holds_tensor(value)) {
+        add(Code::unsupported, key,
+            "holds tensors of its own; name one dict of weights as the key");
       } else if (info_of(value) && info_of(value)->sparse) {
         add(Code::unsupported, key, "is sparse, and only dense tensors can be averaged");
       }
@@ -155,12 +179,11 @@ void require_one_layout(const std::vector<WeightsOf>& inputs) {
 
 bool is_counter(const Value& value) {
   const std::optional<TensorInfo> info = info_of(value);
-  return info && info->numel() == 1 && c10::isIntegralType(info->dtype, /*includeBool=*/true);
+  return info && info->numel() == 1 && c10::isIntegralType(info->dtype, /*includeBool=*/false);
 }
 
-Value fetched(Value value) {
-  replace_tensors(value, [](const Value& tensor) { return fetch_now(tensor, /*verify=*/true, 1); });
-  return value;
+Value fetched(const Value& value) {
+  return info_of(value) ? Value(fetch_now(value, /*verify=*/true, 1)) : value;
 }
 
 }  // namespace

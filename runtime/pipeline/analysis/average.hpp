@@ -15,7 +15,8 @@ struct WeightsOf {
 };
 
 /// Throws an Error that lists the names, shapes and dtypes that differ. The result borrows the
-/// inputs. Reading it verifies them, and throws for damage.
+/// inputs. Reading it verifies them, and throws for damage, for a NaN, and for an infinity that not
+/// all have.
 ///
 /// Floats of 16 bits or more are summed in a wider type and rounded once. Other tensors, such as
 /// masks and quantized weights, have no mean, so reading one throws unless the inputs agree on it.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "formats/layouts/select.hpp"
+#include "pipeline/rotation/record.hpp"
 #include "pipeline/rotation/step_files.hpp"
 #include "sharding/merge.hpp"
 #include "state/failure.hpp"
@@ -46,12 +47,6 @@ bool is_followed(const TensorPlace& place, bool is_floating) {
   return !is_counter && is_floating && place.entry != kGeneratorsEntry;
 }
 
-// A field that is a list, such as `q[0]`, also goes by its first name.
-bool starts_with_segments(const std::string& path, const std::string& start) {
-  return start.empty() || path == start || path.starts_with(start + ".") ||
-         path.starts_with(start + "[");
-}
-
 // Each checkpoint is taken to be as large as the one at hand.
 WorkOptions work_on(const HistoryOptions& options, std::uint64_t earlier, std::uint64_t count) {
   WorkOptions work = options.work;
@@ -67,12 +62,28 @@ WorkOptions work_on(const HistoryOptions& options, std::uint64_t earlier, std::u
   if (history.steps.empty()) fail(Code::damaged, c10::Join("\n", history.notes));
   if (fields.empty())
     fail(Code::missing, "it has no floating-point tensor",
-         options.key.empty() ? "" : " at the key '" + options.key + "'");
+         options.key.empty() ? "" : " at the key '" + options.key + "'",
+         options.key.find('*') == std::string::npos ? "" : "; select a field by its own option");
   fail(Code::missing, "it has no field '", options.field, "'; it has ", c10::Join(", ", fields));
+}
+
+void note_other_runs(const StepFiles& files, History& history) {
+  const Accounts record = read_record(files.directory()).value_or(DirectoryRecord()).accounts;
+  std::string run;
+  for (const std::int64_t step : history.steps) {
+    const auto known = record.find(files.current(step));
+    if (known == record.end() || known->second.run.empty()) continue;
+    if (!run.empty() && known->second.run != run)
+      history.notes.push_back(
+          c10::str("step ", step, " was saved by another run than the checkpoint before it"));
+    run = known->second.run;
+  }
 }
 
 History read_history(const Location& directory, const HistoryOptions& options) {
   StepFiles files(directory);
+  if (directory.file_size())
+    fail(Code::usage, "it is one file; give its run's folder, or use `optstate inspect --stats`");
   if (!directory.is_directory()) fail(Code::io, "there is no such directory");
   const Listing listed = files.list();
   if (listed.complete.empty())
@@ -106,15 +117,28 @@ History read_history(const Location& directory, const HistoryOptions& options) {
     }
   }
   if (history.tensors.empty()) refuse_empty_history(history, options, fields);
+  note_other_runs(files, history);
   if (!listed.set_aside.empty())
     history.notes.push_back("left out, since the run went back to an earlier step: " +
                             counted(listed.set_aside.size(), "checkpoint"));
   return history;
 }
 
+// Of the tensor's field, at the last checkpoint before `step`. Zero if there is none.
+double field_norm_before(const History& history, const TensorPlace& place, std::int64_t step) {
+  const auto field = std::ranges::find_if(history.fields, [&](const Series& each) {
+    return each.place.entry == place.entry && each.place.field == place.field;
+  });
+  const auto later = std::ranges::lower_bound(field->points, step, {},
+                                              [](const auto& point) { return point.first; });
+  return later == field->points.begin() ? 0 : std::prev(later)->second.norm();
+}
+
 bool went_bad(const Series& series, std::size_t point) {
   const Statistics& now = series.points[point].second;
-  if (point == 0) return (series.place.field == kValueField ? now.nans : now.non_finite) > 0;
+  if (point == 0 && series.place.field != kValueField) return now.non_finite > 0;
+  if (point == 0)
+    return now.nans > 0 || (now.elements > 1 && now.non_finite > now.negative_infinities);
   const Statistics& before = series.points[point - 1].second;
   return now.non_finite > before.non_finite || now.nans > before.nans;
 }
@@ -143,14 +167,15 @@ std::vector<Event> History::first_bad() const {
 std::vector<Event> History::jumps() const {
   std::vector<Event> events;
   for (const Series& series : tensors) {
-    Event largest{&series, 0, 1};
-    for (std::size_t point = 1; point < series.points.size(); ++point) {
-      Event event{&series, point};
-      if (event.before().squares == 0) continue;
-      event.factor = event.after().norm() / event.before().norm();
+    Event largest{.series = &series, .point = 0, .factor = 1};
+    for (std::size_t point = 0; point < series.points.size(); ++point) {
+      Event event{&series, point, point == 0 ? 0 : series.points[point - 1].second.norm()};
+      const double base =
+          event.from > 0 ? event.from : field_norm_before(*this, series.place, event.step());
+      event.factor = base > 0 ? event.after().norm() / base : 0;
       if (event.factor > largest.factor) largest = event;
     }
-    if (largest.point > 0) events.push_back(largest);
+    if (largest.factor > 1) events.push_back(largest);
   }
   std::ranges::stable_sort(events, std::greater(), &Event::factor);
   return events;

@@ -23,12 +23,12 @@ struct Series {
 struct Event {
   const Series* series;
   std::size_t point;
-  /// By how much the norm grew. Zero for a tensor that went bad.
+  /// For a jump: the norm before, and by how much it grew.
+  double from = 0;
   double factor = 0;
 
   std::int64_t step() const { return series->points[point].first; }
   const Statistics& after() const { return series->points[point].second; }
-  const Statistics& before() const { return series->points.at(point - 1).second; }
 };
 
 /// Floating-point tensors alone, and neither step counts nor generators.
@@ -37,13 +37,14 @@ struct History {
   std::vector<Series> tensors;
   /// Each over all the tensors of an entry's field.
   std::vector<Series> fields;
-  /// Says which checkpoints were left out, and why.
+  /// Says which checkpoints were left out, and where another run took over.
   std::vector<std::string> notes;
 
   /// The tensors that gained a NaN or an infinity at the first step at which any did, worst first.
-  /// Infinities that a module has from the start, such as a mask, do not count.
+  /// In the first checkpoint, a mask's -inf does not count, nor a lone inf such as a best loss.
   std::vector<Event> first_bad() const;
-  /// Each tensor's largest growth from one checkpoint to the next, largest first.
+  /// Each tensor's largest growth from one checkpoint to the next, largest first. One that was zero
+  /// or absent is measured against the norm of its whole field.
   std::vector<Event> jumps() const;
 };
 

@@ -15,6 +15,7 @@ void add_one_by_one(std::span<const T> numbers, Statistics& found) {
     if (!std::isfinite(number)) {
       ++found.non_finite;
       found.nans += std::isnan(number) ? 1 : 0;
+      found.negative_infinities += number < 0 ? 1 : 0;
       continue;
     }
     found.min = std::min(found.min, number);
@@ -73,6 +74,7 @@ void Statistics::add(const Statistics& other) {
   elements += other.elements;
   non_finite += other.non_finite;
   nans += other.nans;
+  negative_infinities += other.negative_infinities;
   min = std::min(min, other.min);
   max = std::max(max, other.max);
   squares += other.squares;

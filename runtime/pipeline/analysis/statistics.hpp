@@ -13,7 +13,8 @@ namespace optstate::detail {
 struct Statistics {
   std::int64_t elements = 0;
   std::int64_t non_finite = 0;
-  std::int64_t nans = 0;  // Among those.
+  std::int64_t nans = 0;  // Among those, as are the next.
+  std::int64_t negative_infinities = 0;
   double min = std::numeric_limits<double>::infinity();
   double max = -std::numeric_limits<double>::infinity();
   long double squares = 0;  // Of doubles, which would overflow.

@@ -78,6 +78,11 @@ class Survey {
 
 }  // namespace
 
+bool starts_with_segments(const std::string& path, const std::string& start) {
+  if (start.empty() || start.ends_with('.')) return path.starts_with(start);
+  return path == start || path.starts_with(start + ".") || path.starts_with(start + "[");
+}
+
 std::string TensorPlace::path() const {
   return dotted(dotted(entry, name), field == kValueField ? "" : field);
 }

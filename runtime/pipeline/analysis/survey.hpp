@@ -14,6 +14,9 @@ namespace optstate::detail {
 /// The field of a tensor that is not an optimizer's state for some parameter.
 inline constexpr const char* kValueField = "value";
 
+/// Whether `path` is `start`, or goes on from it with a whole segment. An empty start fits all.
+bool starts_with_segments(const std::string& path, const std::string& start);
+
 /// Where a tensor lies. The texts are safe to print.
 struct TensorPlace {
   std::string entry;
