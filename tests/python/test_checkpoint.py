@@ -136,4 +136,4 @@ slowly("run")
 
 def test_another_pytorch_is_refused_at_import():
     program = "import torch; torch.__version__ = '2.3.0'; import optstate"
-    assert ", but 2.3.0 is installed" in run(sys.executable, "-c", program, status=1)
+    assert "PyTorch 2.3.0 is installed, but" in run(sys.executable, "-c", program, status=1)

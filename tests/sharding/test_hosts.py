@@ -39,7 +39,7 @@ def test_a_host_dies_in_mid_save_and_other_ranks_resume_exactly(hosts):
     run(TRAINER, "unbroken", LAST)
     launchers = launch(hosts, (2, 2), 29500)
     while True:
-        assert launchers[0].poll() is None
+        assert [launcher.poll() for launcher in launchers] == [None, None]
         if saves_under_way():
             signal_host(hosts[1], signal.SIGSTOP)
             time.sleep(0.5)
