@@ -19,7 +19,7 @@ def main(work: Path, version: str = VERSIONS[-1]) -> None:
         "CPACK_STRIP_FILES": "ON",
     }
     environment = toolchain.prepare(work)
-    configure = ["cmake", "-S", ROOT, "-B", build, *(f"-D{k}={v}" for k, v in options.items())]
+    configure = ["cmake", f"-S{ROOT}", f"-B{build}", *(f"-D{k}={v}" for k, v in options.items())]
     subprocess.run(configure, env=environment, check=True)
     subprocess.run(["cmake", "--build", build, "--target", "package"], env=environment, check=True)
     (ROOT / "dist").mkdir(exist_ok=True)

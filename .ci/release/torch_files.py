@@ -28,7 +28,8 @@ def folder_with_torch(work: Path, version: str) -> Path:
             download += ["--no-deps", "--only-binary=:all:", "--python-version=3.13"]
             subprocess.run([*download, f"torch=={version}.0"], cwd=scratch, check=True)
             with zipfile.ZipFile(next(Path(scratch).iterdir())) as wheel:
-                wheel.extractall(Path(scratch, "kept"), filter(_NEEDED.fullmatch, wheel.namelist()))
+                needed = [name for name in wheel.namelist() if _NEEDED.fullmatch(name)]
+                wheel.extractall(Path(scratch, "kept"), needed)
             Path(scratch, "kept").rename(folder)
     return folder
 
