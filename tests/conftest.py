@@ -9,6 +9,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("OPTSTATE_BUILD", ROOT / "build"))
 SKIPPED = 77  # The status that tests/CMakeLists.txt gives CTest as SKIP_RETURN_CODE.
+# A killed process leaves OpenMP's mark in /dev/shm, which would abort the next with its number.
+os.environ["KMP_DUPLICATE_LIB_OK"] = "TRUE"
 
 
 def pytest_sessionfinish(session, exitstatus):
