@@ -134,6 +134,12 @@ slowly("run")
     assert Path("at-exit").exists()
 
 
+@pytest.mark.parametrize("setting", ["enable", "disable"])
+def test_the_import_leaves_the_garbage_collector_as_it_was(setting):
+    program = f"import gc, torch; gc.{setting}(); import optstate; print(gc.isenabled())"
+    assert run(sys.executable, "-c", program).split()[-1] == str(setting == "enable")
+
+
 def test_another_pytorch_is_refused_at_import():
     program = "import torch; torch.__version__ = '2.3.0'; import optstate"
     assert "PyTorch 2.3.0 is installed, but" in run(sys.executable, "-c", program, status=1)
