@@ -92,8 +92,9 @@ def test_pip_install_with_no_pytorch_ends_with_a_matching_pair():
 
 
 def test_uv_builds_the_source_distribution_as_the_manual_says(monkeypatch):
-    user = venv_with_torch("user")
-    run(user / "pip", "install", "uv")
+    run(sys.executable, "-m", "venv", "user")  # uv does not see packages that are linked in.
+    user = Path("user/bin").resolve()
+    run(user / "pip", "install", "uv", "torch", "numpy")
     run(ROOT / "dev", "sdist")
     sdist = max(ROOT.glob("dist/optstate-*[0-9].tar.gz"), key=lambda path: path.stat().st_mtime)
     Path("sources").mkdir()
@@ -105,6 +106,7 @@ def test_uv_builds_the_source_distribution_as_the_manual_says(monkeypatch):
     run("bash", "-ec", line, cwd="sources")
     shutil.rmtree("sources")
     assert_module_and_commands_work(user)
+    shutil.rmtree("user")
 
 
 def test_with_no_network_all_that_is_missing_is_named_at_once():
