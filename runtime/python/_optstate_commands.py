@@ -24,7 +24,8 @@ def optstate() -> NoReturn:
         from optstate.__main__ import main
 
         sys.exit(main())
-    folders = [str(torch / "lib"), os.environ.get("LD_LIBRARY_PATH")]
+    libraries = (torch / "lib/libtorch.so").resolve().parent  # conda only links to them there.
+    folders = [str(libraries), os.environ.get("LD_LIBRARY_PATH")]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
     os.execv(build / "optstate", ["optstate", *sys.argv[1:]])
 
