@@ -35,6 +35,11 @@ dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 weights = {"w": torch.ones(3)}
 optstate.Checkpoint(model=weights).save("sharded", ranks=optstate.Ranks(), progress=True)
 assert optstate.read("sharded")["model"]["w"].sum() == 3
+
+# This rests on PyTorch's counts of references.
+weight = torch.zeros(3)
+optstate.Checkpoint(model={"w": weight.detach()}).load("sharded", ranks=optstate.Ranks())
+assert weight.sum() == 3
 """
 
 

@@ -19,6 +19,7 @@
 #include "pipeline/whole/gradients.hpp"
 #include "python/binding/commands.hpp"
 #include "python/binding/folders.hpp"
+#include "python/binding/foreign.hpp"
 #include "python/binding/options.hpp"
 #include "python/binding/paths.hpp"
 #include "python/binding/run.hpp"
@@ -54,8 +55,8 @@ using Waiting = std::unique_ptr<T, DeleteWithoutGil<T>>;
 
 void bind_ranks(py::module_& module) {
   py::class_<Ranks>(module, "Ranks", py::module_local())
-      .def(py::init([](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
-                       std::chrono::milliseconds timeout) {
+      .def(py::init([](py::handle given, int rank, int size, std::chrono::milliseconds timeout) {
+        const c10::intrusive_ptr<c10d::Store> store = held_by<c10d::Store>(given);
         return without_gil([&] { return Ranks(store, rank, size, timeout); });
       }))
       .def("declare", [](Ranks& ranks, py::handle local, std::vector<std::int64_t> shape,
@@ -135,8 +136,9 @@ void bind_rotation(py::module_& module) {
                  every_steps, every_seconds,      on_signals, compress};
              const auto connect = [&](const std::string& word) {
                const py::gil_scoped_acquire gil;
-               using Held = c10::intrusive_ptr<c10d::Backend>;
-               const auto held = std::make_shared<Held>(make_backend(word).cast<Held>());
+               const py::object made = make_backend(word);
+               const auto held = std::make_shared<c10::intrusive_ptr<c10d::Backend>>(
+                   made.is_none() ? nullptr : held_by<c10d::Backend>(made));
                return std::shared_ptr<c10d::Backend>(held, held->get());
              };
              return without_gil([&] { return std::make_unique<Rotation>(path, options, connect); })

@@ -5,6 +5,7 @@
 
 #include "pipeline/load/entry_options.hpp"
 #include "pipeline/save/kept_plan.hpp"
+#include "python/binding/foreign.hpp"
 #include "python/binding/options.hpp"
 
 namespace optstate::python {
@@ -78,8 +79,7 @@ PythonRun::PythonRun(py::handle run) {
   add_generators(run, front_end);
   std::tie(front_end.place.rank, front_end.place.size) =
       run.attr("place")().cast<std::pair<int, int>>();
-  if (!run.attr("store").is_none())
-    front_end.store = run.attr("store").cast<c10::intrusive_ptr<c10d::Store>>();
+  if (!run.attr("store").is_none()) front_end.store = held_by<c10d::Store>(run.attr("store"));
   front_end.default_ranks = [make = share(run.attr("default_ranks"))] {
     return with_gil([&] { return (*make)().cast<Ranks>(); });
   };

@@ -39,7 +39,8 @@ def storage_of(tensor: Tensor) -> int:
 
 def holders_of_memory(tensor: Tensor) -> int:
     """How many tensors use its storage. A tensor and all its views count as one."""
-    users: int = torch._C._storage_Use_Count(storage_of(tensor)) - 1  # That is Python's handle.
+    handle = tensor.untyped_storage()  # It counts too. Older versions keep it only while we do.
+    users: int = torch._C._storage_Use_Count(handle._cdata) - 1
     base: Any = tensor._base
     return users if base is None else users - int(base._use_count() - 1)
 
