@@ -177,21 +177,6 @@ def print_table(table):
             print(f"  {contender:28}{result[0]:8.4f} s {result[0] / ours:7.2f} x ours{memory}")
 
 
-def draw(table, path):
-    from matplotlib.figure import Figure
-
-    measures = ["gpt2 save", "gpt2 load cold", "many save", "many load warm"]
-    figure = Figure(figsize=(11, 2.4), layout="constrained")
-    for axes, measure in zip(figure.subplots(1, len(measures)), measures, strict=True):
-        row = {name: result[0] for name, result in table[measure].items() if result}
-        names = sorted((name for name in row if "," not in name), key=row.get, reverse=True)
-        colors = [{"optstate": "#1f6feb", "limit": "#d0d7de"}.get(n, "#8c959f") for n in names]
-        axes.bar_label(axes.barh(names, [row[n] for n in names], color=colors), fmt=" %.2f s")
-        axes.set(title=measure, xticks=[], xlim=(0, 1.4 * row[names[0]]))
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(path, dpi=110, metadata={"Software": None})
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, required=True)
@@ -200,7 +185,6 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--time-limit", type=float, default=40, help="seconds for one process")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--chart", type=Path, help="draw the README's chart to this PNG")
     parser.add_argument("--json", type=Path, help="write the medians to this file")
     arguments = parser.parse_args()
     # Beside the binaries, since the temporary folder may be in memory.
@@ -219,8 +203,6 @@ def main():
     print_table(table)
     if arguments.json:
         arguments.json.write_text(json.dumps(table))
-    if arguments.chart:
-        draw(table, arguments.chart)
 
 
 if __name__ == "__main__":
