@@ -21,11 +21,11 @@ struct ReportedRun {
 
 TEST_CASE("a save reports the size of what it wrote, in every format") {
   const auto [format, compress] =
-      GENERATE(table<FileFormat, bool>({{FileFormat::optstate, false},
-                                        {FileFormat::optstate, true},
-                                        {FileFormat::torch, false},
-                                        {FileFormat::safetensors, false},
-                                        {FileFormat::dcp, false}}));
+      GENERATE(Catch::Generators::table<FileFormat, bool>({{FileFormat::optstate, false},
+                                                           {FileFormat::optstate, true},
+                                                           {FileFormat::torch, false},
+                                                           {FileFormat::safetensors, false},
+                                                           {FileFormat::dcp, false}}));
   const TempDir dir;
   const ReportedRun run;
   const SaveOptions options{.format = format, .compress = compress};
