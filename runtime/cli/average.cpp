@@ -1,7 +1,5 @@
 #include "pipeline/analysis/average.hpp"
 
-#include <iostream>
-
 #include "cli/input.hpp"
 #include "cli/signals.hpp"
 #include "cli/weights.hpp"
@@ -31,14 +29,15 @@ int average(const Arguments& arguments) {
     detail::naming_action("cannot read " + path.text(), [&] {
       refuse_if_set_aside(path);
       const detail::Document document = open_input(path, arguments, Unmerged::first_rank).document;
-      inputs.push_back({path.text(), weights_in(document, /*is_quiet=*/!inputs.empty())});
+      inputs.push_back({path.text(), weights_in(document, arguments)});
     });
   }
   std::vector<std::string> taken_from_last;
   detail::naming_action("cannot average into " + arguments.second.text(), [&] {
     for (const detail::Location& path : arguments.inputs) {
       if (path.absolute().identity() == target.identity())
-        detail::fail(Code::usage, "it is one of the inputs, which would be lost");
+        detail::fail(Code::usage,
+                     "it is one of the inputs, which would be lost; write to another file");
     }
     const detail::Write write = detail::writer_for(
         detail::format_for(target.path()).value(), target,
@@ -46,10 +45,9 @@ int average(const Arguments& arguments) {
     tidying_up_on_signal([&] { write({.progress = progress_bar("averaging")}); });
   });
   if (!taken_from_last.empty())
-    std::cerr << "note: these have no mean, and are those of "
-              << detail::escaped(inputs.back().checkpoint + ": " +
-                                 detail::last_ones_joined(taken_from_last))
-              << '\n';
+    arguments.note("these have no mean, and are those of " +
+                   detail::escaped(inputs.back().checkpoint + ": " +
+                                   detail::last_ones_joined(taken_from_last)));
   return kFine;
 }
 

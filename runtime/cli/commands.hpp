@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,10 @@ struct Arguments {
   bool finite = false;
   bool stats = false;
   bool compress = false;
+
+  /// Prints to stderr, unless another input had the same note.
+  void note(const std::string& text) const;
+  mutable std::set<std::string> noted;
 };
 
 int inspect(const Arguments& arguments);
@@ -72,6 +77,8 @@ struct Host {
   std::function<detail::Location(const std::string&)> locate = [](const std::string& path) {
     return detail::Location(path);
   };
+  /// Throws unless `plot` has what it needs.
+  std::function<void()> prepare_plot{};
   /// Draws the JSON of a history into a file.
   std::function<void(const std::string&, const std::filesystem::path&)> plot{};
 };

@@ -3,10 +3,10 @@
 
 #include "cli/input.hpp"
 #include "cli/json.hpp"
-#include "cli/tensor_difference.hpp"
 #include "device/checked_reads.hpp"
 #include "formats/layouts/python_layout.hpp"
 #include "formats/layouts/select.hpp"
+#include "pipeline/analysis/difference.hpp"
 #include "state/compare.hpp"
 #include "state/renaming.hpp"
 #include "state/tensor_info.hpp"
@@ -19,23 +19,31 @@ using detail::Trail;
 
 class Differ {
  public:
-  Differ(bool as_json, std::uint64_t bytes) : as_json_(as_json), bytes_(bytes) {}
-
-  /// Returns the exit status.
-  int finish() {
-    bar_ = {};
-    if (as_json_) {
-      std::cout << text_of({{"equal", found_.empty()}, {"differences", found_}}) << '\n';
-      return found_.empty() ? kFine : kBadInput;
+  /// Each has a path and a message.
+  Json differences(detail::Document& a, detail::Document& b) {
+    entries(a, b);
+    const std::vector<detail::TensorDifference> tensors =
+        detail::differences_of(pairs_, {.progress = progress_bar("comparing")});
+    auto tensor = tensors.begin();
+    Json all = Json::array();
+    for (auto& [path, message] : found_) {
+      const detail::TensorDifference* const found = message ? nullptr : &*tensor++;
+      if (found != nullptr && !found->has_other_bits) continue;
+      all.push_back({{"path", std::move(path)}, {"message", message ? *message : found->text()}});
+      if (found == nullptr) continue;
+      all.back().update({{"elements", found->elements},
+                         {"differing", found->differing},
+                         {"non_finite", found->non_finite},
+                         {"largest_difference", found->largest}});
     }
-    for (const Json& each : found_) {
-      const std::string path = each["path"];
-      std::cout << (path.empty() ? "" : path + ": ") << each["message"].get<std::string>() << '\n';
-    }
-    std::cout << (found_.empty() ? "no differences" : detail::counted(found_.size(), "difference"))
-              << '\n';
-    return found_.empty() ? kFine : kBadInput;
+    return all;
   }
+
+ private:
+  struct Finding {
+    std::string path;
+    std::optional<std::string> message;  // None for the next of `pairs_`, which may prove equal.
+  };
 
   void entries(detail::Document& a, detail::Document& b) {
     both_sides(a, b, {}, [&](detail::Entry& x, detail::Entry& y, const Trail& trail) {
@@ -49,15 +57,14 @@ class Differ {
     });
   }
 
- private:
   static Path path_of(const Trail& trail) {
     Path path = trail.path();
     if (!path.empty() && path.front().key == Key(detail::kRootEntry)) path.erase(path.begin());
     return path;
   }
 
-  void report(const Trail& trail, const std::string& what) {
-    found_.push_back({{"path", to_string(path_of(trail))}, {"message", what}});
+  void report(const Trail& trail, std::optional<std::string> what) {
+    found_.push_back({to_string(path_of(trail)), std::move(what)});
   }
 
   template <class Entries, class Compare>
@@ -89,7 +96,8 @@ class Differ {
       return true;
     }
     if (are_comparable_tensors(a, b)) {
-      tensors(a, b, trail);
+      pairs_.push_back({a, b, path_of(trail)});
+      report(trail, std::nullopt);
       return true;
     }
     // A tensor that is still in its file equals no other.
@@ -97,18 +105,6 @@ class Differ {
       return Value(detail::fetch_now(tensor, false, 0));
     };
     return detail::info_of(a) && to_string(a) == to_string(b) && fetched(a) == fetched(b);
-  }
-
-  void tensors(const Value& a, const Value& b, const Trail& trail) {
-    const std::optional<TensorDifference> found =
-        tensor_difference(a, b, path_of(trail), [&](std::uint64_t bytes) {
-          if (bar_) bar_(done_ += bytes, bytes_);
-        });
-    if (!found) return;
-    report(trail, found->text());
-    found_.back().update({{"elements", found->elements},
-                          {"differing", found->differing},
-                          {"largest_difference", found->largest}});
   }
 
   // Tensors of one element show their values instead.
@@ -158,11 +154,8 @@ class Differ {
 
   detail::Comparison walk_{std::bind_front(&Differ::takes_over, this),
                            std::bind_front(&Differ::show, this)};
-  bool as_json_;
-  std::uint64_t bytes_;
-  std::uint64_t done_ = 0;
-  Progress bar_ = progress_bar("comparing");
-  Json found_ = Json::array();
+  std::vector<Finding> found_;
+  std::vector<detail::TensorPair> pairs_;
 };
 
 // Each process seeds a generator anew, unless its program does. That counts only once it is used.
@@ -194,6 +187,15 @@ detail::Document read_side(const detail::Location& path, const Arguments& argume
   return document;
 }
 
+void print(const Json& differences) {
+  for (const Json& each : differences) {
+    const std::string path = each["path"];
+    std::cout << (path.empty() ? "" : path + ": ") << each["message"].get<std::string>() << '\n';
+  }
+  const std::size_t count = differences.size();
+  std::cout << (count == 0 ? "no differences" : detail::counted(count, "difference")) << '\n';
+}
+
 }  // namespace
 
 int diff(const Arguments& arguments) {
@@ -209,14 +211,16 @@ int diff(const Arguments& arguments) {
   if (!b.contains(detail::kGeneratorsEntry)) a.erase(detail::kGeneratorsEntry);
   drop_unused_generators(a);
   drop_unused_generators(b);
-  std::uint64_t bytes = 0;
-  detail::visit_tensors(
-      a, [&](const Trail&, const Value& tensor) { bytes += detail::info_of(tensor)->bytes(); });
-  Differ differ(arguments.json, bytes);
+  Json found;
   detail::naming_action(
       "cannot compare " + arguments.input.text() + " with " + arguments.second.text(),
-      [&] { differ.entries(a, b); });
-  return differ.finish();
+      [&] { found = Differ().differences(a, b); });
+  if (arguments.json) {
+    std::cout << text_of({{"equal", found.empty()}, {"differences", found}}) << '\n';
+  } else {
+    print(found);
+  }
+  return found.empty() ? kFine : kBadInput;
 }
 
 }  // namespace optstate::cli

@@ -39,7 +39,7 @@ std::string text_if_there(const detail::Location& file) {
 int export_folder(const Arguments& arguments) {
   const detail::Location target = arguments.second.absolute();
   const detail::Opened opened = open_input(arguments.input, arguments, Unmerged::first_rank);
-  Map weights = weights_in(opened.document);
+  Map weights = weights_in(opened.document, arguments);
   Problems problems;
   if (detail::apply_renames(weights, detail::Renamer(arguments.renames), problems).empty() &&
       !arguments.renames.empty() && problems.empty())

@@ -121,7 +121,7 @@ void write_json(std::ostream& out, const History& history, std::size_t top) {
 int history(const Arguments& arguments) {
   const History found = detail::history_of(
       arguments.input, {arguments.field, arguments.key, {.progress = progress_bar("reading")}});
-  for (const std::string& note : found.notes) std::cerr << "note: " << note << '\n';
+  for (const std::string& note : found.notes) arguments.note(note);
   if (arguments.json) {
     write_json(std::cout, found, arguments.top);
   } else {

@@ -17,27 +17,29 @@ namespace {
 
 using detail::Document;
 
-Document read_merged(const detail::Opened& opened, const std::string& key, Unmerged unmerged) {
+Document read_merged(const detail::Opened& opened, const Arguments& arguments, Unmerged unmerged) {
   Problems apart;
   const bool unites = unmerged == Unmerged::first_rank;
   Document document =
       detail::merge_sharded(opened, apart, unites ? detail::Copies::united : detail::Copies::apart);
-  detail::keep_those_under(key, apart);
+  detail::keep_those_under(arguments.key, apart);
   if (unmerged != Unmerged::keep_apart) detail::require_merged(apart);
   for (const Problem& problem : apart)
-    std::cerr << (unites ? "note: taken from the first rank: " : "note: kept apart: ")
-              << to_string(problem) << '\n';
+    arguments.note((unites ? "taken from the first rank: " : "kept apart: ") + to_string(problem));
   return document;
 }
 
 }  // namespace
 
+void Arguments::note(const std::string& text) const {
+  if (noted.insert(text).second) std::cerr << "note: " << text << '\n';
+}
+
 detail::Opened open_input(const detail::Location& path, const Arguments& arguments,
                           Unmerged unmerged) {
   detail::Opened opened = detail::open_checkpoint(path);
   Document& document = opened.document;
-  if (opened.format == detail::Format::sharded)
-    document = read_merged(opened, arguments.key, unmerged);
+  if (opened.format == detail::Format::sharded) document = read_merged(opened, arguments, unmerged);
   document = detail::select(std::move(document), arguments.key);
   if (detail::optimizer_keys(document) == std::vector<std::string>{""}) {
     detail::Entry lone =
@@ -71,7 +73,7 @@ void settle_kind(detail::StateTable& state, const Arguments& arguments) {
     if (state.kind != schema.kind()) state.version = 0;
     state.kind = schema.kind();
     const std::string differences = detail::schema_differences(state, schema);
-    if (!differences.empty()) std::cerr << "note: " << differences << '\n';
+    if (!differences.empty()) arguments.note(differences);
     detail::require_identity(state, schema);
     state.version = schema.version();
     state.schema = detail::rules_of(schema).encoded;

@@ -40,7 +40,7 @@ std::string as_utf8(std::string bytes) {
   std::array left = {bytes.size(), text.size()};
   iconv(converter, ends.data(), left.data(), &ends[1], &left[1]);
   iconv_close(converter);
-  if (left[0] > 0) fail(Code::bad_format, "it is neither UTF-8 nor UTF-16");
+  if (left[0] > 0) fail(Code::bad_format, "it is neither UTF-8 nor UTF-16; save it as UTF-8");
   return text.substr(0, text.size() - left[1]);
 }
 

@@ -72,6 +72,18 @@ std::uint64_t parse_size_option(const std::string& text) {
   }
 }
 
+std::string usage_message(const CLI::App* app, const CLI::Error& error) {
+  std::string text = error.what();
+  if (app->get_subcommands().empty()) {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app->get_subcommands({})) names.push_back(command->get_name());
+    text = (app->remaining().empty() ? "It needs a command"
+                                     : "'" + app->remaining().front() + "' is not a command") +
+           "; give one of " + c10::Join(", ", names);
+  }
+  return detail::escaped(text) + "\nRun with --help for more information.\n";
+}
+
 // A file that could not be read may be sound.
 int verify_any(const Arguments& arguments) {
   const std::string input = arguments.input.text();
@@ -95,14 +107,11 @@ int parse_and_run(int argc, const char* const* argv, const Host& host) {
       "Looks into, checks, compares, converts and averages checkpoints. Reads optstate, "
       "torch.save, "
       "torch::save and safetensors files, sharded optstate and DCP directories, and Hugging Face "
-      "folders, told by "
-      "content. Nothing in a file is ever executed.",
+      "folders, told by content. Nothing in a file is ever executed.",
       "optstate");
   app.require_subcommand(1);
   app.set_version_flag("--version", OPTSTATE_RELEASE_TEXT);
-  app.failure_message([](const CLI::App*, const CLI::Error& error) {
-    return detail::escaped(error.what()) + "\nRun with --help for more information.\n";
-  });
+  app.failure_message(usage_message);
   app.footer("Exit status: 0 fine, 1 the input is bad or the files differ, 2 wrong usage.");
 
   CLI::App* const inspecting = app.add_subcommand(
@@ -190,6 +199,7 @@ int parse_and_run(int argc, const char* const* argv, const Host& host) {
         throw CLI::ValidationError("--plot", "it must end in .png, .svg or .pdf");
       if (!is_directory(absolute(picture).parent_path()))
         throw CLI::ValidationError("--plot", "its folder does not exist");
+      host.prepare_plot();
       arguments.plot = [&](const std::string& json) { host.plot(json, picture); };
     }
     if (!second.empty()) arguments.second = host.locate(second);

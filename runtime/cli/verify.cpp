@@ -4,7 +4,7 @@
 
 #include "cli/input.hpp"
 #include "formats/dcp/dcp_ranks.hpp"
-#include "pipeline/analysis/slices.hpp"
+#include "pipeline/analysis/numbers.hpp"
 #include "pipeline/analysis/statistics.hpp"
 #include "sharding/merge.hpp"
 #include "state/pieces.hpp"

@@ -1,7 +1,6 @@
 #include "cli/weights.hpp"
 
 #include <algorithm>
-#include <iostream>
 
 #include "state/tensor_info.hpp"
 #include "state/walk.hpp"
@@ -33,7 +32,7 @@ std::string inner_candidates(const detail::Document& document) {
 
 }  // namespace
 
-Map weights_in(const detail::Document& document, bool is_quiet) {
+Map weights_in(const detail::Document& document, const Arguments& arguments) {
   std::vector<std::string> candidates;
   Map on_top;
   for (const auto& [name, entry] : document) {
@@ -44,7 +43,7 @@ Map weights_in(const detail::Document& document, bool is_quiet) {
   const bool is_on_top = std::ranges::any_of(
       on_top, [](const auto& item) { return item.first.name().find('.') != std::string::npos; });
   if (is_on_top) {
-    if (!is_quiet) std::cerr << "note: only the tensors at the top level are used\n";
+    arguments.note("only the tensors at the top level are used");
     return on_top;
   }
   if (candidates.size() > 1)
@@ -55,8 +54,8 @@ Map weights_in(const detail::Document& document, bool is_quiet) {
   if (found == nullptr || !found->is<Map>())
     detail::fail(Code::missing, "it is no dict of tensors; name the weights with --key",
                  inner_candidates(document));
-  if (!is_quiet && !candidates.empty() && !candidates.front().empty())
-    std::cerr << "note: only " << detail::escaped(candidates.front()) << " is used\n";
+  if (!candidates.empty() && !candidates.front().empty())
+    arguments.note("only " + detail::escaped(candidates.front()) + " is used");
   Map weights;
   for (const auto& [key, value] : found->as<Map>()) {
     if (detail::info_of(value) || !detail::key_text(key).starts_with("optstate_"))

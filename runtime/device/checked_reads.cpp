@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "device/gather.hpp"
 #include "device/transfer.hpp"
 #include "state/failure.hpp"
 #include "state/pieces.hpp"
@@ -16,7 +17,7 @@ namespace optstate::detail {
 // The blocks of which only a part was wanted. Their other parts are likely to be next.
 class RecentBlocks {
  public:
-  using Bytes = std::shared_ptr<const std::vector<std::byte>>;
+  using Bytes = std::shared_ptr<const std::byte[]>;
 
   Bytes find(const Block& block) {
     const std::scoped_lock lock(mutex_);
@@ -63,6 +64,15 @@ class CheckedInput final : public Input {
     }
   }
 
+  const File* to_map(std::uint64_t offset, std::uint64_t count) const override {
+    const File* const file = payload_->file->local();
+    const std::vector<Block>& blocks = payload_->blocks;
+    for (auto block = std::ranges::upper_bound(blocks, offset, {}, &Block::end);
+         file != nullptr && block != blocks.end() && block->offset < offset + count; ++block)
+      naming_file(checkpoint_, [&] { verify_once(*block); });
+    return file;
+  }
+
  private:
   void read_in(const Block& block, Cache cache, std::uint64_t offset,
                std::span<std::byte> out) const {
@@ -73,11 +83,11 @@ class CheckedInput final : public Input {
     if (out.size() == block.size) return read_whole(block, cache, out);
     RecentBlocks::Bytes bytes = recent_->find(block);
     if (!bytes) {
-      const auto fresh = std::make_shared<std::vector<std::byte>>(block.size);
-      read_whole(block, Cache::use, *fresh);
-      recent_->keep(block, bytes = fresh);
+      auto fresh = std::make_unique_for_overwrite<std::byte[]>(block.size);
+      read_whole(block, Cache::use, {fresh.get(), block.size});
+      recent_->keep(block, bytes = std::move(fresh));
     }
-    std::copy_n(bytes->data() + (offset - block.offset), out.size(), out.data());
+    std::copy_n(bytes.get() + (offset - block.offset), out.size(), out.data());
   }
 
   void read_whole(const Block& block, Cache cache, std::span<std::byte> out) const {
@@ -145,6 +155,19 @@ CheckedReads::CheckedReads() : shared_(std::make_shared<Shared>()) {}
 Value CheckedReads::of(const Value& tensor, const std::string& checkpoint) const {
   const auto* const stored = tensor.get_if<Stored>();
   return stored != nullptr ? Value(shared_->checked(*stored, checkpoint)) : tensor;
+}
+
+void read_run(const Value& tensor, const Path& path, const StoredAs& as, std::uint64_t offset,
+              std::span<std::byte> out) {
+  const Streams none;
+  Ring ring(none, /*is_busy=*/false);
+  try {
+    gather_bytes(tensor, as, offset, out, ring);
+  } catch (const Error& error) {
+    Problem problem = error.problems().front();
+    problem.path = path;
+    raise(std::move(problem));
+  }
 }
 
 }  // namespace optstate::detail

@@ -23,13 +23,9 @@ void assemble_chunk(const Image& image, const Block& chunk, std::span<std::byte>
     std::memset(buffer.data() + (filled - chunk.offset), 0, begin - filled);
     const std::span<std::byte> out = buffer.subspan(begin - chunk.offset, end - begin);
     const std::uint64_t offset = begin - extent->offset;
-    if (const auto* tensor = extent->source.get_if<at::Tensor>()) {
-      copy_piece(Direction::out_of_tensor, *tensor,
-                 {extent->cast_to.value_or(tensor->scalar_type()), extent->strides}, offset, out,
-                 ring);
-    } else if (const auto* stored = extent->source.get_if<Stored>()) {
-      gather_stored(*stored, {extent->cast_to.value_or((*stored)->dtype), extent->strides}, offset,
-                    out, ring);
+    if (const std::optional<TensorInfo> info = info_of(extent->source)) {
+      gather_bytes(extent->source, {extent->cast_to.value_or(info->dtype), extent->strides}, offset,
+                   out, ring);
     } else {
       std::memcpy(out.data(), extent->source.as<Bytes>().data.data() + offset, out.size());
     }
@@ -169,7 +165,9 @@ void render_into(const Image& image, std::byte* memory, const WorkOptions& work)
   });
 }
 
-void refuse_changed_tensors() { fail(Code::busy, "a tensor changed while it was being saved"); }
+void refuse_changed_tensors() {
+  fail(Code::busy, "a tensor changed while it was being saved; change none until save() returns");
+}
 
 Cache cache_for_writing(std::uint64_t file_size) {
   return file_size > 8 * kChunkBytes ? Cache::bypass : Cache::use;

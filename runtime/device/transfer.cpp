@@ -87,7 +87,9 @@ bool Transfer::fill_live(const Value& source, const Target& target) {
   if (is_expanded(live)) {
     const at::Tensor whole = fetch(source);
     if (Value(without_repeats(whole, live).expand(live.sizes())) != Value(whole)) {
-      fail(Code::unsupported, "is an expanded tensor, but its saved elements do not repeat");
+      fail(Code::unsupported,
+           "is an expanded tensor, but its saved elements do not repeat; clone() it before the "
+           "load");
     }
     fill(without_repeats(live.detach(), live), without_repeats(whole, live), true);
     return true;
@@ -104,7 +106,8 @@ bool Transfer::fill_live(const Value& source, const Target& target) {
     if (!clash.empty() && clash.front().code != Code::ambiguous) throw Error("", clash);
     if (!clash.empty())
       fail(Code::ambiguous,
-           "is tied to another tensor, but the two were saved with different values");
+           "is tied to another tensor, but the two were saved with different values; untie them, "
+           "or skip one");
     if (same_memory) return true;
   } else if (target.is_borrowed && mode_ == LoadMode::automatic) {
     live_by_address_.numbers[address_of(live)] = AddressIndex::kNone;

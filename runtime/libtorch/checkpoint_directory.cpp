@@ -10,7 +10,7 @@ namespace {
 
 detail::Rotation& in_use(const std::unique_ptr<detail::Rotation>& rotation) {
   if (rotation == nullptr)
-    detail::fail(Code::usage, "the CheckpointDirectory was moved from or closed");
+    detail::fail(Code::usage, "the CheckpointDirectory was moved from or closed; open it again");
   return *rotation;
 }
 

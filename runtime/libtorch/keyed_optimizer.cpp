@@ -75,7 +75,10 @@ bool KeyedOptimizer::declares_option(const Key& key) const {
 }
 
 void KeyedOptimizer::require_optimizer() const {
-  if (life_.has_ended()) fail(Code::usage, "the optimizer was destroyed before its Keyed handle");
+  if (life_.has_ended())
+    fail(
+        Code::usage,
+        "the optimizer was destroyed before its Keyed handle; keep it alive as long as the handle");
   if (defaults_of(optimizer_) == nullptr && optimizer_.param_groups().empty())
     fail(Code::usage, "the optimizer was moved from");
 }

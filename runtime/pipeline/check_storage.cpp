@@ -178,7 +178,9 @@ void check_storage(Storage& storage, const std::string& directory) {
   using Topic = std::pair<const char*, void (StorageCheck::*)()>;
   detail::naming_action("the storage fails its check in " + directory, [&] {
     if (!detail::asking_storage([&] { return storage.list(directory).empty(); }))
-      detail::fail(Code::usage, "the directory is not empty");
+      detail::fail(
+          Code::usage,
+          "the directory is not empty; give a new one, since the check writes and deletes there");
     StorageCheck check(storage, directory);
     Problems problems;
     for (const Topic& topic :

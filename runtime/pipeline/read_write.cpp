@@ -75,7 +75,9 @@ Value read_tree(const std::filesystem::path& path, const ReadOptions& options, c
   bool could_not_map = false;
   naming_action("cannot read " + path.string(), [&] {
     if (options.mode == LoadMode::in_place)
-      fail(Code::usage, "the mode in_place needs live tensors, and read() has none");
+      fail(Code::usage,
+           "the mode in_place needs live tensors, and read() has none; use another mode, or load a "
+           "Checkpoint");
     const Location source(path, options.storage);
     require_possible(options.mode, source);
     tree = with_tensors_read(stored_tree(source, options.key), options, could_not_map);

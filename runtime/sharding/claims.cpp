@@ -59,7 +59,8 @@ Claim::Reply cover_of(const Inbox<Claim>& inbox, bool allow_gaps) {
     const Claim claim = inbox.from(rank);
     if (rank == 0) checkpoint = claim.checkpoint;
     if (claim.checkpoint != checkpoint)
-      fail(Code::busy, "ranks 0 and ", rank, " opened different checkpoints");
+      fail(Code::busy, "ranks 0 and ", rank,
+           " opened different checkpoints; give all ranks one path, in storage that they share");
     add_dims(reply.mesh, claim.mesh);
     for (const EntryClaims& entry : claim.entries) {
       entries[entry.name].resize(entry.item_count);

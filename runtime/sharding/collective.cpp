@@ -100,7 +100,8 @@ std::string Collective::call_text() const {
 Outcome Collective::settle(const Outcome& wanted) const {
   const std::string bytes = connection_->propose(key("outcome"), encode_message(wanted));
   if (decode_message<std::int64_t>(bytes) != kProtocolVersion)
-    fail(Code::wrong_version, "the ranks run different versions of optstate");
+    fail(Code::wrong_version,
+         "the ranks run different versions of optstate; install the same one on every node");
   return decode_message<Outcome>(bytes);
 }
 

@@ -57,7 +57,7 @@ std::vector<std::string> requests_in(std::vector<std::string> mails) {
   for (std::string& bytes : mails) {
     if (decode_message<std::int64_t>(bytes) != kProtocolVersion)
       fail(Code::wrong_version, "rank ", opened.size(),
-           " runs another version of optstate than rank 0");
+           " runs another version of optstate than rank 0; install the same one on every node");
     opened.push_back(decode_message<Mail>(std::exchange(bytes, {})));
   }
   require_in_step(opened, /*by_round=*/false);

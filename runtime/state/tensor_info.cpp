@@ -258,10 +258,13 @@ bool is_plain_dense(const at::Tensor& tensor) {
 void require_plain(const at::Tensor& tensor) {
   if (is_plain_dense(tensor)) return;
   if (tensor.is_quantized()) fail(Code::unsupported, "is quantized; save its int_repr() and scale");
-  if (tensor.is_meta()) fail(Code::unsupported, "is on the meta device, which holds no data");
-  if (tensor.is_nested()) fail(Code::unsupported, "is a nested tensor");
+  if (tensor.is_meta())
+    fail(Code::unsupported, "is on the meta device, which holds no data; materialize it first");
+  if (tensor.is_nested())
+    fail(Code::unsupported, "is a nested tensor; save the list that unbind() gives");
   if (!tensor.is_sparse() && tensor.layout() != at::kStrided) {
-    fail(Code::unsupported, "has the layout ", tensor.layout(), "; only strided and COO are saved");
+    fail(Code::unsupported, "has the layout ", tensor.layout(),
+         "; only strided and COO are saved, so convert it with to_sparse_coo()");
   }
   if (!tensor.is_sparse()) fail(Code::unsupported, "has no storage of its own");
 }

@@ -25,6 +25,10 @@ class Input : public Source {
 
   /// Null unless it is on the local disk, where it can be mapped and small reads are cheap.
   virtual const File* local() const { return nullptr; }
+  /// The local file in which these bytes may be mapped, or null.
+  virtual const File* to_map(std::uint64_t /*offset*/, std::uint64_t /*count*/) const {
+    return local();
+  }
 
   /// For messages about one of a checkpoint's several files; else empty.
   std::string part_name;

@@ -131,3 +131,9 @@ def test_an_input_is_never_overwritten_and_one_is_too_few():
     assert "one of the inputs" in command("average", "a.pt", "b.pt", "-o", "./b.pt", status=1)
     command("average", "a.pt", "-o", "mean.pt", status=2)
     assert "must end in" in command("average", "a.pt", "b.pt", "-o", "mean", status=2)
+
+
+def test_a_note_about_every_input_is_printed_once():
+    for name in ("a.pt", "b.pt"):
+        torch.save({"model": {"w": torch.ones(2)}, "step": 1}, name)
+    assert command("average", "a.pt", "b.pt", "-o", "mean.pt") == "note: only model is used\n"

@@ -201,3 +201,8 @@ def test_verify_finds_nan_in_a_file_larger_than_its_memory():
 
 def test_a_file_that_cannot_be_read_is_not_called_invalid():
     assert "cannot verify absent.pt: " in optstate("verify", "absent.pt", status=1)
+
+
+def test_an_unknown_command_is_named_beside_the_known_ones():
+    assert "'hist' is not a command; give one of inspect, " in optstate("hist", "run", status=2)
+    assert "It needs a command" in optstate(status=2)

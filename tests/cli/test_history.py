@@ -173,3 +173,9 @@ def test_the_picture_names_the_layers_that_stand_out():
     assert "layers.0" not in picture
     assert "must end in" in run(sys.executable, "-m", "optstate", *arguments[:-1], "a", status=2)
     assert "python -m optstate" in command(*arguments, status=2)
+
+
+def test_a_missing_matplotlib_is_reported_before_the_run_is_read():
+    Path("matplotlib.py").write_text("raise ImportError")
+    said = run(sys.executable, "-m", "optstate", "history", "no-run", "--plot", "a.png", status=1)
+    assert "pip install matplotlib" in said

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 
 import optstate
 import pytest
@@ -27,7 +28,9 @@ def test_a_key_selects_the_names_that_start_with_its_whole_segments(name, is_fla
     command("convert", name, "one.pt", "--key", "model.layers.1")
     torch.testing.assert_close(torch.load("one.pt"), dict(model.layers[1].state_dict()))
     assert optstate.read(name, key="model.layers.10")["bias"].equal(model.layers[10].bias)
-    assert "nothing at the key" in command("inspect", name, "--key", "model.lay", status=1)
+    assert "; model has layers" in command("inspect", name, "--key", "model.lay", status=1)
+    said = command("inspect", name, "--key", "model.layers.1.weights", status=1)
+    assert "; model.layers.1 has weight, bias" in said
 
 
 @pytest.mark.parametrize("entry", ["optimizer", "app.optimizer"])
@@ -80,8 +83,13 @@ sys.exit(main())
 
 def test_a_long_job_draws_a_bar_on_a_terminal_and_erases_it():
     screen, terminal = pty.openpty()
-    subprocess.run([sys.executable, "-c", SLOW_STORE], stderr=terminal, check=True)
-    os.write(terminal, b"end")
-    drawn = os.read(screen, 1 << 16).decode()
-    assert "verifying [" in drawn and "of 80.0 MB" in drawn
-    assert drawn.endswith("\r\033[Kend")
+    process = subprocess.Popen([sys.executable, "-c", SLOW_STORE], stderr=terminal)
+    os.close(terminal)
+    drawn = b""
+    with suppress(OSError):  # A terminal that nobody holds ends its output with an error.
+        while more := os.read(screen, 1 << 16):
+            drawn += more
+    os.close(screen)
+    assert process.wait() == 0
+    assert b"verifying [" in drawn and b"of 80.0 MB" in drawn
+    assert drawn.endswith(b"\r\033[K")

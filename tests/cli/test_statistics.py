@@ -53,7 +53,7 @@ def test_each_field_and_tensor_has_its_range_norm_and_non_finite_count(tmp_path,
     moments = [state["exp_avg"] for state in optimizer.state.values()]
     assert expected("optimizer.*.exp_avg", *moments) in found["fields"]
     assert expected("optimizer.weight.exp_avg", moments[0]) in found["tensors"]
-    assert expected("odd", *odd.values()) in found["fields"]
+    assert expected("odd", *(odd[name] for name in odd if name != "count")) in found["fields"]
     for name, tensor in odd.items():
         assert expected(f"odd.{name}", tensor) in found["tensors"]
     lines = inspect(tmp_path / "a").stdout.splitlines()
@@ -101,3 +101,10 @@ def test_damage_is_reported_in_place_of_statistics(tmp_path):
     assert result.returncode == 1
     assert "x: is damaged" in result.stderr
     assert result.stdout == ""
+
+
+def test_a_counter_does_not_swamp_its_field_s_norm():
+    model = {"batches": torch.tensor(10**6), "w": torch.tensor([3.0, 4]), "mask": torch.ones(2) > 0}
+    optstate.write("a.optstate", {"model": model, "counts": {"seen": torch.tensor([6, 8])}})
+    fields = json.loads(inspect("a.optstate", "--json").stdout)["stats"]["fields"]
+    assert [(row["name"], row["norm"]) for row in fields] == [("model", 5), ("counts", 10)]

@@ -204,6 +204,7 @@ def test_a_four_bit_weight_of_another_make_is_refused(build, options, problem):
 
 def test_a_qlora_adapter_loads_over_a_dense_base_only_with_allow_casts():
     source, target = Lora(four_bit()), Lora(nn.Linear(128, 128))
+    target.base.bias.copy_(source.base.bias)
     optstate.Checkpoint().add("model", source, trainable_only=True).save("run")
     checkpoint = optstate.Checkpoint().add("model", target, trainable_only=True)
     with pytest.raises(optstate.Error, match="base.weight: had dtype nf4"):

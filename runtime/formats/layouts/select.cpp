@@ -103,31 +103,65 @@ void insert_below(Map& map, const std::string& key, Value value) {
   insert_below(map.at(step).as<Map>(), key.substr(dot + 1), std::move(value));
 }
 
+// It takes an optimizer out of the document.
+std::optional<Entry> entry_at(Document& document, std::string_view key) {
+  for (auto& [name, entry] : document) {
+    const std::optional<std::string_view> rest = name == kRootEntry ? key : after(key, name);
+    if (!rest) continue;
+    if (const auto* state = std::get_if<StateTable>(&entry)) {
+      if (rest->empty()) return std::move(entry);
+      if (const auto found = descend(by_printed_paths(*state), *rest)) return *found;
+    } else if (const auto found = descend(std::get<Value>(entry), *rest)) {
+      return is_python_optimizer(*found) ? Entry(from_python(found->as<Map>())) : *found;
+    }
+  }
+  const auto as_tree = [](const Entry& entry) { return root_of({{kRootEntry, entry}}); };
+  return under_prefix(document, key, as_tree);
+}
+
+// The segments that could come next in a key.
+std::string first_segments(const Document& document) {
+  Dict<bool> segments;
+  const auto add = [&](const std::string& name, const auto&) {
+    segments.insert(name.substr(0, name.find('.', 1)), true);
+  };
+  for (const auto& [name, entry] : document) {
+    const auto* const state = std::get_if<StateTable>(&entry);
+    if (name != kRootEntry) add(name, entry);
+    if (name == kRootEntry)
+      for_each_child(state != nullptr ? by_printed_paths(*state) : std::get<Value>(entry), add);
+  }
+  std::string text;
+  for (const auto& segment : segments) {
+    if (text.size() > 200) return text + " and more";
+    text += (text.empty() ? "" : ", ") + segment.first;
+  }
+  return text;
+}
+
+[[noreturn]] void refuse_key(const Document& document, const std::string& key) {
+  std::string place = "its top level";
+  std::string names = first_segments(document);
+  for (std::size_t end = 0; (end = key.find_first_of(".[", end + 1)) != std::string::npos;) {
+    Document copy = document;
+    std::optional<Entry> found = entry_at(copy, key.substr(0, end));
+    if (!found) break;
+    place = key.substr(0, end);
+    names = first_segments({{kRootEntry, *std::move(found)}});
+  }
+  fail(Code::missing, "it has nothing at the key '", key, "'",
+       names.empty() ? "" : c10::str("; ", place, " has ", names));
+}
+
 }  // namespace
 
 Document select(Document document, const std::string& key) {
   if (key.empty()) return document;
-  std::string names;
-  for (auto& [name, entry] : document) {
-    const std::optional<std::string_view> rest = name == kRootEntry ? key : after(key, name);
-    const Value* const value = std::get_if<Value>(&entry);
-    Document selected;
-    if (rest && value == nullptr && !rest->empty()) {
-      const Value inside = by_printed_paths(std::get<StateTable>(entry));
-      if (const auto found = descend(inside, *rest)) selected.insert(kRootEntry, *found);
-    }
-    if (rest && value == nullptr && rest->empty()) selected.insert(kRootEntry, std::move(entry));
-    if (const auto found = rest && value != nullptr ? descend(*value, *rest) : std::nullopt) {
-      selected.insert(kRootEntry,
-                      is_python_optimizer(*found) ? Entry(from_python(found->as<Map>())) : *found);
-    }
-    if (!selected.empty()) return selected;
-    if (name != kRootEntry && names.size() < 200)
-      names += (names.empty() ? "; its top level has " : ", ") + name;
-  }
-  const auto as_tree = [](const Entry& entry) { return root_of({{kRootEntry, entry}}); };
-  if (const auto found = under_prefix(document, key, as_tree)) return {{kRootEntry, *found}};
-  fail(Code::missing, "it has nothing at the key '", key, "'", names);
+  std::optional<Entry> found = entry_at(document, key);
+  if (!found) refuse_key(document, key);
+  Document selected;
+  selected.insert(kRootEntry, *std::move(found));
+  return selected;
 }
 
 Value tree_at(Document document, const std::string& key) {

@@ -80,7 +80,7 @@ Header read_header(const Input& file) {
       fail(Code::damaged, "the header is damaged: its checksum differs");
     fail(Code::wrong_version, "it has format version ", header.format_version,
          ", and this program reads versions ", kOldestFormatVersion, " to ", kPackedFormatVersion,
-         "; it is newer, or damaged");
+         "; it is newer, or damaged. Upgrade optstate to read a newer one");
   }
   check_sizes(header, file);
   return header;

@@ -104,7 +104,8 @@ class StructureReader {
 
 Document document_of_structure(const Json& structure, const TensorFinder& find_tensor) {
   if (structure.at("version") != kStructureVersion)
-    fail(Code::wrong_version, "its metadata is from a newer version of optstate");
+    fail(Code::wrong_version,
+         "its metadata is from a newer version of optstate; upgrade to read it");
   StructureReader reader(find_tensor);
   Document document;
   for (const Json& entry : structure.at("entries")) {

@@ -113,7 +113,8 @@ void write_safetensors(const Location& target, const Document& document, const W
     rest = lay_out(document, data, runs);
   } catch (const Json::type_error&) {
     fail(Code::unsupported,
-         "it has a name or a string that is not UTF-8, which safetensors cannot hold");
+         "it has a name or a string that is not UTF-8, which safetensors cannot hold; save it as "
+         ".optstate");
   }
   write_sealed(target, data, runs, std::move(rest), work);
 }

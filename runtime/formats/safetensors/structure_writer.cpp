@@ -153,7 +153,8 @@ class StructureWriter {
 
 void require_room_in_header(std::uint64_t size) {
   if (size > kLargestHeader)
-    fail(Code::limit, "it holds more outside tensors than a safetensors header can");
+    fail(Code::limit,
+         "it holds more outside tensors than a safetensors header can; save it as .optstate");
 }
 
 std::string structure_of(const Document& document, const TensorNamer& name_tensor) {

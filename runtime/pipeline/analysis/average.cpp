@@ -1,12 +1,13 @@
 #include "pipeline/analysis/average.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 
 #include "device/checked_reads.hpp"
-#include "device/gather.hpp"
 #include "device/image.hpp"
 #include "device/transfer.hpp"
+#include "pipeline/analysis/numbers.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -14,15 +15,15 @@ namespace {
 
 using Runs = std::function<std::span<const std::byte>(std::size_t input)>;
 
-// A compiler vectorizes a loop of a fixed length.
 template <class Visit>
 void in_lanes(std::size_t count, const Visit& visit) {
-  constexpr std::size_t kLanes = 16;
-  std::size_t at = 0;
-  for (; at + kLanes <= count; at += kLanes) {
-    for (std::size_t lane = 0; lane < kLanes; ++lane) visit(at + lane);
-  }
-  for (; at < count; ++at) visit(at);
+  vectorized([count, visit] {
+    std::size_t at = 0;
+    for (; at + kLanes <= count; at += kLanes) {
+      for (std::size_t lane = 0; lane < kLanes; ++lane) visit(at + lane);
+    }
+    for (; at < count; ++at) visit(at);
+  });
 }
 
 // Returns an input that has a NaN, or an infinity that another lacks.
@@ -34,11 +35,13 @@ std::optional<std::size_t> write_mean(std::size_t inputs, const Runs& run_of,
   Sum* const sums = storage.data();
   for (std::size_t input = 0; input < inputs; ++input) {
     const auto* const numbers = reinterpret_cast<const T*>(run_of(input).data());
-    in_lanes(count, [&](std::size_t i) { sums[i] += static_cast<Sum>(numbers[i]); });
+    in_lanes(count, [=](std::size_t i) { sums[i] += static_cast<Sum>(numbers[i]); });
   }
-  auto* const means = reinterpret_cast<T*>(out.data());
   const auto divisor = static_cast<Sum>(inputs);
-  in_lanes(count, [&](std::size_t i) { means[i] = static_cast<T>(sums[i] / divisor); });
+  in_lanes(count, [=, means = out.data()](std::size_t i) {
+    const auto mean = static_cast<T>(sums[i] / divisor);
+    std::memcpy(means + (i * sizeof(T)), &mean, sizeof(T));  // It may not be aligned.
+  });
   const auto is_finite = [](auto number) { return std::isfinite(static_cast<Sum>(number)); };
   if (std::ranges::all_of(storage, is_finite)) return std::nullopt;
   std::optional<std::size_t> with_non_finite;
@@ -79,26 +82,25 @@ class MeanInput final : public Input {
 
  private:
   void read_chunk(std::uint64_t offset, std::span<std::byte> out) const {
-    std::vector<std::byte> buffer(out.size());
+    const auto memory = std::make_unique_for_overwrite<std::byte[]>(out.size());
+    const std::span<std::byte> buffer(memory.get(), out.size());
     const Runs run_of = [&](std::size_t input) {
-      read_term(terms_[input], offset, buffer);
-      return std::span<const std::byte>(buffer);
+      read_run(terms_[input].tensor, {name_}, {dtype_, layout_.strides}, offset, buffer);
+      return buffer;
     };
     const std::size_t inputs = terms_.size();
-    std::vector<std::byte> mean(out.size());  // `out` may not be aligned for the dtype.
     std::optional<std::size_t> bad;
     switch (c10::toRealValueType(dtype_)) {
-      case at::kHalf: bad = write_mean<at::Half>(inputs, run_of, mean); break;
-      case at::kBFloat16: bad = write_mean<at::BFloat16>(inputs, run_of, mean); break;
-      case at::kFloat: bad = write_mean<float>(inputs, run_of, mean); break;
-      case at::kDouble: bad = write_mean<double, long double>(inputs, run_of, mean); break;
-      default: read_common(run_of, mean);
+      case at::kHalf: bad = write_mean<at::Half>(inputs, run_of, out); break;
+      case at::kBFloat16: bad = write_mean<at::BFloat16>(inputs, run_of, out); break;
+      case at::kFloat: bad = write_mean<float>(inputs, run_of, out); break;
+      case at::kDouble: bad = write_mean<double, long double>(inputs, run_of, out); break;
+      default: read_common(run_of, out);
     }
     if (bad)
       raise({.code = Code::bad_value,
              .path = {name_},
              .message = "is not finite in " + *terms_[*bad].checkpoint + "; leave that one out"});
-    std::ranges::copy(mean, out.begin());
   }
 
   void read_common(const Runs& run_of, std::span<std::byte> out) const {
@@ -109,21 +111,6 @@ class MeanInput final : public Input {
              .path = {name_},
              .message = c10::str("differs in ", *terms_[input].checkpoint, ", and ",
                                  dtype_name(dtype_), " values have no mean")});
-    }
-  }
-
-  void read_term(const Term& term, std::uint64_t offset, std::span<std::byte> out) const {
-    const Streams none;
-    Ring ring(none, /*is_busy=*/false);
-    try {
-      if (const auto* stored = term.tensor.get_if<Stored>())
-        return gather_stored(*stored, {dtype_, layout_.strides}, offset, out, ring);
-      copy_piece(Direction::out_of_tensor, term.tensor.as<at::Tensor>(), {dtype_, layout_.strides},
-                 offset, out, ring);
-    } catch (const Error& error) {
-      Problem problem = error.problems().front();
-      problem.path = {name_};
-      raise(std::move(problem));
     }
   }
 

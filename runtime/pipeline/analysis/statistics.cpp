@@ -4,7 +4,8 @@
 #include <array>
 #include <numeric>
 
-#include "pipeline/analysis/slices.hpp"
+#include "pipeline/analysis/numbers.hpp"
+#include "state/pieces.hpp"
 
 namespace optstate::detail {
 namespace {
@@ -24,9 +25,7 @@ void add_one_by_one(std::span<const T> numbers, Statistics& found) {
   }
 }
 
-constexpr std::size_t kLanes = 16;
-
-// A compiler vectorizes the lanes. Floats' squares neither overflow a double nor vanish in it, so
+// Floats' squares neither overflow a double nor vanish in it, so
 // the sum is finite unless an element is not. If one is not, this returns false and adds nothing.
 bool add_in_lanes(std::span<const float> numbers, Statistics& found) {
   std::array<float, kLanes> low{};
@@ -48,24 +47,27 @@ bool add_in_lanes(std::span<const float> numbers, Statistics& found) {
   return true;
 }
 
-#ifdef __x86_64__
-[[gnu::target("avx2"), gnu::flatten]] bool add_in_avx2_lanes(std::span<const float> numbers,
-                                                             Statistics& found) {
-  return add_in_lanes(numbers, found);
-}
-#endif
-
-bool add_if_finite(std::span<const float> numbers, Statistics& found) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return add_in_avx2_lanes(numbers, found);
-#endif
-  return add_in_lanes(numbers, found);
-}
-
 void add_floats(std::span<const float> numbers, Statistics& found) {
-  const std::size_t in_lanes = numbers.size() / kLanes * kLanes;
-  add_one_by_one(numbers.subspan(add_if_finite(numbers.first(in_lanes), found) ? in_lanes : 0),
-                 found);
+  const auto in_lanes = numbers.first(numbers.size() / kLanes * kLanes);
+  const bool are_added = vectorized([&] { return add_in_lanes(in_lanes, found); });
+  add_one_by_one(numbers.subspan(are_added ? in_lanes.size() : 0), found);
+}
+
+// Calls `visit` on boxes that tile `box`.
+template <class Visit>
+void for_each_slice(Box box, const Visit& visit) {
+  if (box.numel() <= kSliceElements) {
+    if (box.numel() > 0) visit(box);
+    return;
+  }
+  std::size_t dim = 0;
+  while (box.sizes[dim] == 1) ++dim;
+  const std::int64_t size = box.sizes[dim];
+  box.sizes[dim] = size / 2;
+  for_each_slice(box, visit);
+  box.offsets[dim] += size / 2;
+  box.sizes[dim] = size - (size / 2);
+  for_each_slice(box, visit);
 }
 
 }  // namespace
@@ -81,21 +83,19 @@ void Statistics::add(const Statistics& other) {
 }
 
 Statistics statistics_of(const at::Tensor& tensor) {
-  // A slice stays in the cache once it is cast, and ATen casts it on this thread.
-  constexpr std::int64_t kSliceElements = 16384;
   Statistics found{.elements = tensor.numel()};
   if (tensor.scalar_type() == at::kFloat && tensor.is_non_overlapping_and_dense()) {
     add_floats(numbers_in<float>(tensor), found);
     return found;
   }
-  const bool fits_float = tensor.is_floating_point() && tensor.element_size() <= 4;
-  const auto add_slice = [&](const Box& box) {
+  for_each_slice(Box::whole(tensor.sizes()), [&](const Box& box) {
     const at::Tensor slice = view_of(tensor, box);
-    if (fits_float) return add_floats(numbers_in<float>(slice.to(at::kFloat).contiguous()), found);
-    const at::Tensor wide = widened(slice);
-    add_one_by_one(numbers_in<double>((wide.is_complex() ? wide.abs() : wide).contiguous()), found);
-  };
-  for_each_slice(Box::whole(tensor.sizes()), add_slice, kSliceElements);
+    if (fits_float(slice))
+      return add_floats(numbers_in<float>(slice.to(at::kFloat).contiguous()), found);
+    const at::Tensor wide =
+        slice.is_complex() ? slice.to(at::kComplexDouble).abs() : slice.to(at::kDouble);
+    add_one_by_one(numbers_in<double>(wide.contiguous()), found);
+  });
   return found;
 }
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "device/damage.hpp"
-#include "pipeline/analysis/slices.hpp"
+#include "pipeline/analysis/numbers.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -106,7 +106,9 @@ std::vector<Surveyed> totals_by_field(const std::vector<Surveyed>& tensors) {
     const TensorPlace all{place.entry, is_whole_entry ? "" : "*", place.field};
     const auto [position, is_new] = positions.emplace(all, totals.size());
     if (is_new) totals.push_back({all, {}});
-    if (!is_tied) totals[position->second].statistics.add(statistics);
+    Surveyed& total = totals[position->second];
+    if (is_floating && !total.is_floating) total = {all, {}, false, true};
+    if (!is_tied && is_floating == total.is_floating) total.statistics.add(statistics);
   }
   return totals;
 }

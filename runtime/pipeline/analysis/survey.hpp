@@ -45,7 +45,8 @@ using Wanted = std::function<bool(const TensorPlace&, bool is_floating)>;
 std::vector<Surveyed> survey(const Document& document, const Dict<StateTable>& optimizers,
                              const WorkOptions& work, const Wanted& wanted = {});
 
-/// One for each entry and field, over all its tensors. Its name is `*` or empty.
+/// One for each entry and field, over all its tensors. Its name is `*` or empty. Counters and
+/// masks beside floating-point tensors are left out, since they would swamp the norm.
 std::vector<Surveyed> totals_by_field(const std::vector<Surveyed>& tensors);
 
 }  // namespace optstate::detail

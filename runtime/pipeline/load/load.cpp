@@ -161,7 +161,9 @@ class Driver {
   Tried merged(const Tried& own) {
     const auto require_any = [](const Tried& all) {
       if (!all.loads_any)
-        fail(Code::missing, "nothing in it matches, so the load would change nothing");
+        fail(Code::missing,
+             "nothing in it matches, so the load would change nothing; compare its names with "
+             "`optstate inspect`");
     };
     if (ranks_) return ranks_->merged(own, require_any);
     require_any(own);

@@ -93,7 +93,8 @@ void Resizes::stage(const Value& saved, const at::Tensor& live, const Trail& tra
         Value(fetch_now(known->second.source, true, 0)) == Value(fetch_now(saved, true, 0)))
       return;
     fail(Code::ambiguous,
-         "is tied to another tensor, but the two were saved with different values");
+         "is tied to another tensor, but the two were saved with different values; untie them, or "
+         "skip one");
   }
   const std::string from = shape_text(info.shape);
   if (policy_for(live) == OptionPolicy::keep_live) {

@@ -87,7 +87,9 @@ bool Rotation::is_inherited() const { return process_ != ::getpid(); }
 
 void Rotation::require_own_threads() const {
   if (is_inherited())
-    fail(Code::usage, "this directory was opened before a fork, and belongs to the parent process");
+    fail(Code::usage,
+         "this directory was opened before a fork, and belongs to the parent process; open it in "
+         "the process that saves");
 }
 
 void Rotation::wait() {

@@ -72,7 +72,8 @@ std::map<std::int64_t, double> Rotation::scores() const {
 }
 
 void Rotation::require_savable(std::int64_t step) const {
-  if (options_.read_only) fail(Code::usage, "the directory was opened read-only");
+  if (options_.read_only)
+    fail(Code::usage, "the directory was opened read-only; open it without read_only to change it");
   if (step < 0) fail(Code::usage, "a step cannot be negative");
   if (step < newest_)
     fail(Code::usage, "it has the later step ", *newest_,
@@ -150,7 +151,9 @@ SaveReport Rotation::start_save(std::int64_t step, Run& run, SaveOptions options
     check_together(options_.ranks, [&] {
       require_savable(step);
       if (format_for(path_of(step), options.format) != Format::native)
-        fail(Code::usage, "a CheckpointDirectory holds only optstate's own format");
+        fail(Code::usage,
+             "a CheckpointDirectory holds only optstate's own format; leave format out, and "
+             "convert a checkpoint afterwards");
     });
     place = tiers_ ? local_target(step, run, options)
                    : durable_target(step, run, options, target, alone);
@@ -188,7 +191,9 @@ void Rotation::note_saved(const Generation& saved, const SaveReport& report) {
 void Rotation::remove(std::int64_t step) {
   wait();
   naming_action(c10::str("cannot remove step ", step, " from ", files().directory().text()), [&] {
-    if (options_.read_only) fail(Code::usage, "the directory was opened read-only");
+    if (options_.read_only)
+      fail(Code::usage,
+           "the directory was opened read-only; open it without read_only to change it");
     if (tiers_) require_own_threads();
     const bool was_local = tiers_ && tiers_->remove(step);
     const Listing listed = agreed_listing("remove", [&] {

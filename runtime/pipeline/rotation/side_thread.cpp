@@ -58,7 +58,7 @@ std::optional<Error> SideThread::call(const char* verb,
                                       const std::function<void(Collective&)>& body) {
   const StopCheck check = [&](Activity activity) {
     if (is_stopping_ || (activity == Activity::waiting && hears(kLeftKey)))
-      fail(Code::cancelled, "the directory was closed");
+      fail(Code::cancelled, "the directory was closed; open it again");
   };
   try {
     naming_action("", [&] {

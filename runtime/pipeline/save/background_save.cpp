@@ -158,7 +158,9 @@ class BackgroundSave {
   bool is_inherited() const { return process_ != ::getpid(); }
   void require_own() const {
     if (is_inherited())
-      fail(Code::usage, "this save was started before a fork, and belongs to the parent process");
+      fail(Code::usage,
+           "this save was started before a fork, and belongs to the parent process; wait for it "
+           "there");
   }
 
   pid_t process_ = ::getpid();

@@ -15,7 +15,9 @@ namespace {
 
 std::vector<HeldWeight> weights_of(const Member& module, const Ranks* ranks) {
   if (ChangingState::is_under_way())
-    fail(Code::busy, "it was called from inside a load, which has changed only part of the state");
+    fail(Code::busy,
+         "it was called from inside a load, which has changed only part of the state; export once "
+         "the load has returned");
   const Entry captured = joined_capture(
       module, [&](const Member& part) { return part.participant->capture({.ranks = ranks}); });
   const Map& values = std::get<Value>(captured).as<Map>();

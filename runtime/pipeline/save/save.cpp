@@ -105,9 +105,11 @@ std::vector<HeldEntry> describe_held(const std::vector<Member>& members, const D
 
 void require_room_for_labels(const Format& format, const SaveOptions& options) {
   if (options.score && !format.holds_labels)
-    fail(Code::unsupported, "only optstate's own format holds a score");
+    fail(Code::unsupported,
+         "only optstate's own format holds a score; leave it out, or save as .optstate");
   if (options.compress && !format.holds_labels)
-    fail(Code::unsupported, "only optstate's own format can be compressed");
+    fail(Code::unsupported,
+         "only optstate's own format can be compressed; leave compress out, or save as .optstate");
 }
 
 enum class When : std::uint8_t { now, later };
@@ -240,7 +242,8 @@ Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
       target = Location(path, options.storage).absolute();
       if (ChangingState::is_under_way())
         fail(Code::busy,
-             "it was called from inside a load, which has changed only part of the state");
+             "it was called from inside a load, which has changed only part of the state; save "
+             "once the load has returned");
       // A progress callback may be what saves, and that must not end the save that it reports on.
       const bool may_be_overtaken = !options.progress && !options.ranks;
       prepared.ticket = std::make_unique<SaveTicket>(queue_of(target, options), may_be_overtaken);
@@ -265,7 +268,7 @@ Prepared prepare(const fs::path& path, Run& run, SaveOptions options, When when,
 
 void write_now(const Prepared& prepared, const WorkOptions& work) {
   struct Superseded {};
-  prepared.report->seconds_blocked = HUGE_VAL;  // However long it takes.
+  prepared.report->seconds_blocked = HUGE_VAL;  // The write caps it at its own seconds.
   const StopCheck check = [&](Activity) {
     if (prepared.ticket->is_superseded()) throw Superseded();
   };

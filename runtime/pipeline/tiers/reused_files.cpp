@@ -108,7 +108,8 @@ class ReusedFile final : public Output {
     if (written_ < size_) end_at(written_);
     if (pages_) pages_->touched = size_;
     file_->sync_and_close();
-    if (!rename_path(draft_, target_)) fail(Code::io, "the local folder was removed");
+    if (!rename_path(draft_, target_))
+      fail(Code::io, "the local folder was removed; open the directory again");
     file_.reset();
     sync_directory(target_.parent_path());
   }
@@ -140,7 +141,7 @@ std::unique_ptr<Output> ReusedFiles::output(const fs::path& spare, const fs::pat
 
 std::shared_ptr<SharedPages> ReusedFiles::pages_of(const fs::path& path, std::uint64_t size) {
   const std::optional<struct stat> status = status_of(path);
-  if (!status) fail(Code::io, "the local folder was removed");
+  if (!status) fail(Code::io, "the local folder was removed; open the directory again");
   const std::scoped_lock lock(mutex_);
   const auto known = by_inode_.find(status->st_ino);
   if (known != by_inode_.end() && known->second->size >= size) return known->second;

@@ -44,7 +44,7 @@ class GlobalGenerators final : public Participant {
     if (!given_.contains("torch") && !is_added) {
       const char* const why = load.origin.has_other_mesh ? "; it was saved on another mesh"
                               : load.origin.has_same_ranks()
-                                  ? ""
+                                  ? "; seed them, or set global_generators to false"
                                   : "; a save with the option ranks holds each rank's";
       load.warn(c10::str("the file has no global random generators",
                          load.origin.has_same_ranks() ? "" : " for this rank",

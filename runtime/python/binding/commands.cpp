@@ -13,7 +13,7 @@ namespace optstate::python {
 namespace {
 
 int run_command(const std::vector<std::filesystem::path>& arguments, const py::function& locate,
-                const py::function& plot) {
+                const py::function& prepare_plot, const py::function& plot) {
   std::vector<const char*> argv;
   argv.reserve(arguments.size());
   for (const std::filesystem::path& argument : arguments) argv.push_back(argument.c_str());
@@ -24,6 +24,7 @@ int run_command(const std::vector<std::filesystem::path>& arguments, const py::f
       return detail::Location(found[0].cast<std::filesystem::path>(), storage_of(found[1]).get());
     });
   };
+  host.prepare_plot = [&] { asking_python([&] { prepare_plot(); }); };
   host.plot = [&](const std::string& json, const std::filesystem::path& file) {
     asking_python([&] { plot(json, file); });
   };

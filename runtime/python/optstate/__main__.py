@@ -7,7 +7,7 @@ from . import _core
 from ._api.paths import located
 from ._build_info import BUILD
 from ._storage import Storage
-from ._tools.history_plot import plot
+from ._tools.history_plot import plot, require_matplotlib
 
 
 def _print_cmake_folder() -> int:
@@ -27,7 +27,7 @@ def _locate(text: str) -> tuple[str, Storage | None]:
 def main() -> int:
     if sys.argv[1:] == ["--cmake-dir"]:
         return _print_cmake_folder()
-    return _core.main(["optstate", *sys.argv[1:]], _locate, plot)
+    return _core.main(["optstate", *sys.argv[1:]], _locate, require_matplotlib, plot)
 
 
 if __name__ == "__main__":

@@ -144,6 +144,7 @@ def should_stop() -> bool: ...
 def main(
     argv: Sequence[str],
     locate: Callable[[str], tuple[_Path, object]],
+    prepare_plot: Callable[[], None],
     plot: Callable[[str, Path], None],
     /,
 ) -> int: ...

@@ -170,7 +170,7 @@ class CheckpointDirectory:
 
     def _open(self) -> _core.Rotation:
         if self._core is None:
-            raise ValueError("the directory is closed")
+            raise ValueError("the directory is closed; open it again")
         return self._core
 
     def _close(self) -> None:

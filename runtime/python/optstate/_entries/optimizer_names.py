@@ -88,7 +88,7 @@ def _names_by_tensor(named: Pairs) -> tuple[list[Tensor], list[Sequence[str]]]:
         if name not in owners:
             names.setdefault(id(tensor), []).append(name)
         if owners.setdefault(name, tensor) is not tensor:
-            refuse("ambiguous", name, "two tensors have this name")
+            refuse("ambiguous", name, "two tensors have this name; give each its own")
     return [owners[own[0]] for own in names.values()], list(names.values())
 
 

@@ -60,10 +60,14 @@ def shard_of(name: str, tensor: Any) -> Shard:
         why = "is a DTensor whose shards are interleaved; redistribute it to plain shards"
         refuse("unsupported", name, why)
     if any(placement.is_partial() for placement in tensor.placements):
-        refuse("unsupported", name, "is a DTensor that still awaits a reduction")
+        refuse("unsupported", name, "is a DTensor that still awaits a reduction; redistribute() it")
     chunks, local = chunks_of(tensor), local_of(tensor)
     if len(chunks) != 1 or tuple(chunks[0][1]) != local.shape or local.ndim != tensor.ndim:
-        refuse("unsupported", name, "is a DTensor whose shard is not one rectangular slice")
+        refuse(
+            "unsupported",
+            name,
+            "is a DTensor whose shard is not one rectangular slice; redistribute() it",
+        )
     # An empty shard may be said to start past the end.
     bounds = zip(chunks[0][0], tensor.shape, local.shape, strict=True)
     return Shard(

@@ -21,6 +21,10 @@ def _matplotlib(part: str) -> Any:
         refuse("unsupported", "--plot", "it needs matplotlib; run `pip install matplotlib`")
 
 
+def require_matplotlib() -> None:
+    _matplotlib("figure")
+
+
 def _line(rows: list[_Row]) -> list[tuple[float, float]]:
     return [(row["step"], row["norm"] or math.nan) for row in rows]
 
