@@ -43,9 +43,12 @@ def test_three_ranks_that_are_killed_in_a_save_resume_exactly_on_two(store, oper
     # Each rank reads its own half and the chunks at its edges.
     assert step_bytes <= sum(request.size for request in store.proxy.seen("get")) < 1.3 * step_bytes
     assert store.uploads() == []
-    assert [key.split("/")[0] for key in store.objects()] == (
-        ["step-000000004.optstate"] * 3 + ["step-000000005.optstate"] * 3
-    )
+    assert [key.split("/")[0] for key in store.objects()] == [
+        "optstate-record",
+        "step-000000003.optstate.set-aside",  # The killed save's last request might still arrive.
+        *["step-000000004.optstate"] * 3,
+        *["step-000000005.optstate"] * 3,
+    ]
     assert {path.name for path in Path().glob("*/*")} == {"pid", "result.pt"}
 
 

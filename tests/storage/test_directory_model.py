@@ -22,6 +22,7 @@ FACTOR = int(os.environ.get("OPTSTATE_SOAK", "1"))
 
 class Disk:
     url, options, local = "run", None, None
+    takes_empty_files_when_full = True
 
     def __init__(self):
         shutil.rmtree(self.url, ignore_errors=True)
@@ -50,6 +51,7 @@ class Tiered(Disk):
 
 class Bucket:
     local = None
+    takes_empty_files_when_full = False
 
     def __init__(self, store):
         self.store, self.url, self.options = store, store.url, store.options
@@ -149,15 +151,15 @@ class Model:
         assert self.net.weight[0, 0].item() == target.mark
         self.step, self.run, self.went_back = target.step, target.run, target.step
 
-    def prepare(self, is_healthy=True):
+    def prepare(self, is_healthy=True, sets_aside=True):
         self.marks += 1
         self.net.weight.data.fill_(self.marks)
         if not is_healthy:
             self.net.weight.data[0, self.random.randrange(1, 4000)] = math.nan
-        if self.went_back is not None:
+        if self.went_back is not None and sets_aside:
             for each in self.saved:
                 each.is_aside |= each.step > self.went_back
-        self.went_back = None
+            self.went_back = None
         return self.step + self.random.randint(1, 3)
 
     def save(self, is_healthy=True):
@@ -199,7 +201,7 @@ class Model:
             self.save(is_healthy=False)
 
     def fill_up(self):
-        step = self.prepare()
+        step = self.prepare(sets_aside=self.place.takes_empty_files_when_full)
         with self.place.full(), pytest.raises(optstate.Error):
             self.directory.save(step, self.checkpoint)
 

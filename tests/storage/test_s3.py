@@ -457,6 +457,39 @@ def test_a_forked_child_leaves_its_parent_s_lease_and_connections_alone(store):
         directory.save(2, Run(2).checkpoint)
 
 
+def run_program(program):
+    tests = Path(__file__).parent
+    path = os.pathsep.join([str(tests), str(tests.parent), *sys.path])
+    return run(sys.executable, "-c", program, env={**os.environ, "PYTHONPATH": path}, timeout=120)
+
+
+@pytest.mark.parametrize("owner", ["directory", "handle"])
+def test_garbage_that_the_client_s_thread_collects_does_not_hang_it(store, owner):
+    program = f"""
+import gc, threading, optstate
+from optstate._storage.loop import event_loop
+from store_fixtures import LARGE, Run
+run, options = Run(1, size=LARGE), {store.options}
+def open_directory():
+    return optstate.CheckpointDirectory({store.url!r}, storage_options=options)
+gc.disable()
+may_save = threading.Event()
+wait = lambda *_: may_save.wait()
+if {owner == "directory"}:
+    cycle = [open_directory()]
+else:
+    cycle = [run.checkpoint.save_async({store.file!r}, storage_options=options, progress=wait)]
+cycle.append(cycle)
+del cycle
+event_loop().call_soon_threadsafe(lambda: (gc.collect(), may_save.set()))
+may_save.wait()
+open_directory().save(1, run.checkpoint)
+"""
+    run_program(program)
+    saved = ["run.optstate"] * (owner == "handle")
+    assert store.objects() == [RECORD, *saved, "step-000000001.optstate"]
+
+
 def test_saves_finish_while_the_interpreter_exits(store):
     # A host name makes the client use a thread pool, and Python stops those early.
     store.options["endpoint_url"] = f"http://localhost:{store.proxy.server_port}"
@@ -469,9 +502,7 @@ other = {{**options, "config_kwargs": {{}}}}
 atexit.register(run.checkpoint.save_async, {store.file!r}, storage_options=other)
 directory.save_async(1, run.checkpoint)
 """
-    tests = Path(__file__).parent
-    path = os.pathsep.join([str(tests), str(tests.parent), *sys.path])
-    assert run(sys.executable, "-c", program, env={**os.environ, "PYTHONPATH": path}) == ""
+    assert run_program(program) == ""
     assert store.objects() == [RECORD, "run.optstate", "step-000000001.optstate"]
     store.assert_holds(Run(1, size=LARGE))
 

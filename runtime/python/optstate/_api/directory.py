@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from .. import _core
 from .._results import Resumed, SaveReport, SaveTotals
 from .checkpoint import Checkpoint
-from .handle import close_at_exit, exiting
+from .handle import Closable, close_at_exit, close_dropped, exiting
 from .options import LoadOptions, SaveOptions, for_core
 from .paths import Path, StorageOptions, expanded, located
 from .ranks import Ranks
@@ -20,7 +20,7 @@ def _refuse_storage_options(options: LoadOptions | SaveOptions) -> None:
         raise TypeError("storage_options belongs in CheckpointDirectory(), beside the URL")
 
 
-class CheckpointDirectory:
+class CheckpointDirectory(Closable):
     """Keeps the newest `keep_last` checkpoints, and each whose step is a multiple of `keep_every`.
 
     It also keeps the `keep_best` that were saved with the lowest `score`. It removes only what its
@@ -64,6 +64,8 @@ class CheckpointDirectory:
             if not hasattr(count, "__index__"):
                 raise TypeError(f"{option} is {count!r}, expected an integer")
         name, storage = located(path, storage_options)
+        super().__init__()
+        close_dropped()  # One of them may hold the lock.
         self._is_local = storage is None
         self._was_preempted = False
         self._last_totals = SaveTotals(0, 0, 0, 0)

@@ -5,18 +5,32 @@ import functools
 import multiprocessing.util
 import os
 import threading
-from typing import Protocol
+from abc import ABC, abstractmethod
 from weakref import WeakSet
 
 from .. import _core
 from .._results import SaveReport
 
 
-class _Closable(Protocol):
+class Closable(ABC):
+    """Holds an object of the engine whose destructor waits for other threads."""
+
+    def __init__(self) -> None:
+        self._maker = threading.get_ident()
+
+    @abstractmethod
     def _close(self) -> None: ...
 
+    def __del__(self) -> None:
+        # The garbage collector runs on any thread, also on one that the destructor would wait for.
+        # Those are all daemons.
+        here = threading.current_thread()
+        if here.daemon and here.ident != getattr(self, "_maker", here.ident):
+            _dropped.append(self)
 
-_closed_at_exit: "WeakSet[_Closable]" = WeakSet()
+
+_closed_at_exit: "WeakSet[Closable]" = WeakSet()
+_dropped: list[Closable] = []
 exiting = threading.Event()
 os.register_at_fork(after_in_child=exiting.clear)
 
@@ -28,7 +42,7 @@ def _close_all() -> None:
     try:
         _core.finish_background_saves()
     finally:
-        for owner in list(_closed_at_exit):
+        for owner in [*_closed_at_exit, *_dropped]:
             owner._close()
 
 
@@ -51,12 +65,18 @@ def _finish_saves() -> None:
     _core.finish_background_saves()
 
 
-def close_at_exit(owner: _Closable) -> None:
+def close_dropped() -> None:
+    """Those that were dropped on a thread which could not wait for them."""
+    _dropped.clear()
+
+
+def close_at_exit(owner: Closable) -> None:
     _register_with_multiprocessing(os.getpid())
     _closed_at_exit.add(owner)
+    close_dropped()
 
 
-class SaveHandle:
+class SaveHandle(Closable):
     """A save that is being written in the background.
 
     Dropping it waits for the save, so keep it. A failure that wait() never raised is printed, and
@@ -65,6 +85,7 @@ class SaveHandle:
     """
 
     def __init__(self, core: _core.SaveHandle) -> None:
+        super().__init__()
         self._core = core
         close_at_exit(self)
         if exiting.is_set():
