@@ -1,4 +1,4 @@
-"""Prints the table of docs/tasks/frameworks.md: GPT-2 small with AdamW, with and without attach().
+"""Prints the manual's table: GPT-2 small with AdamW, with and without attach().
 
 usage: ./dev frameworks bench [--rounds N] [--directory FOLDER]
 """

@@ -1,4 +1,4 @@
-"""Local tiers, by the method in docs/tasks/tiers.md.
+"""Local tiers, by the method in docs/reference/performance.md.
 
 usage: ./dev bench tiers [costs] [loss] [failures] [--rounds N] [--scale FRACTION] [--seconds N]
 """

@@ -1,5 +1,9 @@
 """Saves, loads and exports of DTensors on Gloo ranks. See docs/reference/performance.md.
 
+The state is gpt2, or for the folders GPT-2's weights twice over in four files. Each result is
+checked. The others' files are synced inside the time, and torch_checkpointing gathers its metadata
+on the CPU.
+
 usage: ./dev bench sharded [--rounds N] [--scale FRACTION] [--only PATTERN]
 """
 

@@ -1,4 +1,4 @@
-"""Measures saves and loads against an S3 server on loopback, for docs/tasks/storage.md.
+"""Measures saves and loads against an S3 server on loopback, for the manual.
 
 Each measurement runs in a process of its own, which has connected before the clock starts.
 """

@@ -1,6 +1,16 @@
 """Finds the manual's code. As a program, writes each C++ block as a function of one source file.
 
 usage: extract.py OUTPUT
+
+The tests treat each block by its label:
+- any, after a line such as "`train.py`:": it is written to that file, and the page's `sh` blocks
+  run in order. tests/package does this for the pages that build C++.
+- sh, on other pages: the lines that start with `optstate` run.
+- python: a page's blocks run as one program. py: only the syntax is checked.
+- output: the page's code must print these lines.
+- cpp: it is compiled as a function's body, with context.hpp.
+- c++: tests/package builds it in place of the tutorial's optimizer.
+- fbs: optstatec compiles it.
 """
 
 import re

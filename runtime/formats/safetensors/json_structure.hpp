@@ -1,4 +1,4 @@
-// A document as JSON, with its tensors by reference. docs/reference/interop.md describes the
+// A document as JSON, with its tensors by reference. docs/internals/format.md describes the
 // notation.
 #pragma once
 
