@@ -80,7 +80,11 @@ class CheckedInput final : public Input {
     if (payload_->unpack || (has_checksum && block.size > kChunkBytes)) verify_once(block);
     if (payload_->unpack || !has_checksum || block.size > kChunkBytes)
       return payload_->file->read_with(cache, offset, out);
-    if (out.size() == block.size) return read_whole(block, cache, out);
+    if (out.size() == block.size) {
+      const File* const local = payload_->file->local();
+      const bool is_cold = local != nullptr && !local->is_cached(block.end() - 1);
+      return read_whole(block, is_cold ? Cache::bypass : cache, out);
+    }
     RecentBlocks::Bytes bytes = recent_->find(block);
     if (!bytes) {
       auto fresh = std::make_unique_for_overwrite<std::byte[]>(block.size);

@@ -1,7 +1,7 @@
 #include "pipeline/analysis/average.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 #include <map>
 
 #include "device/checked_reads.hpp"
@@ -26,24 +26,36 @@ void in_lanes(std::size_t count, const Visit& visit) {
   });
 }
 
+// Zero times a NaN or an infinity is NaN.
+template <class Sum>
+bool are_finite(const std::vector<Sum>& whole_lanes) {
+  std::array<Sum, kLanes> zeros{};
+  for (std::size_t at = 0; at < whole_lanes.size(); at += kLanes) {
+#pragma GCC unroll 4
+    for (std::size_t lane = 0; lane < kLanes; ++lane) zeros[lane] += 0 * whole_lanes[at + lane];
+  }
+  return zeros == std::array<Sum, kLanes>{};
+}
+
 // Returns an input that has a NaN, or an infinity that another lacks.
 template <class T, class Sum = double>
 std::optional<std::size_t> write_mean(std::size_t inputs, const Runs& run_of,
                                       std::span<std::byte> out) {
   const std::size_t count = out.size() / sizeof(T);
-  std::vector<Sum> storage(count, -0.0);  // The only zero that keeps the sign of either.
+  // The only zero that keeps the sign of either.
+  std::vector<Sum> storage(round_up(count, kLanes), -0.0);
   Sum* const sums = storage.data();
   for (std::size_t input = 0; input < inputs; ++input) {
     const auto* const numbers = reinterpret_cast<const T*>(run_of(input).data());
     in_lanes(count, [=](std::size_t i) { sums[i] += static_cast<Sum>(numbers[i]); });
   }
   const auto divisor = static_cast<Sum>(inputs);
-  in_lanes(count, [=, means = out.data()](std::size_t i) {
-    const auto mean = static_cast<T>(sums[i] / divisor);
-    std::memcpy(means + (i * sizeof(T)), &mean, sizeof(T));  // It may not be aligned.
-  });
+  const auto means = std::make_unique_for_overwrite<T[]>(count);  // `out` may not be aligned.
+  in_lanes(count,
+           [=, mean = means.get()](std::size_t i) { mean[i] = static_cast<T>(sums[i] / divisor); });
+  std::ranges::copy(std::as_bytes(std::span(means.get(), count)), out.begin());
+  if (vectorized([&] { return are_finite(storage); })) return std::nullopt;
   const auto is_finite = [](auto number) { return std::isfinite(static_cast<Sum>(number)); };
-  if (std::ranges::all_of(storage, is_finite)) return std::nullopt;
   std::optional<std::size_t> with_non_finite;
   bool is_one_mask = true;
   for (std::size_t input = 0; input < inputs; ++input) {

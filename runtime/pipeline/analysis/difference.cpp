@@ -36,6 +36,7 @@ bool compare_in_lanes(std::span<const float> xs, std::span<const float> ys,
   std::array<double, kLanes> largest{};
   std::array<double, kLanes> sums{};
   for (std::size_t at = 0; at < xs.size(); at += kLanes) {
+#pragma GCC unroll 2
     for (std::size_t lane = 0; lane < kLanes; ++lane) {
       const double distance = std::abs(static_cast<double>(xs[at + lane]) - ys[at + lane]);
       differing[lane] += xs[at + lane] != ys[at + lane] ? 1 : 0;

@@ -27,7 +27,8 @@ std::span<const T> numbers_in(const at::Tensor& dense) {
   return {static_cast<const T*>(dense.const_data_ptr()), static_cast<std::size_t>(dense.numel())};
 }
 
-/// A compiler vectorizes an inner loop of this fixed length.
+/// A compiler vectorizes an inner loop of this fixed length. That is two vectors, so unrolling it
+/// twice keeps its totals in registers.
 inline constexpr std::size_t kLanes = 16;
 
 #ifdef __x86_64__

@@ -34,6 +34,7 @@ bool add_in_lanes(std::span<const float> numbers, Statistics& found) {
   low.fill(std::numeric_limits<float>::infinity());
   high.fill(-std::numeric_limits<float>::infinity());
   for (std::size_t at = 0; at < numbers.size(); at += kLanes) {
+#pragma GCC unroll 2
     for (std::size_t lane = 0; lane < kLanes; ++lane) {
       const float number = numbers[at + lane];
       low[lane] = low[lane] < number ? low[lane] : number;
