@@ -9,13 +9,20 @@
 namespace optstate::detail {
 namespace {
 
+// A double would round a large integer.
+long double exactly(const Value& number) {
+  if (const auto* flag = number.get_if<bool>()) return *flag ? 1 : 0;
+  if (const auto* integer = number.get_if<std::int64_t>()) return *integer;
+  return number.as<double>();
+}
+
 bool is_one_number_in_two_forms(const Value& a, const Value& b) {
   const Value x = number_of(a);
   const Value y = number_of(b);
   const auto is_number = [](const Value& v) { return v.is<double>() || v.is<std::int64_t>(); };
   const bool same_form = (info_of(a) && info_of(b)) || (a.is<double>() && b.is<double>()) ||
                          (a.is<std::int64_t>() && b.is<std::int64_t>());
-  return !same_form && is_number(x) && is_number(y) && to_real(x) == to_real(y);
+  return !same_form && is_number(x) && is_number(y) && exactly(x) == exactly(y);
 }
 
 // In an order of their own. pickle describes a set as a call with a list.
@@ -28,14 +35,11 @@ Value arguments_of(const Object& object) {
 }
 
 bool is_kept_number(const Value& given, const Value& found) {
-  const auto real = [](const Value& number) {
-    return number.is<bool>() ? (number.as<bool>() ? 1.0 : 0.0) : to_real(number);
-  };
   const Value x = number_of(given);
   const Value y = number_of(found);
   if (x.is<None>() || y.is<None>() || (x.is<std::int64_t>() && y.is<std::int64_t>())) return false;
   const bool is_rounded = info_of(found) && info_of(found)->dtype == at::kFloat;
-  return real(y) == (is_rounded ? static_cast<float>(real(x)) : real(x));
+  return exactly(y) == (is_rounded ? static_cast<float>(exactly(x)) : exactly(x));
 }
 
 bool is_kept_tensor(const Value& given, const Value& found) {

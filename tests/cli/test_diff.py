@@ -60,6 +60,15 @@ def test_what_is_not_finite_is_counted_apart_and_hides_no_distance():
     ]
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint64])
+def test_integers_that_a_double_would_round_still_differ(dtype):
+    optstate.write("a.pt", {"w": torch.tensor([2**62, 0, 1], dtype=dtype), "seed": 2**53 + 1})
+    optstate.write("b.pt", {"w": torch.tensor([2**62 + 100, 0, 2], dtype=dtype), "seed": 2.0**53})
+    found = differences("a.pt", "b.pt")
+    assert (found["w"]["differing"], found["w"]["largest_difference"]) == (2, 100)
+    assert "seed" in found
+
+
 @pytest.mark.parametrize("arguments", [["diff"], ["average", "-o", "mean.pt"]])
 def test_damage_is_found_in_a_tensor_that_lies_in_another_order(arguments):
     optstate.write("a.optstate", {"w": torch.full((900, 800), 3.0)})

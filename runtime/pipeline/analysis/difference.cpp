@@ -21,8 +21,9 @@ void compare_one_by_one(std::span<const T> xs, std::span<const T> ys, TensorDiff
     // NOLINTNEXTLINE(misc-redundant-expression): it finds NaN, also in a complex number.
     if (xs[i] == ys[i] || (xs[i] != xs[i] && ys[i] != ys[i])) continue;
     ++found.differing;
-    if (std::isfinite(std::abs(xs[i])) && std::isfinite(std::abs(ys[i]))) {
-      found.largest = std::max<double>(found.largest, std::abs(Wide(xs[i]) - Wide(ys[i])));
+    if (std::isfinite(std::abs(Wide(xs[i]))) && std::isfinite(std::abs(Wide(ys[i])))) {
+      found.largest =
+          std::max(found.largest, static_cast<double>(std::abs(Wide(xs[i]) - Wide(ys[i]))));
     } else {
       ++found.non_finite;
     }
@@ -61,6 +62,13 @@ void compare_floats(std::span<const float> xs, std::span<const float> ys, Tensor
 void compare_numbers(const at::Tensor& a, const at::Tensor& b, TensorDifference& found) {
   if (a.scalar_type() == at::kFloat)
     return compare_floats(numbers_in<float>(a), numbers_in<float>(b), found);
+  // A double would round these.
+  if (a.scalar_type() == at::kLong)
+    return compare_one_by_one<std::int64_t, long double>(numbers_in<std::int64_t>(a),
+                                                         numbers_in<std::int64_t>(b), found);
+  if (a.scalar_type() == at::kUInt64)
+    return compare_one_by_one<std::uint64_t, long double>(numbers_in<std::uint64_t>(a),
+                                                          numbers_in<std::uint64_t>(b), found);
   for (std::int64_t start = 0; start < a.numel(); start += kSliceElements) {
     const auto as = [&](const at::Tensor& all, at::ScalarType dtype) {
       return all.slice(0, start, start + kSliceElements).to(dtype);
@@ -118,7 +126,7 @@ TensorDifference compare_run(const TensorPair& pair, const StoredAs& as, const R
 
 std::string TensorDifference::text() const {
   if (!is_numeric) return "the bits differ";
-  if (differing == 0) return "equal as doubles, but not in their bits";
+  if (differing == 0) return "equal as numbers, but not in their bits";
   const std::string count = c10::str(differing, " of ", elements, " elements differ");
   if (non_finite == 0) return c10::str(count, ", by at most ", largest);
   return c10::str(count, ", ", non_finite, " by a NaN or an inf",
