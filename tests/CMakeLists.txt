@@ -60,7 +60,7 @@ add_test(NAME demo COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/examples/d
 file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
 if(NOT OPTSTATE_PYTHON)
   list(FILTER python_tests EXCLUDE REGEX "^(docs|frameworks|python|storage|tiers)/")
-  list(FILTER python_tests EXCLUDE REGEX "test_(accelerator|api|average|compression|foreign_habits|fsdp|history|other_formats|script_module|selecting|statistics|weights_folders|wrappers)")
+  list(FILTER python_tests EXCLUDE REGEX "test_(accelerator|api|average|compression|dcp|diff|foreign_habits|fsdp|history|module_archive|other_formats|script_module|selecting|statistics|weights_folders|wrappers)")
   list(FILTER python_tests EXCLUDE REGEX "^sharding/test_(any_entry|app_state|parts|per_rank|pretraining)")
 endif()
 foreach(file IN LISTS python_tests)

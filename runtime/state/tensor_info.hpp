@@ -52,9 +52,10 @@ struct StoredSparse {
   bool coalesced;
 };
 
+/// It may be null, as a sparse tensor's storage is.
 template <class T>
 void prefetch_object(const T* object) {
-  for (std::size_t at = 0; at < sizeof(T); at += 64)
+  for (std::size_t at = 0; object != nullptr && at < sizeof(T); at += 64)
     __builtin_prefetch(reinterpret_cast<const char*>(object) + at);
 }
 /// A pass over many small tensors would otherwise wait for memory at each of them.

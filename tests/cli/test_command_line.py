@@ -190,6 +190,10 @@ def test_a_pattern_at_any_depth_takes_the_last_of_many_matches():
     assert list(torch.load("out.pt")) == ["a." * 19_999 + "b.w"]
 
 
+@pytest.mark.skipif(
+    "OPTSTATE_SANITIZE:STRING=address" in (BUILD / "CMakeCache.txt").read_text(),
+    reason="ASan reserves terabytes",
+)
 def test_verify_finds_nan_in_a_file_larger_than_its_memory():
     tensors = {str(i): torch.ones(1 << 23) for i in range(16)}
     tensors["15"][-1] = float("nan")

@@ -106,7 +106,7 @@ TEST_CASE("what a file cannot hold is refused by path") {
                     {"m", torch::empty({2}, at::kMeta)}};
   CHECK(lines_of(error_of([&] { Checkpoint().add("v", value).save(dir / "file"); })) ==
         Names{"q: is quantized; save its int_repr() and scale",
-              "m: is on the meta device, which holds no data"});
+              "m: is on the meta device, which holds no data; materialize it first"});
   value = 1;
   for (int depth = 0; depth < 64; ++depth) value = Tuple{value, 0};
   CHECK(through_file(value, LoadMode::direct) == value);
