@@ -39,13 +39,19 @@ class RecentBlocks {
 
 namespace {
 
+// Asked once, since asking starts a readahead. A file's ends were read when it was opened.
+bool is_cold(const Input& file) {
+  return file.local() != nullptr && !file.local()->is_cached(file.size() / 2);
+}
+
 class CheckedInput final : public Input {
  public:
   CheckedInput(std::shared_ptr<Payload> payload, std::shared_ptr<RecentBlocks> recent,
                std::string checkpoint)
       : payload_(std::move(payload)),
         recent_(std::move(recent)),
-        checkpoint_(std::move(checkpoint)) {}
+        checkpoint_(std::move(checkpoint)),
+        is_cold_(is_cold(*payload_->file)) {}
 
   std::uint64_t size() const override { return payload_->file->size(); }
 
@@ -80,11 +86,7 @@ class CheckedInput final : public Input {
     if (payload_->unpack || (has_checksum && block.size > kChunkBytes)) verify_once(block);
     if (payload_->unpack || !has_checksum || block.size > kChunkBytes)
       return payload_->file->read_with(cache, offset, out);
-    if (out.size() == block.size) {
-      const File* const local = payload_->file->local();
-      const bool is_cold = local != nullptr && !local->is_cached(block.end() - 1);
-      return read_whole(block, is_cold ? Cache::bypass : cache, out);
-    }
+    if (out.size() == block.size) return read_whole(block, is_cold_ ? Cache::bypass : cache, out);
     RecentBlocks::Bytes bytes = recent_->find(block);
     if (!bytes) {
       auto fresh = std::make_unique_for_overwrite<std::byte[]>(block.size);
@@ -114,6 +116,7 @@ class CheckedInput final : public Input {
   std::shared_ptr<Payload> payload_;
   std::shared_ptr<RecentBlocks> recent_;
   std::string checkpoint_;
+  bool is_cold_;
   mutable std::mutex mutex_;
   mutable std::set<const Block*> verified_;
 };

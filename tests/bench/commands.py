@@ -65,6 +65,7 @@ def main(programs, folder):
         for name, (count, *arguments) in cases.items():
             samples = []
             for _ in range(ROUNDS if cache == "warm" else 3):
+                mean.unlink(missing_ok=True)  # The limit replaces no file either.
                 set_cache(files, cache)
                 plain = count * limit("reread" if cache == "warm" else "read", files[0], *way)
                 set_cache(files, cache)
