@@ -87,14 +87,14 @@ void compare_numbers(const at::Tensor& a, const at::Tensor& b, TensorDifference&
 }
 
 // Of one pair's bytes, in the first tensor's order of dimensions.
-struct Run {
+struct Portion {
   std::size_t pair;
   std::uint64_t offset;
   std::uint64_t size;
 };
 
-// A run that is one of the file's blocks is read and verified in place, with no copy.
-std::uint64_t size_of_run(const Value& tensor, std::uint64_t offset, std::uint64_t rest) {
+// A portion that is one of the file's blocks is read and verified in place, with no copy.
+std::uint64_t size_of_portion(const Value& tensor, std::uint64_t offset, std::uint64_t rest) {
   const std::uint64_t most = std::min(rest, kChunkBytes);
   const auto* const stored = tensor.get_if<Stored>();
   if (stored == nullptr || !(*stored)->payload || !is_dense((*stored)->shape, (*stored)->strides))
@@ -106,15 +106,16 @@ std::uint64_t size_of_run(const Value& tensor, std::uint64_t offset, std::uint64
   return in_block % c10::elementSize((*stored)->dtype) == 0 ? std::min(most, in_block) : most;
 }
 
-TensorDifference compare_run(const TensorPair& pair, const StoredAs& as, const Run& run,
-                             std::byte* buffer) {
-  const std::span<std::byte> first(buffer, run.size);
-  const std::span<std::byte> second(buffer + kChunkBytes, run.size);
-  read_run(pair.first, pair.path, as, run.offset, first);
-  read_run(pair.second, pair.path, as, run.offset, second);
-  TensorDifference found{.has_other_bits = std::memcmp(first.data(), second.data(), run.size) != 0};
+TensorDifference compare_portion(const TensorPair& pair, const StoredAs& as, const Portion& portion,
+                                 std::byte* buffer) {
+  const std::span<std::byte> first(buffer, portion.size);
+  const std::span<std::byte> second(buffer + kChunkBytes, portion.size);
+  read_run(pair.first, pair.path, as, portion.offset, first);
+  read_run(pair.second, pair.path, as, portion.offset, second);
+  TensorDifference found{.has_other_bits =
+                             std::memcmp(first.data(), second.data(), portion.size) != 0};
   const auto elements = [&](std::span<std::byte> bytes) {
-    const auto count = static_cast<std::int64_t>(run.size / c10::elementSize(as.dtype));
+    const auto count = static_cast<std::int64_t>(portion.size / c10::elementSize(as.dtype));
     return tensor_over(borrowed_storage(bytes), as.dtype, {count}, {1});
   };
   if (found.has_other_bits && is_numeric(as.dtype))
@@ -137,27 +138,28 @@ std::vector<TensorDifference> differences_of(const std::vector<TensorPair>& pair
                                              const WorkOptions& work) {
   std::vector<TensorDifference> totals;
   std::vector<Extent> layouts;
-  std::vector<Run> runs;
+  std::vector<Portion> portions;
   std::uint64_t bytes = 0;
   for (const TensorPair& pair : pairs) {
     const TensorInfo info = *info_of(pair.first);
     const std::uint64_t size =
         layouts.emplace_back(extent_of(pair.first, /*row_major=*/false)).size;
-    for (std::uint64_t at = 0; at < size; at += runs.back().size)
-      runs.push_back({totals.size(), at, size_of_run(pair.first, at, size - at)});
+    for (std::uint64_t at = 0; at < size; at += portions.back().size)
+      portions.push_back({totals.size(), at, size_of_portion(pair.first, at, size - at)});
     totals.push_back({.is_numeric = is_numeric(info.dtype), .elements = info.numel()});
     bytes += size;
   }
   std::mutex mutex;
-  run_workers(runs.size(), Bound::by_storage, work, 0, bytes, [&](TaskQueue& queue) {
+  run_workers(portions.size(), Bound::by_storage, work, 0, bytes, [&](TaskQueue& queue) {
     const Mapping buffer(2 * kChunkBytes);
-    for (auto next = queue.next(0); next; next = queue.next(runs[*next].size)) {
-      const Run& run = runs[*next];
-      const TensorPair& pair = pairs[run.pair];
-      const TensorDifference found = compare_run(
-          pair, {info_of(pair.first)->dtype, layouts[run.pair].strides}, run, buffer.data());
+    for (auto next = queue.next(0); next; next = queue.next(portions[*next].size)) {
+      const Portion& portion = portions[*next];
+      const TensorPair& pair = pairs[portion.pair];
+      const TensorDifference found =
+          compare_portion(pair, {info_of(pair.first)->dtype, layouts[portion.pair].strides},
+                          portion, buffer.data());
       const std::scoped_lock lock(mutex);
-      TensorDifference& total = totals[run.pair];
+      TensorDifference& total = totals[portion.pair];
       total.has_other_bits |= found.has_other_bits;
       total.differing += found.differing;
       total.non_finite += found.non_finite;
