@@ -1,5 +1,6 @@
 """Virtual environments for pip to install optstate into, and what must then work there."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -50,3 +51,9 @@ def assert_module_and_commands_work(folder, **variables):
     run(folder / "optstatec", "lion.fbs", "-o", "generated", env=alone)
     assert "struct MyLion" in Path("generated/lion.hpp").read_text()
     return module.parent
+
+
+def assert_exports_only_its_own(library):
+    exported = run("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
+    own = r"PyInit__core|_Z[A-Z]{1,5}8optstate"
+    assert exported and [name for name in exported if not re.match(own, name)] == []

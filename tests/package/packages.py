@@ -18,7 +18,12 @@ import pytest
 import torch
 from conftest import ROOT, run
 from docs.reader import follow
-from environments import TORCH, assert_module_and_commands_work, venv_with_torch
+from environments import (
+    TORCH,
+    assert_exports_only_its_own,
+    assert_module_and_commands_work,
+    venv_with_torch,
+)
 from local_sources import NAMES, local_repositories
 from tutorial import build_and_resume, follow_the_quick_start_into_python, write_tutorial
 
@@ -67,11 +72,7 @@ def test_pip_builds_a_wheel_for_the_pytorch_that_is_there_and_it_needs_nothing_e
             assert all(folder.startswith("$ORIGIN") for folder in folders.split(":")), binary
     loaded = run("ldd", build / "liboptstate.so", package / "bin/optstatec")
     assert re.findall(r"lib(?:flatbuffers|deflate|z|zstd)\.so\S* => /(?:usr/)?lib", loaded) == []
-    exported = run("nm", "--dynamic", "--defined-only", build / "liboptstate.so")
-    assert (
-        re.findall(r" (?:libdeflate_|inflate|crc32|XXH|ZSTD|\S*flatbuffers|\S*nlohmann)", exported)
-        == []
-    )
+    assert_exports_only_its_own(build / "liboptstate.so")
 
     folder = run(user / "python", "-m", "optstate", "--cmake-dir").strip()
     build_and_resume(f"-Doptstate_DIR={folder}", "-DCMAKE_IGNORE_PATH=/usr/include")

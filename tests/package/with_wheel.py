@@ -16,7 +16,11 @@ from tempfile import mkdtemp
 import pytest
 from conftest import ROOT, run
 from docs.reader import follow
-from environments import assert_module_and_commands_work, venv_with_torch
+from environments import (
+    assert_exports_only_its_own,
+    assert_module_and_commands_work,
+    venv_with_torch,
+)
 from tutorial import build_and_resume
 
 VERSIONS = (ROOT / "cmake/torch_versions.txt").read_text().split()
@@ -151,9 +155,7 @@ def test_it_pins_no_minor_version_and_leaks_nothing(wheel):
     builds = [Path(f"optstate/lib/torch{version}") for version in VERSIONS]
     libraries = [next(b.glob(name)) for b in builds for name in ("liboptstate.so", "_core.*")]
     for library in libraries:
-        exported = run("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
-        own = r"PyInit__core|_Z[A-Z]{1,5}8optstate"
-        assert exported and [name for name in exported if not re.match(own, name)] == []
+        assert_exports_only_its_own(library)
         # Some builds of PyTorch export parts of the C++ runtime, and others do not.
         wanted = run("nm", "--dynamic", "--undefined-only", "--just-symbols", library).split()
         assert [name for name in wanted if re.fullmatch(r"_Z[A-Z]{0,3}St[^@]*", name)] == []
