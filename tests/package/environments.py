@@ -54,6 +54,7 @@ def assert_module_and_commands_work(folder, **variables):
 
 
 def assert_exports_only_its_own(library):
-    exported = run("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
+    only = ["--defined-only", "--extern-only"]  # The dynamic table may hold local symbols too.
+    exported = run("nm", "--dynamic", *only, "--just-symbols", library).split()
     own = r"PyInit__core|_Z[A-Z]{1,5}8optstate"
     assert exported and [name for name in exported if not re.match(own, name)] == []
