@@ -152,6 +152,7 @@ std::vector<TensorDifference> differences_of(const std::vector<TensorPair>& pair
   std::mutex mutex;
   run_workers(portions.size(), Bound::by_storage, work, 0, bytes, [&](TaskQueue& queue) {
     const Mapping buffer(2 * kChunkBytes);
+    buffer.use_huge_pages(buffer.size());  // A direct read into scattered pages is slow.
     for (auto next = queue.next(0); next; next = queue.next(portions[*next].size)) {
       const Portion& portion = portions[*next];
       const TensorPair& pair = pairs[portion.pair];
