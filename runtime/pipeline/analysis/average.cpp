@@ -94,10 +94,9 @@ class MeanInput final : public Input {
 
  private:
   void read_chunk(std::uint64_t offset, std::span<std::byte> out) const {
-    // Aligned, so that a cold file can be read with O_DIRECT.
-    const auto memory = std::make_unique_for_overwrite<std::byte[]>(out.size() + kBlockBytes);
-    const std::span<std::byte> buffer(
-        memory.get() + (-reinterpret_cast<std::uintptr_t>(memory.get()) % kBlockBytes), out.size());
+    const Mapping memory(kHugePageBytes);
+    if (out.size() == kChunkBytes) memory.use_huge_pages(memory.size());  // For a direct read.
+    const std::span<std::byte> buffer(memory.data(), out.size());
     const Runs run_of = [&](std::size_t input) {
       read_run(terms_[input].tensor, {name_}, {dtype_, layout_.strides}, offset, buffer);
       return buffer;
