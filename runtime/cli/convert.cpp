@@ -36,7 +36,7 @@ Document with_addressable_optimizer(Document document, const Arguments& argument
   Document lone;
   lone.insert(detail::kRootEntry,
               detail::take_optimizer(std::move(document), named_schema(arguments)));
-  std::cerr << "note: only the optimizer at " << detail::escaped(keys.front()) << " is converted\n";
+  arguments.note("only the optimizer at " + detail::escaped(keys.front()) + " is converted");
   return lone;
 }
 

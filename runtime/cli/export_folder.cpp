@@ -1,5 +1,4 @@
 // convert --to huggingface
-#include <iostream>
 
 #include "cli/input.hpp"
 #include "cli/signals.hpp"
@@ -61,7 +60,7 @@ int export_folder(const Arguments& arguments) {
   detail::Collective alone(nullptr, {});
   tidying_up_on_signal([&] { detail::export_weights(target, held, settings, alone); });
   if (!(target / detail::kModelConfig).is_taken())
-    std::cerr << "note: from_pretrained() also needs the model's config.json in that folder\n";
+    arguments.note("from_pretrained() also needs the model's config.json in that folder");
   return kFine;
 }
 

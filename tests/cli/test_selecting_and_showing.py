@@ -28,7 +28,8 @@ def test_a_key_selects_the_names_that_start_with_its_whole_segments(name, is_fla
     command("convert", name, "one.pt", "--key", "model.layers.1")
     torch.testing.assert_close(torch.load("one.pt"), dict(model.layers[1].state_dict()))
     assert optstate.read(name, key="model.layers.10")["bias"].equal(model.layers[10].bias)
-    assert "; model has layers" in command("inspect", name, "--key", "model.lay", status=1)
+    said = command("inspect", name, "--key", "model.lay", status=1)
+    assert "nothing at the key" in said and "; model has layers" in said
     said = command("inspect", name, "--key", "model.layers.1.weights", status=1)
     assert "; model.layers.1 has weight, bias" in said
 
