@@ -10,11 +10,13 @@ import subprocess
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import s3fs
+from botocore.exceptions import BotoCoreError
 
 KEY, SECRET = "dummy-key-id", "dummy-secret-key"
 READER = "dummy-reader-id"
@@ -40,24 +42,50 @@ def _identity(key, *actions):
     return {"name": key, "credentials": credentials, "actions": actions}
 
 
-def _await_writes(server, port, log):
+def _takes_writes(server, port):
+    """False if it ends first, or is not ready in two minutes."""
     deadline = time.monotonic() + 120
     client = s3fs.S3FileSystem(**options_for(port))
-    while True:
+    while server.poll() is None and time.monotonic() < deadline:
         try:
             socket.create_connection(("127.0.0.1", port)).close()
             client.makedirs("bucket", exist_ok=True)
             for _ in range(2):  # The second waits for the server to warm up, which takes 15 s.
                 client.pipe_file("bucket/ready", bytes(4096))
-            return client.rm_file("bucket/ready")
-        except OSError:
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            client.rm_file("bucket/ready")
+            return True
+        except (OSError, BotoCoreError):
             time.sleep(0.1)
+    return False
 
 
 @contextlib.contextmanager
-def seaweedfs(folder):
-    """Yields the port of an S3 server that has an empty bucket named "bucket"."""
+def _serving(folder, launch):
+    """Yields the port of an S3 server that has an empty bucket named "bucket".
+
+    A start can fail by chance. Another process may take a port between its choice and its use, and
+    SeaweedFS's services race for their settings, which is fatal in Go.
+    """
+    for attempt in range(3):
+        home = folder / f"start-{attempt}"
+        home.mkdir()
+        log = home / "server.log"
+        with (
+            launch(home) as (port, command, environment),
+            log.open("w") as out,
+            subprocess.Popen(command, cwd=home, env=environment, stdout=out, stderr=out) as server,
+        ):
+            try:
+                if _takes_writes(server, port):
+                    yield port
+                    return
+            finally:
+                server.kill()
+    raise RuntimeError(f"{command[0]} failed to start three times:\n{log.read_text()}")
+
+
+@contextlib.contextmanager
+def _launch_seaweedfs(folder):
     identities = [_identity(KEY, "Admin"), _identity(READER, "Read", "List")]
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     names = [f"{s}.port{k}" for s in ("s3", "master", "volume", "filer") for k in ("", ".grpc")]
@@ -76,39 +104,25 @@ def seaweedfs(folder):
         "s3.port.iceberg": 0,
     }
     command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
-    log = folder / "weed.log"
-    with (
-        log.open("w") as out,
-        subprocess.Popen(command, cwd=folder, stdout=out, stderr=out) as weed,
-    ):
-        try:
-            _await_writes(weed, ports["s3.port"], log)
-            yield ports["s3.port"]
-        finally:
-            weed.kill()
-            for service, port in ports.items():  # No flag moves these.
-                Path(f"/tmp/seaweedfs-{service.split('.')[0]}-grpc-{port}.sock").unlink(True)
+    try:
+        yield ports["s3.port"], command, os.environ
+    finally:
+        for service, port in ports.items():  # No flag moves these.
+            Path(f"/tmp/seaweedfs-{service.split('.')[0]}-grpc-{port}.sock").unlink(True)
 
 
 @contextlib.contextmanager
-def minio(folder):
-    """The same."""
+def _launch_minio(folder):
     (port,) = _free_ports(1)
     settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": SECRET, "UPDATE": "off", "BROWSER": "off"}
     # With the last, it takes a folder on the root disk and sets no memory aside.
     settings |= {"CALLHOME_ENABLE": "off", "CI_CD": "on"}
-    environment = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
     command = ["minio", "server", "--certs-dir=certs", f"--address=127.0.0.1:{port}", "data"]
-    log = folder / "minio.log"
-    with (
-        log.open("w") as out,
-        subprocess.Popen(command, cwd=folder, env=environment, stdout=out, stderr=out) as server,
-    ):
-        try:
-            _await_writes(server, port, log)
-            yield port
-        finally:
-            server.kill()
+    yield port, command, os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
+
+
+seaweedfs = partial(_serving, launch=_launch_seaweedfs)
+minio = partial(_serving, launch=_launch_minio)
 
 
 @dataclass
