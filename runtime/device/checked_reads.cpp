@@ -165,9 +165,7 @@ Value CheckedReads::of(const Value& tensor, const std::string& checkpoint) const
 }
 
 void read_run(const Value& tensor, const Path& path, const StoredAs& as, std::uint64_t offset,
-              std::span<std::byte> out) {
-  const Streams none;
-  Ring ring(none, /*is_busy=*/false);
+              std::span<std::byte> out, Ring& ring) {
   try {
     gather_bytes(tensor, as, offset, out, ring);
   } catch (const Error& error) {

@@ -26,6 +26,6 @@ class CheckedReads {
 
 /// As gather_bytes() does, for a tensor in a file or on the CPU. An Error gets the `path`.
 void read_run(const Value& tensor, const Path& path, const StoredAs& as, std::uint64_t offset,
-              std::span<std::byte> out);
+              std::span<std::byte> out, Ring& ring);
 
 }  // namespace optstate::detail

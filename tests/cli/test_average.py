@@ -137,3 +137,10 @@ def test_a_note_about_every_input_is_printed_once():
     for name in ("a.pt", "b.pt"):
         torch.save({"model": {"w": torch.ones(2)}, "step": 1}, name)
     assert command("average", "a.pt", "b.pt", "-o", "mean.pt") == "note: only model is used\n"
+
+
+def test_all_inputs_that_spoil_a_weight_are_named_at_once():
+    for name, last in zip("abcd", [1.0, torch.nan, 2.0, torch.nan], strict=True):
+        torch.save({"w": torch.tensor([-torch.inf, last])}, f"{name}.pt")
+    said = command("average", "a.pt", "b.pt", "c.pt", "d.pt", "-o", "mean.pt", status=1)
+    assert "w: is not finite in b.pt, d.pt; leave those out" in said

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
 
 #include "device/checked_reads.hpp"
 #include "device/image.hpp"
@@ -28,7 +29,7 @@ void in_lanes(std::size_t count, const Visit& visit) {
 
 // Zero times a NaN or an infinity is NaN.
 template <class Sum>
-bool are_finite(const std::vector<Sum>& whole_lanes) {
+bool are_finite(std::span<const Sum> whole_lanes) {
   std::array<Sum, kLanes> zeros{};
   for (std::size_t at = 0; at < whole_lanes.size(); at += kLanes) {
 #pragma GCC unroll 4
@@ -37,37 +38,76 @@ bool are_finite(const std::vector<Sum>& whole_lanes) {
   return zeros == std::array<Sum, kLanes>{};
 }
 
-// Returns an input that has a NaN, or an infinity that another lacks.
-template <class T, class Sum = double>
-std::optional<std::size_t> write_mean(std::size_t inputs, const Runs& run_of,
-                                      std::span<std::byte> out) {
-  const std::size_t count = out.size() / sizeof(T);
-  // The only zero that keeps the sign of either.
-  std::vector<Sum> storage(round_up(count, kLanes), -0.0);
-  Sum* const sums = storage.data();
-  for (std::size_t input = 0; input < inputs; ++input) {
-    const auto* const numbers = reinterpret_cast<const T*>(run_of(input).data());
-    in_lanes(count, [=](std::size_t i) { sums[i] += static_cast<Sum>(numbers[i]); });
+// What one thread needs for a chunk.
+struct Workspace {
+  Streams none;
+  Ring ring{none, /*is_busy=*/true};
+  std::tuple<std::vector<double>, std::vector<long double>> sums;
+};
+
+// Fresh pages for each chunk would cost more than its sums.
+class Workspaces {
+ public:
+  std::unique_ptr<Workspace> take() {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) return std::make_unique<Workspace>();
+    std::unique_ptr<Workspace> last = std::move(idle_.back());
+    idle_.pop_back();
+    return last;
   }
-  const auto divisor = static_cast<Sum>(inputs);
-  const auto means = std::make_unique_for_overwrite<T[]>(count);  // `out` may not be aligned.
-  in_lanes(count,
-           [=, mean = means.get()](std::size_t i) { mean[i] = static_cast<T>(sums[i] / divisor); });
-  std::ranges::copy(std::as_bytes(std::span(means.get(), count)), out.begin());
-  if (vectorized([&] { return are_finite(storage); })) return std::nullopt;
-  const auto is_finite = [](auto number) { return std::isfinite(static_cast<Sum>(number)); };
-  std::optional<std::size_t> with_non_finite;
+  void give_back(std::unique_ptr<Workspace> workspace) {
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(workspace));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Workspace>> idle_;
+};
+
+// Those that have a NaN, or else an infinity that another lacks.
+template <class T, class Sum>
+std::vector<std::size_t> non_finite_inputs(std::size_t inputs, const Runs& run_of,
+                                           std::span<const Sum> sums) {
+  std::vector<std::size_t> with_nan;
+  std::vector<std::size_t> with_infinity;
   bool is_one_mask = true;
   for (std::size_t input = 0; input < inputs; ++input) {
     const auto* const numbers = reinterpret_cast<const T*>(run_of(input).data());
-    for (std::size_t i = 0; i < count; ++i) {
-      if (is_finite(sums[i])) continue;
-      if (std::isnan(static_cast<Sum>(numbers[i]))) return input;
-      is_one_mask = is_one_mask && static_cast<Sum>(numbers[i]) == sums[i];
-      if (!is_finite(numbers[i])) with_non_finite = input;
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      if (std::isfinite(sums[i])) continue;
+      const auto number = static_cast<Sum>(numbers[i]);
+      is_one_mask = is_one_mask && number == sums[i];
+      std::vector<std::size_t>& kind = std::isnan(number) ? with_nan : with_infinity;
+      if (!std::isfinite(number) && (kind.empty() || kind.back() != input)) kind.push_back(input);
     }
   }
-  return is_one_mask ? std::nullopt : with_non_finite;
+  if (is_one_mask) return {};
+  return with_nan.empty() ? with_infinity : with_nan;
+}
+
+// Returns the inputs that spoil it.
+template <class T, class Sum = double>
+std::vector<std::size_t> write_mean(std::size_t inputs, const Runs& run_of,
+                                    std::span<std::byte> out, Workspace& workspace) {
+  const std::size_t count = out.size() / sizeof(T);
+  auto& storage = std::get<std::vector<Sum>>(workspace.sums);
+  storage.resize(round_up(count, kLanes));
+  Sum* const sums = storage.data();
+  std::fill(sums + count, sums + storage.size(), 0);
+  for (std::size_t input = 0; input < inputs; ++input) {
+    const auto* const numbers = reinterpret_cast<const T*>(run_of(input).data());
+    input == 0 ? in_lanes(count, [=](std::size_t i) { sums[i] = static_cast<Sum>(numbers[i]); })
+               : in_lanes(count, [=](std::size_t i) { sums[i] += static_cast<Sum>(numbers[i]); });
+  }
+  const auto divisor = static_cast<Sum>(inputs);
+  const std::span<std::byte> aligned = workspace.ring.buffer(out.size());  // Unlike `out`.
+  in_lanes(count, [=, means = reinterpret_cast<T*>(aligned.data())](std::size_t i) {
+    means[i] = static_cast<T>(sums[i] / divisor);
+  });
+  std::ranges::copy(aligned, out.begin());
+  if (vectorized([&] { return are_finite<Sum>(storage); })) return {};
+  return non_finite_inputs<T, Sum>(inputs, run_of, {sums, count});
 }
 
 struct Term {
@@ -78,9 +118,10 @@ struct Term {
 // The bytes of one mean, dense and in the first term's order of dimensions.
 class MeanInput final : public Input {
  public:
-  MeanInput(std::string name, std::vector<Term> terms)
+  MeanInput(std::string name, std::vector<Term> terms, std::shared_ptr<Workspaces> workspaces)
       : name_(std::move(name)),
         terms_(std::move(terms)),
+        workspaces_(std::move(workspaces)),
         layout_(extent_of(terms_.front().tensor, /*row_major=*/false)),
         dtype_(info_of(terms_.front().tensor)->dtype) {}
 
@@ -88,32 +129,38 @@ class MeanInput final : public Input {
   std::uint64_t size() const override { return layout_.size; }
 
   void read_with(Cache /*cache*/, std::uint64_t offset, std::span<std::byte> out) const override {
+    std::unique_ptr<Workspace> workspace = workspaces_->take();
     for (std::size_t at = 0; at < out.size(); at += kChunkBytes)
-      read_chunk(offset + at, out.subspan(at, std::min<std::size_t>(kChunkBytes, out.size() - at)));
+      read_chunk(offset + at, out.subspan(at, std::min<std::size_t>(kChunkBytes, out.size() - at)),
+                 *workspace);
+    workspaces_->give_back(std::move(workspace));
   }
 
  private:
-  void read_chunk(std::uint64_t offset, std::span<std::byte> out) const {
-    const Mapping memory(kHugePageBytes);
-    if (out.size() == kChunkBytes) memory.use_huge_pages(memory.size());  // For a direct read.
-    const std::span<std::byte> buffer(memory.data(), out.size());
+  void read_chunk(std::uint64_t offset, std::span<std::byte> out, Workspace& space) const {
     const Runs run_of = [&](std::size_t input) {
-      read_run(terms_[input].tensor, {name_}, {dtype_, layout_.strides}, offset, buffer);
+      const std::span<std::byte> buffer = space.ring.buffer(out.size());
+      read_run(terms_[input].tensor, {name_}, {dtype_, layout_.strides}, offset, buffer,
+               space.ring);
       return buffer;
     };
     const std::size_t inputs = terms_.size();
-    std::optional<std::size_t> bad;
+    std::vector<std::size_t> bad;
     switch (c10::toRealValueType(dtype_)) {
-      case at::kHalf: bad = write_mean<at::Half>(inputs, run_of, out); break;
-      case at::kBFloat16: bad = write_mean<at::BFloat16>(inputs, run_of, out); break;
-      case at::kFloat: bad = write_mean<float>(inputs, run_of, out); break;
-      case at::kDouble: bad = write_mean<double, long double>(inputs, run_of, out); break;
+      case at::kHalf: bad = write_mean<at::Half>(inputs, run_of, out, space); break;
+      case at::kBFloat16: bad = write_mean<at::BFloat16>(inputs, run_of, out, space); break;
+      case at::kFloat: bad = write_mean<float>(inputs, run_of, out, space); break;
+      case at::kDouble: bad = write_mean<double, long double>(inputs, run_of, out, space); break;
       default: read_common(run_of, out);
     }
-    if (bad)
-      raise({.code = Code::bad_value,
-             .path = {name_},
-             .message = "is not finite in " + *terms_[*bad].checkpoint + "; leave that one out"});
+    if (bad.empty()) return;
+    std::vector<std::string> names(bad.size());
+    std::ranges::transform(bad, names.begin(),
+                           [&](std::size_t i) { return *terms_[i].checkpoint; });
+    raise({.code = Code::bad_value,
+           .path = {name_},
+           .message = c10::str("is not finite in ", c10::Join(", ", names), "; leave ",
+                               bad.size() == 1 ? "that one" : "those", " out")});
   }
 
   void read_common(const Runs& run_of, std::span<std::byte> out) const {
@@ -129,14 +176,16 @@ class MeanInput final : public Input {
 
   std::string name_;
   std::vector<Term> terms_;
+  std::shared_ptr<Workspaces> workspaces_;
   Extent layout_;
   at::ScalarType dtype_;
 };
 
-Value mean_of(const std::string& name, std::vector<Term> terms) {
+Value mean_of(const std::string& name, std::vector<Term> terms,
+              std::shared_ptr<Workspaces> workspaces) {
   const TensorInfo info = *info_of(terms.front().tensor);
   auto mean = std::make_shared<StoredTensor>(StoredTensor{info.dtype, {}, Dims(info.shape)});
-  const auto input = std::make_shared<MeanInput>(name, std::move(terms));
+  const auto input = std::make_shared<MeanInput>(name, std::move(terms), std::move(workspaces));
   mean->strides = input->strides();
   mean->payload = std::make_shared<Payload>(Payload{input, Checksum::none, {{0, input->size()}}});
   return Stored(mean);
@@ -191,6 +240,7 @@ Value fetched(const Value& value) {
 Map average_of(const std::vector<WeightsOf>& inputs, std::vector<std::string>& taken_from_last) {
   require_one_layout(inputs);
   const CheckedReads checked;
+  const auto workspaces = std::make_shared<Workspaces>();
   DistinctTensors distinct;
   std::map<std::vector<std::size_t>, Value> by_terms;  // What all the inputs tie stays tied.
   Map means;
@@ -211,7 +261,7 @@ Map average_of(const std::vector<WeightsOf>& inputs, std::vector<std::string>& t
       numbers.push_back(distinct.add(input.weights.at(key)).first);
     }
     const auto [mean, is_new] = by_terms.try_emplace(std::move(numbers));
-    if (is_new) mean->second = mean_of(key_text(key), std::move(terms));
+    if (is_new) mean->second = mean_of(key_text(key), std::move(terms), workspaces);
     means.insert(key, mean->second);
   }
   return means;

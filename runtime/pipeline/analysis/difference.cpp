@@ -107,11 +107,11 @@ std::uint64_t size_of_portion(const Value& tensor, std::uint64_t offset, std::ui
 }
 
 TensorDifference compare_portion(const TensorPair& pair, const StoredAs& as, const Portion& portion,
-                                 std::byte* buffer) {
-  const std::span<std::byte> first(buffer, portion.size);
-  const std::span<std::byte> second(buffer + kChunkBytes, portion.size);
-  read_run(pair.first, pair.path, as, portion.offset, first);
-  read_run(pair.second, pair.path, as, portion.offset, second);
+                                 Ring& ring) {
+  const std::span<std::byte> first = ring.buffer(portion.size);
+  const std::span<std::byte> second = ring.buffer(kChunkBytes + portion.size).last(portion.size);
+  read_run(pair.first, pair.path, as, portion.offset, first, ring);
+  read_run(pair.second, pair.path, as, portion.offset, second, ring);
   TensorDifference found{.has_other_bits =
                              std::memcmp(first.data(), second.data(), portion.size) != 0};
   const auto elements = [&](std::span<std::byte> bytes) {
@@ -151,14 +151,13 @@ std::vector<TensorDifference> differences_of(const std::vector<TensorPair>& pair
   }
   std::mutex mutex;
   run_workers(portions.size(), Bound::by_storage, work, 0, bytes, [&](TaskQueue& queue) {
-    const Mapping buffer(2 * kChunkBytes);
-    buffer.use_huge_pages(buffer.size());  // A direct read into scattered pages is slow.
+    const Streams none;
+    Ring ring(none, /*is_busy=*/true);
     for (auto next = queue.next(0); next; next = queue.next(portions[*next].size)) {
       const Portion& portion = portions[*next];
       const TensorPair& pair = pairs[portion.pair];
-      const TensorDifference found =
-          compare_portion(pair, {info_of(pair.first)->dtype, layouts[portion.pair].strides},
-                          portion, buffer.data());
+      const TensorDifference found = compare_portion(
+          pair, {info_of(pair.first)->dtype, layouts[portion.pair].strides}, portion, ring);
       const std::scoped_lock lock(mutex);
       TensorDifference& total = totals[portion.pair];
       total.has_other_bits |= found.has_other_bits;
