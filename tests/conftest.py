@@ -49,6 +49,18 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def ranks(monkeypatch):
+    """A group of one."""
+    import torch.distributed as dist
+    from optstate import Ranks
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield Ranks()
+    dist.destroy_process_group()
+
+
 @pytest.fixture(scope="session")
 def s3_port(tmp_path_factory):
     pytest.importorskip("s3fs")

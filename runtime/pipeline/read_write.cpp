@@ -11,13 +11,18 @@
 #include "formats/layouts/select.hpp"
 #include "pipeline/read_tree.hpp"
 #include "pipeline/save/save.hpp"
-#include "pipeline/saved_devices.hpp"
 #include "sharding/merge.hpp"
 #include "state/walk.hpp"
 
 namespace optstate {
 namespace detail {
 namespace {
+
+// A reader gets each tensor on the CPU, with memory of its own.
+void drop_records(Value& entry) {
+  if (!entry.is<Map>()) return;
+  for (const char* key : {kDevicesKey, kViewsKey}) entry.as<Map>().erase(key);
+}
 
 // A part of a tree, which is written as it is.
 class TreeParticipant final : public Participant {
@@ -46,9 +51,9 @@ Value stored_tree(const Location& source, const std::string& key) {
   for (auto& [name, entry] : document) {
     Value* const value = std::get_if<Value>(&entry);
     if (value == nullptr) continue;
-    drop_saved_devices(*value);
+    drop_records(*value);
     if (name != kRootEntry || !value->is<Map>()) continue;
-    for (auto& item : value->as<Map>()) drop_saved_devices(item.second);
+    for (auto& item : value->as<Map>()) drop_records(item.second);
   }
   return tree_at(std::move(document), key);
 }

@@ -75,10 +75,6 @@ Homes take_saved_devices(Value& entry, const std::vector<Member>& members) {
   return homes;
 }
 
-void drop_saved_devices(Value& entry) {
-  if (Map* const entries = entry.get_if<Map>()) entries->erase(kDevicesKey);
-}
-
 void follow_live_devices(const Value& saved, const Value& live, Homes& homes) {
   Map names;
   visit_tensors(live, {}, [&](const Trail& trail, const Value& tensor) {

@@ -18,9 +18,6 @@ void record_devices(Value& entry, bool with_index);
 /// moved to another, or this machine lacks it.
 Homes take_saved_devices(Value& entry, const std::vector<Member>& members);
 
-/// Removes that key, for a reader that wants all tensors on the CPU.
-void drop_saved_devices(Value& entry);
-
 /// Gives each tensor of `saved` the device of the one in the same place of `live`.
 void follow_live_devices(const Value& saved, const Value& live, Homes& homes);
 

@@ -40,7 +40,7 @@ Value cut(const Value& value, const std::string& name, Map& leaves) {
   }
   Map children = children_of(value);
   for (auto& [key, child] : children) {
-    if (!name.empty() || key != Key(kDevicesKey))
+    if (!name.empty() || (key != Key(kDevicesKey) && key != Key(kViewsKey)))
       child = cut(child, name_of_child(name, key), leaves);
   }
   return with_children(value, std::move(children));

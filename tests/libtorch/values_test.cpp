@@ -223,6 +223,15 @@ TEST_CASE("tensors that only the entries share, and slices of a dataset, are rep
   CHECK(dataset.eq(0).all().item<bool>());
 }
 
+TEST_CASE("a struct's view of another of its tensors is that view after a load") {
+  const auto with_view = [](const at::Tensor& whole) { return Hidden{whole.slice(0, 1), whole}; };
+  Hidden live = GENERATE(false, true) ? with_view(at::zeros({3})) : Hidden{};
+  const std::string file = GENERATE("run", "run.pt");
+  carry(with_view(at::arange(3.0)), live, {.mode = GENERATE(from_range(kAllModes))}, file);
+  live.h.add_(10);
+  CHECK(live.c.equal(at::tensor({0.F, 11.F, 12.F})));
+}
+
 TEST_CASE("a learning rate that ends a rounding error below zero saves and loads") {
   const TempDir dir;
   Trainer source;

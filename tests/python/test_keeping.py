@@ -13,7 +13,6 @@ from pathlib import Path
 import optstate
 import pytest
 import torch
-import torch.distributed as dist
 from conftest import optstate as command
 from conftest import run as execute
 from conftest import torchrun
@@ -39,13 +38,6 @@ class Run:
     def resume(self, **options):
         with CheckpointDirectory("run") as directory:
             return directory.resume(self.checkpoint, **options)
-
-
-@pytest.fixture
-def ranks():
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield optstate.Ranks()
-    dist.destroy_process_group()
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])

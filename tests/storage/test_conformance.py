@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import optstate
 import pytest
 import torch
-import torch.distributed as dist
 from optstate import _core
 from optstate._api.paths import located
 from store_fixtures import LARGE, MIB, Run, failure
@@ -73,14 +72,6 @@ def place(request, tmp_path, monkeypatch):
         backend.clear_instance_cache()
     monkeypatch.setitem(fsspec.config.conf, "dir", {"path": tmp_path, "target_protocol": "file"})
     return Place(f"{kind}://bucket/{tmp_path.name}[1]")  # Brackets are no pattern.
-
-
-@pytest.fixture
-def ranks(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield optstate.Ranks()
-    dist.destroy_process_group()
 
 
 @among([name for name in REPLACE if name != "disk"])

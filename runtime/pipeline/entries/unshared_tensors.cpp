@@ -44,7 +44,7 @@ class Refiller {
   // Tensors that were saved as one stay one, so they are new.
   void refill(Value& saved, const at::Tensor& live, const Trail& trail) {
     if (!unshared_.contains(live.unsafeGetTensorImpl()) || info_of(saved)->sparse ||
-        uses_[address_of(saved)] > 1 || is_remote(saved))
+        uses_[address_of(saved)] > 1 || is_remote(saved) || load_.views.has(saved))
       return;
     const at::Tensor placed =
         load_.place(saved, {.device = load_.home_of(saved), .live = live}, trail);

@@ -25,8 +25,13 @@ Load::Load(const LoadOptions& load_options, const Run& whole, const Expected& ex
       transfer(options.mode, options.verify_payload, {options.max_threads, options.progress},
                expected) {}
 
+void Load::take_records(Value& saved) {
+  homes.merge(take_saved_devices(saved, run.members));
+  if (current_->member->about.role == Role::state) views.take_from(saved);
+}
+
 Value Load::dealt(List all_saved) {
-  for (Value& saved : all_saved) homes.merge(take_saved_devices(saved, run.members));
+  for (Value& saved : all_saved) take_records(saved);
   read_now(LoadMode::direct, [&](const TensorReplacer& read) {
     for (Value& saved : all_saved) replace_tensors(saved, read);
   });
@@ -50,8 +55,7 @@ void Load::plan(Pairing& pairing) {
       saved = state_of_container(std::move(*table));
     entry.attributes = take_attributes(saved, *this);
     if (member.about.is_per_process) check_origin(*this);
-    if (auto* const value = std::get_if<Value>(&saved))
-      homes.merge(take_saved_devices(*value, run.members));
+    if (auto* const value = std::get_if<Value>(&saved)) take_records(*value);
     run.keeping_generators(member, [&] { member.participant->plan(saved, *this); });
     require_same_classes(entry.attributes, member, *this);
   });
@@ -149,8 +153,27 @@ const std::set<const void*>& Load::held() {
 
 at::Tensor Load::place(const Value& source, const Target& target, const Trail& trail) {
   at::Tensor tensor;
-  if (wants_data()) attempt(trail, [&] { tensor = transfer.place(source, target); });
+  if (!wants_data()) return tensor;
+  attempt(trail, [&] {
+    const bool stays =
+        target.live.defined() && (target.keep_identity || options.mode == LoadMode::in_place);
+    if (!stays) tensor = view_or_base(source, target);
+    if (!tensor.defined()) tensor = transfer.place(source, target);
+  });
   return tensor;
+}
+
+// Undefined for any other tensor.
+at::Tensor Load::view_or_base(const Value& source, const Target& target) {
+  if (!views.has(source)) return {};
+  const at::Tensor tensor = views.restored(source, [&](std::vector<Value>& family) {
+    read_early(LoadMode::direct, [&](Transfer& early) {
+      for (Value& member : family) member = early.place(member, {target.device});
+    });
+  });
+  const bool fits =
+      tensor.device() == target.device && (!target.strides || tensor.strides() == *target.strides);
+  return fits ? tensor : at::Tensor();
 }
 
 void Load::check_values(RuledTensor ruled) {
@@ -164,10 +187,18 @@ at::Device Load::home_of(const Value& source) const {
 }
 
 void Load::read_now(LoadMode mode, const std::function<void(const TensorReplacer&)>& walk) {
-  Transfer early(mode, options.verify_payload, {.max_threads = options.max_threads});
-  walk([&](const Value& tensor) {
-    return tensor.is<Stored>() ? early.place(tensor, {home_of(tensor)}) : tensor;
+  read_early(mode, [&](Transfer& early) {
+    walk([&](const Value& tensor) -> Value {
+      if (!tensor.is<Stored>()) return tensor;
+      const at::Tensor tied = view_or_base(tensor, {home_of(tensor)});
+      return tied.defined() ? tied : early.place(tensor, {home_of(tensor)});
+    });
   });
+}
+
+void Load::read_early(LoadMode mode, const std::function<void(Transfer&)>& place_all) {
+  Transfer early(mode, options.verify_payload, {.max_threads = options.max_threads});
+  place_all(early);
   require_intact(early.read());
   early_reads_verified = early_reads_verified && early.all_verified();
 }

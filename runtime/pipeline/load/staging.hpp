@@ -16,6 +16,7 @@
 #include "pipeline/load/resizes.hpp"
 #include "pipeline/run.hpp"
 #include "pipeline/saved_devices.hpp"
+#include "pipeline/saved_views.hpp"
 #include "pipeline/whole/processes.hpp"
 #include "state/failure.hpp"
 #include "state/renaming.hpp"
@@ -127,6 +128,7 @@ class Load {
 
   Resizes resizes;
   Homes homes;
+  SavedViews views;
   Transfer transfer;
   /// Whether checksums covered all that read_now() read.
   bool early_reads_verified = true;
@@ -134,6 +136,9 @@ class Load {
  private:
   void hear(Participant::Remarks remarks);
   Value dealt(List all_saved);
+  void take_records(Value& saved);
+  void read_early(LoadMode mode, const std::function<void(Transfer&)>& place_all);
+  at::Tensor view_or_base(const Value& source, const Target& target);
   void add_under(const Trail& trail, const Error& error);
   const std::set<const void*>& held();
   const std::string& label() const;

@@ -1,0 +1,53 @@
+// A file holds each tensor's own elements. An entry records which of its tensors are views of
+// another one of them, so that a write through either still reaches both after a load.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "state/tensor_info.hpp"
+
+namespace optstate::detail {
+
+/// Adds a key to a Map that holds such views.
+void record_views(Value& entry);
+
+/// The views among the saved tensors of one entry.
+class SavedViews {
+ public:
+  /// Replaces stored tensors with their values, on one device.
+  using Read = std::function<void(std::vector<Value>&)>;
+
+  /// Removes that key. Without one it finds the views that share bytes in the file, as
+  /// torch.save() leaves them.
+  void take_from(Value& entry);
+
+  bool has(const Value& source) const { return find(source) != nullptr; }
+  /// For one that it has. The first call for a base or one of its views reads them all. No value
+  /// ever changes: a view that differs from its base stays apart.
+  at::Tensor restored(const Value& source, const Read& read);
+
+ private:
+  struct View {
+    Value source;
+    std::int64_t offset = 0;  // In bytes, from the base.
+    Dims strides{};
+  };
+  struct Family {
+    std::vector<View> members;  // The base is the first.
+    std::vector<Value> tensors{};
+  };
+  struct Place {
+    std::size_t family;
+    std::size_t member;
+  };
+
+  const Place* find(const Value& source) const;
+  void add(const Value& base, View view);
+
+  std::vector<Family> families_;
+  std::unordered_multimap<std::uint64_t, Place> by_address_;
+};
+
+}  // namespace optstate::detail
