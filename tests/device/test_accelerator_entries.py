@@ -212,6 +212,15 @@ def test_compression_and_a_local_tier_add_no_transfer(local, compress, how):
     assert optstate.CheckpointDirectory("runs").steps() == [1]
 
 
+def test_a_view_of_a_tensor_on_the_device_is_that_view_again():
+    whole, resumed = weight(), {}
+    optstate.Checkpoint(items={"whole": whole, "row": whole[1]}).save("run")
+    optstate.Checkpoint(items=resumed).load("run")
+    resumed["row"].add_(1)
+    whole[1].add_(1)
+    assert_same(state_of(resumed["whole"]), state_of(whole))
+
+
 class Refuses:
     is_undoing = False
 
