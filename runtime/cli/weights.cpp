@@ -17,17 +17,21 @@ bool is_dict_of_tensors(const detail::Entry& entry) {
          });
 }
 
-// The dotted paths of the dicts of tensors directly inside entries, such as `app.model`.
-std::string inner_candidates(const detail::Document& document) {
+// Entries with tensors among other values, and dicts of tensors inside one, such as `app.model`.
+std::vector<std::string> doubtful_candidates(const detail::Document& document) {
   std::vector<std::string> paths;
   for (const auto& [name, entry] : document) {
     const Value* const value = std::get_if<Value>(&entry);
     if (value == nullptr || !value->is<Map>() || detail::is_implicit_entry(name)) continue;
+    const auto is_tensor = [](const auto& item) {
+      return detail::info_of(item.second).has_value();
+    };
+    if (std::ranges::any_of(value->as<Map>(), is_tensor)) paths.push_back(name);
     for (const auto& [key, item] : value->as<Map>()) {
       if (is_dict_of_tensors(item)) paths.push_back(name + "." + detail::key_text(key));
     }
   }
-  return paths.empty() ? "" : ": " + detail::last_ones_joined(paths);
+  return paths;
 }
 
 }  // namespace
@@ -40,9 +44,10 @@ Map weights_in(const detail::Document& document, const Arguments& arguments) {
     if (value != nullptr && detail::info_of(*value)) on_top.insert(name, *value);
     if (!detail::is_implicit_entry(name) && is_dict_of_tensors(entry)) candidates.push_back(name);
   }
-  const bool is_on_top = std::ranges::any_of(
+  const std::vector<std::string> doubtful = doubtful_candidates(document);
+  const bool has_dotted_names = std::ranges::any_of(
       on_top, [](const auto& item) { return item.first.name().find('.') != std::string::npos; });
-  if (is_on_top) {
+  if (has_dotted_names || (!on_top.empty() && candidates.empty() && doubtful.empty())) {
     arguments.note("only the tensors at the top level are used");
     return on_top;
   }
@@ -53,7 +58,7 @@ Map weights_in(const detail::Document& document, const Arguments& arguments) {
       document.find(candidates.empty() ? detail::kRootEntry : candidates.front()));
   if (found == nullptr || !found->is<Map>())
     detail::fail(Code::missing, "it is no dict of tensors; name the weights with --key",
-                 inner_candidates(document));
+                 doubtful.empty() ? "" : ": " + detail::last_ones_joined(doubtful));
   if (!candidates.empty() && !candidates.front().empty())
     arguments.note("only " + detail::escaped(candidates.front()) + " is used");
   Map weights;

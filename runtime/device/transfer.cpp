@@ -97,13 +97,15 @@ bool Transfer::fill_live(const Value& source, const Target& target) {
   if (const Placed* earlier = claim(live_by_address_, address_of(live))) {
     const bool same_memory = same_view(earlier->tensor, live);
     if (same_memory && same_source(earlier->source(), source)) return true;
-    if (mode_ == LoadMode::automatic && !target.keep_identity) return false;
+    const bool may_replace = mode_ == LoadMode::automatic && !target.keep_identity;
+    if (may_replace && (same_memory || target.is_borrowed)) return false;
     Problems clash;
     collect_problems("", clash, [&] {
       require_all_can_hold({{earlier->tensor, earlier->source()}, {live, source}},
                            std::bind_front(&Transfer::fetch, this));
     });
     if (!clash.empty() && clash.front().code != Code::ambiguous) throw Error("", clash);
+    if (!clash.empty() && may_replace) return false;
     if (!clash.empty())
       fail(Code::ambiguous,
            "is tied to another tensor, but the two were saved with different values; untie them, "
@@ -112,9 +114,8 @@ bool Transfer::fill_live(const Value& source, const Target& target) {
   } else if (target.is_borrowed && mode_ == LoadMode::automatic) {
     live_by_address_.numbers[address_of(live)] = AddressIndex::kNone;
     return false;
-  } else {
-    live_by_address_.placed.emplace_back(source, live);
   }
+  live_by_address_.placed.emplace_back(source, live);
   fill(live, source, true);
   return true;
 }

@@ -64,20 +64,11 @@ void record_attributes(Entry& entry, const Member& member, bool is_collective) {
   if (table == nullptr && !std::get<Value>(entry).is<Map>()) return;
   Map record = record_of_attributes(
       *member.participant, is_collective && (table != nullptr || !member.about.shards.empty()));
-  if (record.empty()) return;
-  Map& holder = table != nullptr ? envelope_of(*table) : std::get<Value>(entry).as<Map>();
-  holder[kAttributesKey] = std::move(record);
+  if (!record.empty()) put_record(entry, kAttributesKey, std::move(record));
 }
 
 Map take_attributes(Entry& saved, Load& load) {
-  Value record;
-  if (auto* const table = std::get_if<StateTable>(&saved)) {
-    record = take_from_envelope(*table, kAttributesKey);
-  } else if (Map* const map = std::get<Value>(saved).get_if<Map>();
-             map != nullptr && map->contains(kAttributesKey)) {
-    record = std::move(map->at(kAttributesKey));
-    map->erase(kAttributesKey);
-  }
+  Value record = take_record(saved, kAttributesKey);
   if (load.wants_data() && holds_tensor(record))
     load.read_now(LoadMode::direct,
                   [&](const TensorReplacer& read) { replace_tensors(record, read); });

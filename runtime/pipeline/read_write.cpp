@@ -50,6 +50,7 @@ Value stored_tree(const Location& source, const std::string& key) {
   }
   for (auto& [name, entry] : document) {
     Value* const value = std::get_if<Value>(&entry);
+    take_record(entry, kViewsKey);
     if (value == nullptr) continue;
     drop_records(*value);
     if (name != kRootEntry || !value->is<Map>()) continue;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "formats/layouts/python_layout.hpp"
+#include "schema/identity.hpp"
 #include "state/walk.hpp"
 
 namespace optstate::detail {
@@ -27,9 +29,9 @@ struct Reach {
 };
 
 // Each comes after any that it lies in.
-std::vector<Reach> reaches_in(const Value& tree) {
+std::vector<Reach> reaches_in(const Entry& entry) {
   std::vector<Reach> reaches;
-  visit_tensors(tree, {}, [&](const Trail&, const Value& tensor) {
+  visit_tensors(entry, [&](const Trail&, const Value& tensor) {
     if (tensor.is<Stored>() ? !tensor.as<Stored>()->payload || tensor.as<Stored>()->sparse
                             : !is_plain_dense(tensor.as<at::Tensor>()))
       return;
@@ -46,8 +48,11 @@ std::vector<Reach> reaches_in(const Value& tree) {
 }
 
 // By a view's path: its base's path, the offset in bytes from that, and its strides.
-Map views_in(const Value& tree) {
-  const std::vector<Reach> reaches = reaches_in(tree);
+Map views_in(const Entry& entry) {
+  // PyTorch's own optimizers keep none, and have the most tensors to search.
+  if (const auto* table = std::get_if<StateTable>(&entry); table && is_shipped(table->kind))
+    return {};
+  const std::vector<Reach> reaches = reaches_in(entry);
   std::vector<std::pair<const Reach*, const Reach*>> pairs;
   const Reach* base = nullptr;
   for (const Reach& reach : reaches) {
@@ -59,7 +64,7 @@ Map views_in(const Value& tree) {
   }
   if (pairs.empty()) return {};
   std::unordered_map<const Value*, std::string> paths;
-  visit_tensors(tree, {}, [&](const Trail& trail, const Value& tensor) {
+  visit_tensors(entry, [&](const Trail& trail, const Value& tensor) {
     paths[&tensor] = name_of_place(trail);
   });
   Map views;
@@ -84,26 +89,18 @@ at::Tensor as_view_of(const at::Tensor& base, const at::Tensor& copy, std::int64
   return start % copy.element_size() == 0 && Value(view) == Value(copy) ? view : copy;
 }
 
-Map take_views(Value& entry) {
-  Map* const entries = entry.get_if<Map>();
-  if (entries == nullptr || !entries->contains(kViewsKey)) return views_in(entry);
-  Map views = std::move(entries->at(kViewsKey).as<Map>());
-  entries->erase(kViewsKey);
-  return views;
-}
-
 }  // namespace
 
-void record_views(Value& entry) {
-  if (!entry.is<Map>()) return;
-  if (Map views = views_in(entry); !views.empty()) entry.as<Map>()[kViewsKey] = std::move(views);
+void record_views(Entry& entry) {
+  if (Map views = views_in(entry); !views.empty()) put_record(entry, kViewsKey, std::move(views));
 }
 
-void SavedViews::take_from(Value& entry) {
-  const Map views = take_views(entry);
+void SavedViews::take_from(Entry& entry) {
+  const Value recorded = take_record(entry, kViewsKey);
+  const Map views = recorded.is<None>() ? views_in(entry) : recorded.as<Map>();
   if (views.empty()) return;
   Dict<Value> by_path;
-  visit_tensors(entry, {}, [&](const Trail& trail, const Value& tensor) {
+  visit_tensors(entry, [&](const Trail& trail, const Value& tensor) {
     if (is_strided_in_file(tensor)) by_path.insert(name_of_place(trail), tensor);
   });
   for (const auto& [path, record] : views) {

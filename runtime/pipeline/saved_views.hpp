@@ -6,12 +6,16 @@
 #include <unordered_map>
 #include <vector>
 
+#include "pipeline/participant.hpp"
 #include "state/tensor_info.hpp"
 
 namespace optstate::detail {
 
-/// Adds a key to a Map that holds such views.
-void record_views(Value& entry);
+/// A module's tensors are filled in place, and its keys must all be its own.
+inline bool keeps_views(Role role) { return role == Role::state || role == Role::optimizer; }
+
+/// Adds a record to an entry that holds such views.
+void record_views(Entry& entry);
 
 /// The views among the saved tensors of one entry.
 class SavedViews {
@@ -19,9 +23,9 @@ class SavedViews {
   /// Replaces stored tensors with their values, on one device.
   using Read = std::function<void(std::vector<Value>&)>;
 
-  /// Removes that key. Without one it finds the views that share bytes in the file, as
+  /// Removes that record. Without one it finds the views that share bytes in the file, as
   /// torch.save() leaves them.
-  void take_from(Value& entry);
+  void take_from(Entry& entry);
 
   bool has(const Value& source) const { return find(source) != nullptr; }
   /// For one that it has. The first call for a base or one of its views reads them all. No value

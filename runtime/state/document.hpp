@@ -24,7 +24,7 @@ inline constexpr const char* kSaverEntry = "optstate_saver";
 
 /// Under this key, an entry that is a Map records which devices its tensors were on.
 inline constexpr const char* kDevicesKey = "optstate_devices";
-/// And under this one, which of its tensors are views of another.
+/// And under this one, as an optimizer does too, which of its tensors are views of another.
 inline constexpr const char* kViewsKey = "optstate_views";
 
 inline bool is_implicit_entry(std::string_view name) {

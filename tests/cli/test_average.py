@@ -144,3 +144,13 @@ def test_all_inputs_that_spoil_a_weight_are_named_at_once():
         torch.save({"w": torch.tensor([-torch.inf, last])}, f"{name}.pt")
     said = command("average", "a.pt", "b.pt", "c.pt", "d.pt", "-o", "mean.pt", status=1)
     assert "w: is not finite in b.pt, d.pt; leave those out" in said
+
+
+def test_weights_beside_a_counter_are_averaged_or_pointed_to():
+    for number, name in enumerate("ab"):
+        state = {"w": torch.full((2,), 2.0 * number), "epoch": number}
+        torch.save(state, f"{name}.pt")
+        torch.save({"model": state}, f"inner-{name}.pt")
+    command("average", "a.pt", "b.pt", "-o", "mean.pt")
+    assert torch.load("mean.pt")["w"].tolist() == [1, 1]
+    assert "--key: model" in command("average", "inner-a.pt", "inner-b.pt", "-o", "m.pt", status=1)

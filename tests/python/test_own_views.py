@@ -133,3 +133,87 @@ def test_random_views_follow_their_bases(seed):
         resumed[f"t{i}"] += i + 1
         unbroken[f"t{i}"] += i + 1
     assert all(torch.equal(resumed[key], unbroken[key]) for key in unbroken)
+
+
+@pytest.mark.parametrize("part", ["detach", "data", "complex"])
+def test_a_part_that_is_no_view_to_autograd_still_follows_its_base(part):
+    def made(start):
+        flat = torch.arange(start, start + 8.0)
+        if part == "complex":
+            return {"flat": flat, "part": torch.view_as_complex(flat[2:6].view(2, 2))}
+        return {"flat": flat, "part": (flat.detach() if part == "detach" else flat.data)[2:6]}
+
+    optstate.Checkpoint(items=made(0)).save("run")
+    resumed = made(100)
+    optstate.Checkpoint(items=resumed).load("run")
+    resumed["part"] *= 2
+    assert resumed["flat"].tolist() == [0, 1, 4, 6, 8, 10, 6, 7]
+
+
+class FlatMomentum(torch.optim.Optimizer):
+    """Decays all its momenta at once, through the buffer that they are views of."""
+
+    def __init__(self, params, home):
+        super().__init__(params, {"lr": 0.1})
+        self.home = home
+
+    def holder(self):
+        group = self.param_groups[0]
+        return {"group": group, "state": self.state, "first": self.state[group["params"][0]]}
+
+    def step(self):
+        params, holder = self.param_groups[0]["params"], self.holder()[self.home]
+        if "flat" not in holder:
+            holder["flat"] = torch.zeros(sum(p.numel() for p in params))
+            parts = holder["flat"].split([p.numel() for p in params])
+            for p, part in zip(params, parts, strict=True):
+                self.state[p]["momentum"] = part.view_as(p)
+        holder["flat"].mul_(0.9)
+        for p in params:
+            p.data.sub_(self.state[p]["momentum"].add_(p.grad), alpha=0.1)
+
+
+def flat_run(home, steps):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(3, 2)
+    return train({"model": model, "optimizer": FlatMomentum(model.parameters(), home)}, steps)
+
+
+def train(run, steps):
+    for _ in range(steps):
+        run["model"](torch.ones(3)).square().sum().backward()
+        run["optimizer"].step()
+        run["optimizer"].zero_grad()
+    return run
+
+
+@pytest.mark.parametrize("home", ["group", "state", "first"])
+@pytest.mark.parametrize("name", ["a.optstate", "a.pt", "a.safetensors"])
+@pytest.mark.parametrize("mode", ["automatic", "direct", "in_place", "map"])
+@pytest.mark.parametrize("live_steps", [0, 1])
+def test_an_optimizer_with_a_flat_buffer_resumes_exactly(home, name, mode, live_steps):
+    optstate.Checkpoint(**flat_run(home, 3)).save(name)
+    resumed = flat_run(home, live_steps)
+    optstate.Checkpoint(**resumed).load(name, mode=mode)
+    assert_same(train(resumed, 3)["model"].state_dict(), flat_run(home, 6)["model"].state_dict())
+
+
+@pytest.mark.parametrize("home", ["group", "state", "first"])
+@pytest.mark.parametrize("writer", ["optstate", "dcp", "torch"])
+def test_an_optimizer_s_views_survive_a_sharded_save_and_torch_save(home, writer, ranks):
+    saved, resumed = flat_run(home, 3), flat_run(home, 0)
+    if writer == "torch":
+        torch.save({name: each.state_dict() for name, each in saved.items()}, "run")
+    else:
+        optstate.Checkpoint(**saved).save("run", ranks=ranks, format=writer)
+    optstate.Checkpoint(**resumed).load("run", ranks=ranks, by_position=writer == "torch")
+    assert_same(train(resumed, 3)["model"].state_dict(), train(saved, 3)["model"].state_dict())
+
+
+@pytest.mark.parametrize("home", ["group", "first"])
+def test_live_views_stay_views_where_the_file_has_no_record_of_them(home):
+    optstate.Checkpoint(**flat_run(home, 3)).save("run")
+    optstate.write("apart.pt", optstate.read("run"))
+    resumed = flat_run(home, 1)
+    optstate.Checkpoint(**resumed).load("apart.pt")
+    assert_same(train(resumed, 3)["model"].state_dict(), flat_run(home, 6)["model"].state_dict())

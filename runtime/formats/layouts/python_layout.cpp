@@ -219,6 +219,21 @@ Value take_from_envelope(StateTable& state, const char* key) {
   return taken;
 }
 
+void put_record(Entry& entry, const char* key, Map record) {
+  auto* const table = std::get_if<StateTable>(&entry);
+  Map* const holder = table ? &envelope_of(*table) : std::get<Value>(entry).get_if<Map>();
+  if (holder != nullptr) (*holder)[key] = std::move(record);
+}
+
+Value take_record(Entry& entry, const char* key) {
+  if (auto* const table = std::get_if<StateTable>(&entry)) return take_from_envelope(*table, key);
+  Map* const map = std::get<Value>(entry).get_if<Map>();
+  if (map == nullptr || !map->contains(key)) return {};
+  Value record = std::move(map->at(key));
+  map->erase(key);
+  return record;
+}
+
 bool has_entries(const Value& root) {
   const Map* const top = root.get_if<Map>();
   const auto is_entry = [](const Map::value_type& item) {

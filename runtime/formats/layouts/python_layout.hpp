@@ -29,6 +29,12 @@ Value to_python(const StateTable& state);
 Map& envelope_of(StateTable& state);
 Value take_from_envelope(StateTable& state, const char* key);
 
+/// What optstate notes about an entry stands in a table's envelope, or among a Map's keys. Other
+/// entries have no place for it.
+void put_record(Entry& entry, const char* key, Map record);
+/// None if there is none.
+Value take_record(Entry& entry, const char* key);
+
 /// Whether it is a plain dict with names for keys, and neither just an optimizer nor just tensors.
 bool has_entries(const Value& root);
 

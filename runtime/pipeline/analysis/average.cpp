@@ -223,7 +223,9 @@ void require_one_layout(const std::vector<WeightsOf>& inputs) {
         add(Code::missing, item.first, "is missing, but " + inputs.front().checkpoint + " has it");
     }
   }
-  if (!problems.empty()) throw Error("", std::move(problems));
+  if (!problems.empty())
+    throw Error("", std::move(problems),
+                "give checkpoints of one model, or name the part that they share as the key");
 }
 
 bool is_counter(const Value& value) {

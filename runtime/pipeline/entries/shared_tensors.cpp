@@ -7,14 +7,14 @@
 namespace optstate::detail {
 namespace {
 
-void fill(const Value& saved, const at::Tensor& live, const Trail& trail, Load& load) {
+void fill(const Value& saved, const at::Tensor& live, bool is_whole_held, const Trail& trail,
+          Load& load) {
   const TensorInfo info = *info_of(saved);
   if (info.sparse || info.shape != live.sizes() || info.dtype != live.scalar_type()) {
     fail(info.dtype == live.scalar_type() ? Code::wrong_shape : Code::wrong_dtype,
          "shares its memory with another tensor, and was saved as ", to_string(saved), kCloneCure);
   }
-  if (!load.is_memory_held(live) && live.nbytes() < live.storage().nbytes())
-    return require_unchanged(saved, live, load);
+  if (!is_whole_held && !load.is_memory_held(live)) return require_unchanged(saved, live, load);
   load.place(saved, {.device = live.device(), .live = live, .keep_identity = true}, trail);
 }
 
@@ -53,14 +53,22 @@ void require_unchanged(const Value& saved, const at::Tensor& live, Load& load) {
 }
 
 void fill_shared_tensors(Value& saved, const StatePlan& plan, Load& load) {
-  std::set<const c10::TensorImpl*> shared;
-  for (const at::Tensor& tensor : plan.shared) shared.insert(tensor.unsafeGetTensorImpl());
+  const auto memory_of = [](const at::Tensor& tensor) {
+    return tensor.storage().unsafeGetStorageImpl();
+  };
+  std::set<const void*> shared;
+  for (const at::Tensor& tensor : plan.shared) {
+    if (is_plain_dense(tensor)) shared.insert(memory_of(tensor));
+  }
+  std::set<const void*> whole;  // The memory that one tensor of the entry covers.
   Dict<at::Tensor> by_path;
   visit_tensors(plan.live.value(), {}, [&](const Trail& trail, const Value& value) {
     const auto& live = value.as<at::Tensor>();
-    if (is_plain_dense(live) && live.numel() > 0 &&
-        (shared.contains(live.unsafeGetTensorImpl()) || load.is_memory_held(live)))
-      by_path.insert(to_string(trail.path()), live);
+    if (!is_plain_dense(live) || live.numel() == 0 ||
+        (!shared.contains(memory_of(live)) && !load.is_memory_held(live)))
+      return;
+    by_path.insert(to_string(trail.path()), live);
+    if (live.nbytes() >= live.storage().nbytes()) whole.insert(memory_of(live));
   });
   if (by_path.empty()) return;
   std::deque<Value> results;
@@ -68,7 +76,9 @@ void fill_shared_tensors(Value& saved, const StatePlan& plan, Load& load) {
     const bool is_shard =
         tensor.is<Stored>() && load.current().details->shards.contains(tensor.as<Stored>().get());
     const at::Tensor* const live = is_shard ? nullptr : by_path.find(to_string(trail.path()));
-    if (live != nullptr) load.attempt(trail, [&] { fill(tensor, *live, trail, load); });
+    if (live != nullptr)
+      load.attempt(trail,
+                   [&] { fill(tensor, *live, whole.contains(memory_of(*live)), trail, load); });
     results.push_back(live != nullptr ? Value(*live) : tensor);
   });
   auto next = results.begin();

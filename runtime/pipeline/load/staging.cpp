@@ -25,13 +25,18 @@ Load::Load(const LoadOptions& load_options, const Run& whole, const Expected& ex
       transfer(options.mode, options.verify_payload, {options.max_threads, options.progress},
                expected) {}
 
-void Load::take_records(Value& saved) {
-  homes.merge(take_saved_devices(saved, run.members));
-  if (current_->member->about.role == Role::state) views.take_from(saved);
+void Load::take_records(Entry& saved) {
+  if (auto* const value = std::get_if<Value>(&saved))
+    homes.merge(take_saved_devices(*value, run.members));
+  if (keeps_views(current_->member->about.role)) views.take_from(saved);
 }
 
 Value Load::dealt(List all_saved) {
-  for (Value& saved : all_saved) take_records(saved);
+  for (Value& saved : all_saved) {
+    Entry entry = std::move(saved);
+    take_records(entry);
+    saved = std::get<Value>(std::move(entry));
+  }
   read_now(LoadMode::direct, [&](const TensorReplacer& read) {
     for (Value& saved : all_saved) replace_tensors(saved, read);
   });
@@ -55,7 +60,7 @@ void Load::plan(Pairing& pairing) {
       saved = state_of_container(std::move(*table));
     entry.attributes = take_attributes(saved, *this);
     if (member.about.is_per_process) check_origin(*this);
-    if (auto* const value = std::get_if<Value>(&saved)) take_records(*value);
+    take_records(saved);
     run.keeping_generators(member, [&] { member.participant->plan(saved, *this); });
     require_same_classes(entry.attributes, member, *this);
   });
@@ -171,9 +176,7 @@ at::Tensor Load::view_or_base(const Value& source, const Target& target) {
       for (Value& member : family) member = early.place(member, {target.device});
     });
   });
-  const bool fits =
-      tensor.device() == target.device && (!target.strides || tensor.strides() == *target.strides);
-  return fits ? tensor : at::Tensor();
+  return tensor.device() == target.device ? tensor : at::Tensor();
 }
 
 void Load::check_values(RuledTensor ruled) {

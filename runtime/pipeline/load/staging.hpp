@@ -136,7 +136,7 @@ class Load {
  private:
   void hear(Participant::Remarks remarks);
   Value dealt(List all_saved);
-  void take_records(Value& saved);
+  void take_records(Entry& saved);
   void read_early(LoadMode mode, const std::function<void(Transfer&)>& place_all);
   at::Tensor view_or_base(const Value& source, const Target& target);
   void add_under(const Trail& trail, const Error& error);

@@ -53,10 +53,10 @@ std::shared_ptr<const ValueChecks> take_value_checks(Document& document) {
 // After this, the document's tensors are no longer all the live ones.
 void settle_devices(Document& document, const std::vector<Member>& members, bool has_ranks) {
   for (const Member& member : members) {
-    if (member.about.role != Role::state) continue;
-    auto& state = std::get<Value>(document.at(member.name));
-    record_views(state);
-    record_devices(state, /*with_index=*/!has_ranks);
+    Entry& entry = document.at(member.name);
+    if (keeps_views(member.about.role)) record_views(entry);
+    if (member.about.role == Role::state)
+      record_devices(std::get<Value>(entry), /*with_index=*/!has_ranks);
   }
   bring_scalars_to_host([&](const TensorReplacer& replace) {
     for (auto& [name, entry] : document) {
