@@ -47,6 +47,22 @@ Value record_of(const Value& attribute) {
   return Map{{"kind", kind}, {"hash", hash_of(attribute)}};
 }
 
+// An attribute is copied into its live tensor, so the tensors that shared its memory must follow.
+void settle_shared_memory(const Value& record, Load& load) {
+  Dict<Value> shared;
+  visit_tensors(record, {}, [&](const Trail& trail, const Value& tensor) {
+    if (load.views.has(tensor)) shared.insert(to_string(trail.path()), tensor);
+  });
+  if (shared.empty()) return;
+  const Member& member = *load.current().member;
+  visit_tensors(Value(member.participant->attributes()), {},
+                [&](const Trail& trail, const Value& live) {
+                  const Value* const saved = shared.find(to_string(trail.path()));
+                  if (saved != nullptr && load.views.has(*saved))
+                    load.views.keep_live(*saved, live.as<at::Tensor>());
+                });
+}
+
 }  // namespace
 
 Map record_of_attributes(Participant& participant, bool is_collective) {
@@ -69,9 +85,11 @@ void record_attributes(Entry& entry, const Member& member, bool is_collective) {
 
 Map take_attributes(Entry& saved, Load& load) {
   Value record = take_record(saved, kAttributesKey);
-  if (load.wants_data() && holds_tensor(record))
+  if (load.wants_data() && holds_tensor(record)) {
+    settle_shared_memory(record, load);
     load.read_now(LoadMode::direct,
                   [&](const TensorReplacer& read) { replace_tensors(record, read); });
+  }
   return record.is<None>() ? Map() : std::move(record.as<Map>());
 }
 

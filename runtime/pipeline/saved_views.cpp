@@ -77,16 +77,22 @@ Map views_in(const Entry& entry) {
   return views;
 }
 
+at::Tensor part_of(const at::Tensor& base, const at::Tensor& like, std::int64_t offset,
+                   at::IntArrayRef strides) {
+  const std::int64_t start = (base.storage_offset() * base.element_size()) + offset;
+  if (start % like.element_size() != 0) return {};
+  return tensor_over(base.storage(), like.scalar_type(), like.sizes(), strides,
+                     start / like.element_size());
+}
+
 // `copy` itself, unless the base has the same values in that place.
 at::Tensor as_view_of(const at::Tensor& base, const at::Tensor& copy, std::int64_t offset,
                       at::IntArrayRef strides) {
   if (!base.is_non_overlapping_and_dense() || offset < 0 || std::ssize(strides) != copy.dim() ||
       offset + checked_byte_span(copy.scalar_type(), copy.sizes(), strides) > base.nbytes())
     return copy;
-  const std::int64_t start = (base.storage_offset() * base.element_size()) + offset;
-  const at::Tensor view = tensor_over(base.storage(), copy.scalar_type(), copy.sizes(), strides,
-                                      start / copy.element_size());
-  return start % copy.element_size() == 0 && Value(view) == Value(copy) ? view : copy;
+  const at::Tensor view = part_of(base, copy, offset, strides);
+  return view.defined() && Value(view) == Value(copy) ? view : copy;
 }
 
 }  // namespace
@@ -95,10 +101,10 @@ void record_views(Entry& entry) {
   if (Map views = views_in(entry); !views.empty()) put_record(entry, kViewsKey, std::move(views));
 }
 
-void SavedViews::take_from(Entry& entry) {
+bool SavedViews::take_from(Entry& entry) {
   const Value recorded = take_record(entry, kViewsKey);
   const Map views = recorded.is<None>() ? views_in(entry) : recorded.as<Map>();
-  if (views.empty()) return;
+  if (views.empty()) return false;
   Dict<Value> by_path;
   visit_tensors(entry, [&](const Trail& trail, const Value& tensor) {
     if (is_strided_in_file(tensor)) by_path.insert(name_of_place(trail), tensor);
@@ -115,6 +121,7 @@ void SavedViews::take_from(Entry& entry) {
       view.strides.push_back(stride.as<std::int64_t>());
     add(*base, std::move(view));
   }
+  return true;
 }
 
 void SavedViews::add(const Value& base, View view) {
@@ -150,6 +157,29 @@ at::Tensor SavedViews::restored(const Value& source, const Read& read) {
     family.tensors = std::move(tensors);
   }
   return family.tensors[place.member].as<at::Tensor>();
+}
+
+void SavedViews::keep_live(const Value& source, const at::Tensor& live) {
+  const TensorInfo info = *info_of(source);
+  if (!is_plain_dense(live) || live.sizes() != info.shape || live.scalar_type() != info.dtype)
+    return;
+  const Place place = *find(source);
+  if (place.member != 0) {
+    std::erase_if(by_address_,
+                  [&](const auto& each) { return each.second.family == place.family; });
+  } else if (same_layout(info.shape, live.strides(), strides_of(source))) {
+    families_[place.family].live_base = live;
+  }
+}
+
+at::Tensor SavedViews::part_of_live_base(const Value& source) const {
+  const Place* const place = find(source);
+  if (place == nullptr || place->member == 0) return {};
+  const Family& family = families_[place->family];
+  if (!family.live_base.defined() || family.tensors.empty()) return {};
+  const auto& view = family.tensors[place->member].as<at::Tensor>();
+  if (!view.is_alias_of(family.tensors.front().as<at::Tensor>())) return {};
+  return part_of(family.live_base, view, family.members[place->member].offset, view.strides());
 }
 
 }  // namespace optstate::detail

@@ -24,13 +24,19 @@ class SavedViews {
   using Read = std::function<void(std::vector<Value>&)>;
 
   /// Removes that record. Without one it finds the views that share bytes in the file, as
-  /// torch.save() leaves them.
-  void take_from(Entry& entry);
+  /// torch.save() leaves them. Returns whether there are any.
+  bool take_from(Entry& entry);
 
   bool has(const Value& source) const { return find(source) != nullptr; }
   /// For one that it has. The first call for a base or one of its views reads them all. No value
   /// ever changes: a view that differs from its base stays apart.
   at::Tensor restored(const Value& source, const Read& read);
+
+  /// For one that it has, and that will be copied into `live`. If that is a view, its base and the
+  /// other views must stay where they are too, so they are forgotten.
+  void keep_live(const Value& source, const at::Tensor& live);
+  /// The part of such a live base in which a restored view belongs, or else an undefined tensor.
+  at::Tensor part_of_live_base(const Value& source) const;
 
  private:
   struct View {
@@ -41,6 +47,7 @@ class SavedViews {
   struct Family {
     std::vector<View> members;  // The base is the first.
     std::vector<Value> tensors{};
+    at::Tensor live_base{};
   };
   struct Place {
     std::size_t family;

@@ -221,6 +221,28 @@ def test_a_view_of_a_tensor_on_the_device_is_that_view_again():
     assert_same(state_of(resumed["whole"]), state_of(whole))
 
 
+@pytest.mark.parametrize("home", ["group", "attribute"])
+def test_an_optimizer_s_flat_buffer_returns_to_the_device_with_its_views(home):
+    class Flat(optim.Optimizer):
+        def step(self):
+            (param,) = self.param_groups[0]["params"]
+            if not self.state:
+                flat = torch.ones(2, 3).to(DEVICE)
+                if home == "group":
+                    self.param_groups[0]["flat"] = flat
+                else:
+                    self.flat = flat
+                self.state[param]["row"] = flat[1]
+            (self.param_groups[0]["flat"] if home == "group" else self.flat).mul_(2)
+            return self.state[param]["row"].cpu().tolist()
+
+    saved, resumed = (Flat([("p", torch.ones(3).to(DEVICE))], {}) for _ in range(2))
+    saved.step()
+    optstate.Checkpoint(optimizer=saved).save("run")
+    optstate.Checkpoint(optimizer=resumed).load("run")
+    assert resumed.step() == [4, 4, 4]
+
+
 class Refuses:
     is_undoing = False
 

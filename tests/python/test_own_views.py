@@ -156,20 +156,23 @@ class FlatMomentum(torch.optim.Optimizer):
     def __init__(self, params, home):
         super().__init__(params, {"lr": 0.1})
         self.home = home
+        self.flat = self.zeros() if home == "early attribute" else None
 
-    def holder(self):
-        group = self.param_groups[0]
-        return {"group": group, "state": self.state, "first": self.state[group["params"][0]]}
+    def zeros(self):
+        params = self.param_groups[0]["params"]
+        return params[0].new_zeros(sum(p.numel() for p in params))
 
     def step(self):
-        params, holder = self.param_groups[0]["params"], self.holder()[self.home]
-        if "flat" not in holder:
-            holder["flat"] = torch.zeros(sum(p.numel() for p in params))
-            parts = holder["flat"].split([p.numel() for p in params])
-            for p, part in zip(params, parts, strict=True):
-                self.state[p]["momentum"] = part.view_as(p)
-        holder["flat"].mul_(0.9)
-        for p in params:
+        group = self.param_groups[0]
+        params = group["params"]
+        if self.home.endswith("attribute"):
+            flat = self.flat = self.zeros() if self.flat is None else self.flat
+        else:
+            holder = {"group": group, "state": self.state, "first": self.state[params[0]]}
+            flat = holder[self.home].setdefault("flat", self.zeros())
+        flat.mul_(0.9)
+        for p, part in zip(params, flat.split([p.numel() for p in params]), strict=True):
+            self.state[p].setdefault("momentum", part.view_as(p))
             p.data.sub_(self.state[p]["momentum"].add_(p.grad), alpha=0.1)
 
 
@@ -187,7 +190,7 @@ def train(run, steps):
     return run
 
 
-@pytest.mark.parametrize("home", ["group", "state", "first"])
+@pytest.mark.parametrize("home", ["group", "state", "first", "attribute", "early attribute"])
 @pytest.mark.parametrize("name", ["a.optstate", "a.pt", "a.safetensors"])
 @pytest.mark.parametrize("mode", ["automatic", "direct", "in_place", "map"])
 @pytest.mark.parametrize("live_steps", [0, 1])
@@ -200,6 +203,7 @@ def test_an_optimizer_with_a_flat_buffer_resumes_exactly(home, name, mode, live_
 
 @pytest.mark.parametrize("home", ["group", "state", "first"])
 @pytest.mark.parametrize("writer", ["optstate", "dcp", "torch"])
+@pytest.mark.filterwarnings("ignore:.*no global random generators")
 def test_an_optimizer_s_views_survive_a_sharded_save_and_torch_save(home, writer, ranks):
     saved, resumed = flat_run(home, 3), flat_run(home, 0)
     if writer == "torch":

@@ -103,6 +103,8 @@ class Placer {
       target.device = device_for(field->placement, param_);
     } else if (target.live.defined()) {
       target.device = target.live.device();
+    } else if (!param_.defined() && load_.views.has(saved)) {
+      target.device = load_.home_of(saved);
     }
     if (fills_itself_ && !shape.empty()) target.device = at::kCPU;
     if (field != nullptr && !field->spec.strides.empty()) {

@@ -28,7 +28,14 @@ Load::Load(const LoadOptions& load_options, const Run& whole, const Expected& ex
 void Load::take_records(Entry& saved) {
   if (auto* const value = std::get_if<Value>(&saved))
     homes.merge(take_saved_devices(*value, run.members));
-  if (keeps_views(current_->member->about.role)) views.take_from(saved);
+  const Description& about = current_->member->about;
+  if (!keeps_views(about.role) || !views.take_from(saved) || about.role != Role::optimizer) return;
+  // A flat buffer belongs to no one parameter, but its views do.
+  const NamedTensors params = about.tensors();
+  visit_tensors(saved, [&](const Trail&, const Value& tensor) {
+    if (!params.items.empty() && views.has(tensor))
+      homes.emplace(tensor.as<Stored>().get(), params.items.front().second.device());
+  });
 }
 
 Value Load::dealt(List all_saved) {
@@ -58,9 +65,9 @@ void Load::plan(Pairing& pairing) {
     if (details.use == ViewDetails::Use::deal) saved = dealt(std::get<Value>(saved).as<List>());
     if (auto* table = std::get_if<StateTable>(&saved); table && member.about.schema == nullptr)
       saved = state_of_container(std::move(*table));
+    take_records(saved);
     entry.attributes = take_attributes(saved, *this);
     if (member.about.is_per_process) check_origin(*this);
-    take_records(saved);
     run.keeping_generators(member, [&] { member.participant->plan(saved, *this); });
     require_same_classes(entry.attributes, member, *this);
   });
@@ -162,7 +169,13 @@ at::Tensor Load::place(const Value& source, const Target& target, const Trail& t
   attempt(trail, [&] {
     const bool stays =
         target.live.defined() && (target.keep_identity || options.mode == LoadMode::in_place);
-    if (!stays) tensor = view_or_base(source, target);
+    const at::Tensor part = stays ? at::Tensor() : views.part_of_live_base(source);
+    if (part.defined() && part.device() == target.device) {
+      tensor =
+          transfer.place(source, {.device = target.device, .live = part, .keep_identity = true});
+    } else if (!stays) {
+      tensor = view_or_base(source, target);
+    }
     if (!tensor.defined()) tensor = transfer.place(source, target);
   });
   return tensor;
